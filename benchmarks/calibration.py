@@ -19,14 +19,14 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from headway.core import events as ev
-from headway.core.attention import findings, has_news
-from headway.core.calibration import good_run
-from headway.core.failing_tests import count_failing_tests
-from headway.core.fingerprint import Fingerprinter
-from headway.core.judge import Judge
-from headway.core.limits import Limits, choose_limits
-from headway.core.stretches import Stretches
+from headway.calibration.groups import good_run
+from headway.calibration.limits import Limits, choose_limits
+from headway.calibration.progress_gaps import ProgressGaps
+from headway.detection.fingerprint import Fingerprinter
+from headway.detection.test_output import count_failing_tests
+from headway.engine.attention import findings, has_news
+from headway.engine.judge import Judge
+from headway.model import events as ev
 
 SPLITS = 500
 HELD_OUT = 10
@@ -91,7 +91,7 @@ def recorded_run(record: dict[str, Any]) -> Events:
     return [*run.events, ev.OutcomeChecked(**names, observed_at=run.at + 1, check="outcome", result="passed")]
 
 
-def measured(events: Events) -> Stretches:
+def measured(events: Events) -> ProgressGaps:
     judge = Judge()
     judge.advance(events, events[-1].observed_at)
     (run,) = judge.runs.values()
@@ -128,7 +128,7 @@ def populations(path: Path | None) -> Iterator[tuple[str, list[Events]]]:
     yield from sorted(by_source.items())
 
 
-def print_row(name: str, runs: list[tuple[Events, Stretches]], rate: Fraction, size: int) -> None:
+def print_row(name: str, runs: list[tuple[Events, ProgressGaps]], rate: Fraction, size: int) -> None:
     rng = Random(f"{name} {rate} {size}")
     by_limits, with_loops, windows = [], [], []
     for _ in range(SPLITS):

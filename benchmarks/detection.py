@@ -18,9 +18,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from headway.core.failing_tests import count_failing_tests
-from headway.core.fingerprint import Fingerprinter
-from headway.core.repetition import Repetition, Thresholds
+from headway.detection.fingerprint import Fingerprinter
+from headway.detection.loop_detector import LoopDetector, Thresholds
+from headway.detection.test_output import count_failing_tests
 
 Step = dict[str, Any]
 Call = tuple[str, bool, bytes | None, bytes, int | None]
@@ -77,7 +77,7 @@ def load(path: Path) -> list[Run]:
 
 
 def loops(run: Run, thresholds: Thresholds) -> bool:
-    repetition = Repetition(thresholds)
+    repetition = LoopDetector(thresholds)
     for call in run.calls:
         repetition.observe(*call)
         if repetition.loop:
@@ -149,7 +149,7 @@ def print_speed(runs: list[Run]) -> None:
 
     def observe() -> None:
         for run in runs:
-            repetition = Repetition()
+            repetition = LoopDetector()
             for call in run.calls:
                 repetition.observe(*call)
 

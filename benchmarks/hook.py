@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from headway.install.claude_code import command
+from headway.runtimes.claude_code.install import command
 
 BARE = "python -c pass"
 LEANEST = "python -I -S -c pass"

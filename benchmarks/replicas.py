@@ -23,10 +23,10 @@ import psutil
 import psycopg
 
 import headway
-from headway.core.events import ContractBound
-from headway.store.packing import unpack
-from tests.alerts.receivers import Webhook
+from headway.model.events import ContractBound
+from headway.storage.codec import decode_event
 from tests.live import Server, until
+from tests.notify.receivers import Webhook
 from tests.postgres import Postgres
 from tests.story import Story
 
@@ -116,7 +116,7 @@ def sent_events_in(database: str) -> int:
     """Less those that bind a run to its task, which the servers add."""
     with psycopg.connect(database) as connection:
         bodies = connection.execute("select body from events")
-        return sum(not isinstance(unpack(body, "", 0), ContractBound) for (body,) in bodies)
+        return sum(not isinstance(decode_event(body, "", 0), ContractBound) for (body,) in bodies)
 
 
 def ordeal(folder: Path, seconds: float) -> Result:

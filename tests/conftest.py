@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from tests import live, postgres
+from tests.story import Story
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ def postgres_url():
 def database(request, tmp_path):
     import sqlalchemy as sa
 
-    from headway.store.database import Database
+    from headway.storage.database import Database
 
     opened = Database(tmp_path / "headway.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url"))
     yield opened
@@ -71,3 +72,15 @@ def server(tmp_path):
     """A real `headway serve`, with a data folder of its own."""
     with live.Server(tmp_path / "data") as started:
         yield started
+
+
+@pytest.fixture
+def story():
+    return Story()
+
+
+@pytest.fixture
+def office(database):
+    from tests.server.harness import Office
+
+    return Office(database)

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import httpx
 
+from headway.auth import tokens
 from headway.client import credentials
-from headway.store import tokens
-from headway.store.database import Database
+from headway.storage.database import Database
 
 
 def bearer(token):

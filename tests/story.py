@@ -9,11 +9,11 @@ import json
 from datetime import UTC, datetime
 from itertools import count
 
-from headway.core.report import judge_all, report
-from headway.sources.fields import normalised
-from headway.sources.intake import Intake
-from headway.sources.native import to_event
-from headway.sources.spelling import duration
+from headway.engine.report import judge_all, report
+from headway.model.parsing import duration
+from headway.runtimes.native.fields import normalised
+from headway.runtimes.native.reader import to_event
+from headway.runtimes.reader import ReadContext
 
 EPOCH = datetime(2026, 7, 24, 18, tzinfo=UTC).timestamp()
 
@@ -109,7 +109,7 @@ class Story:
         return self.event("outcome_checked", check=check, result=result, source=source, **fields)
 
     def events(self):
-        intake = Intake()
+        intake = ReadContext()
         return [to_event(normalised(row), intake) for row in self.rows]
 
     def report(self, at=None):

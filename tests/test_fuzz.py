@@ -17,12 +17,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from headway import api, config
-from headway.core.events import KINDS
-from headway.sources.intake import Intake
-from headway.sources.otlp.receiver import Receiver
-from headway.store.packing import pack
+from headway.model.events import KINDS
+from headway.otlp.receiver import Receiver
+from headway.runtimes.reader import ReadContext
+from headway.storage.codec import encode_event
 from tests import live
-from tests.sources.otlp import telemetry
+from tests.otlp import telemetry
 
 TESTS = Path(__file__).parent
 CASES = int(os.environ.get("HEADWAY_FUZZ", 0))
@@ -36,11 +36,11 @@ fuzzing = settings(
 )
 
 SAMPLES = {
-    "native": [*TESTS.glob("core/cases/*.ndjson"), *TESTS.parent.glob("examples/*.jsonl")],
-    "claude-code": list(TESTS.glob("sources/claude_code/captures/*/projects/*/*.jsonl")),
-    "codex": list(TESTS.glob("sources/codex/captures/*/*.jsonl")),
-    "openclaw": list(TESTS.glob("sources/openclaw/captures/*/agents/*/sessions/*.jsonl")),
-    "otlp": list(TESTS.glob("sources/otlp/captures/*.jsonl")),
+    "native": [*TESTS.glob("engine/cases/*.ndjson"), *TESTS.parent.glob("examples/*.jsonl")],
+    "claude-code": list(TESTS.glob("runtimes/claude_code/captures/*/projects/*/*.jsonl")),
+    "codex": list(TESTS.glob("runtimes/codex/captures/*/*.jsonl")),
+    "openclaw": list(TESTS.glob("runtimes/openclaw/captures/*/agents/*/sessions/*.jsonl")),
+    "otlp": list(TESTS.glob("otlp/captures/*.jsonl")),
 }
 EXTREMES = [
     *(None, True, 0, -1, 0.5, 1e-320, 1e11, 1e18, 1e308, -1e308, 2**63, 2**64, 10**40, float("inf"), float("nan")),
@@ -142,10 +142,10 @@ def test_a_damaged_file_still_gives_a_report(kind, random):
 @given(random=randoms)
 def test_a_damaged_export_gives_events_that_can_be_stored_or_a_cause(random):
     signal, body, is_json = damaged_export(random)
-    intake = Intake()
+    intake = ReadContext()
     with suppress(ValueError):
         Receiver(intake).receive(signal, body, is_json=is_json, received_at=1.8e9)
-    assert all(map(pack, intake.events))
+    assert all(map(encode_event, intake.events))
 
 
 @fuzzing

@@ -7,13 +7,13 @@ import sys
 import time
 from urllib.parse import quote
 
-from headway.install import claude_code
+from headway.runtimes.claude_code import install
 from tests import live
-from tests.alerts.receivers import Webhook
-from tests.sources.claude_code.transcript import Transcript
-from tests.sources.codex.rollout import Rollout
-from tests.sources.openclaw.gateway import Gateway
-from tests.sources.otlp import telemetry
+from tests.notify.receivers import Webhook
+from tests.otlp import telemetry
+from tests.runtimes.claude_code.transcript import Transcript
+from tests.runtimes.codex.rollout import Rollout
+from tests.runtimes.openclaw.gateway import Gateway
 from tests.story import EPOCH, Story
 from tests.wrapper import shell
 
@@ -48,7 +48,7 @@ def run_clients(data, work, session):
         ("Stop", {"last_assistant_message": MARKER}),
     ]:
         payload = json.dumps({"hook_event_name": event, **shared, **fields})
-        subprocess.run(["sh", "-c", claude_code.command(data)], input=payload.encode(), check=True)
+        subprocess.run(["sh", "-c", install.command(data)], input=payload.encode(), check=True)
     assert subprocess.run([sys.executable, "-c", SDK_AGENT], cwd=work, capture_output=True).returncode == 1
     checks = ["--expect-file", work / "out.txt", "--expect-command", f"echo {MARKER}; false"]
     assert shell.headway("run", *checks, "--", "echo", MARKER, cwd=work).returncode == 1

@@ -11,13 +11,13 @@ import msgspec
 import typer.main
 
 import headway
-from headway.alerts.messages import Message
+from headway.calibration.groups import Calibration
 from headway.cli.app import app
 from headway.config import Config
-from headway.core.calibration import Calibration
-from headway.core.events import KINDS, Event
-from headway.core.timeline import Timeline
 from headway.doctor import Finding
+from headway.engine.timeline import Timeline
+from headway.model.events import KINDS, Event
+from headway.notify.messages import Message
 from tests import live
 
 PINNED = Path(__file__).with_name("public_names.txt")

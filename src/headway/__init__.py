@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from headway.api import check
     from headway.client.instrument import instrument
     from headway.client.sdk import Run, run
-    from headway.core.records import OperationRecord, Problem, Report, RunRecord
+    from headway.model.records import OperationRecord, Problem, Report, RunRecord
 
 __all__ = ["OperationRecord", "Problem", "Report", "Run", "RunRecord", "check", "instrument", "run"]
 
@@ -24,7 +24,7 @@ def __getattr__(name: str) -> object:
     from importlib import import_module
 
     try:
-        home = import_module(_HOMES.get(name, "headway.core.records"))
+        home = import_module(_HOMES.get(name, "headway.model.records"))
     except ImportError as error:
         # OpenTelemetry is optional, so only calling may need it: `from headway import *` must not.
         if name == "instrument" and (error.name or "").startswith("opentelemetry"):

@@ -8,16 +8,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headway.config import load
-from headway.config.matching import with_limits
-from headway.core.aliases import Aliases
-from headway.core.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
-from headway.core.judge import Judge
-from headway.core.moment import as_datetime
-from headway.core.records import Report, RunRecord
-from headway.core.report import judge_all, report
-from headway.core.timeline import Timeline, timeline_of
+from headway.engine.aliases import Aliases
+from headway.engine.judge import Judge
+from headway.engine.report import judge_all, report
+from headway.engine.timeline import Timeline, timeline_of
+from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
+from headway.model.parsing import duration
+from headway.model.records import Report, RunRecord
+from headway.model.time import as_datetime
+from headway.outcomes.matching import with_limits
 from headway.reading import OnProgress, PathName, Reading, read
-from headway.sources.spelling import duration
 
 
 def check(

@@ -12,14 +12,14 @@ from msgspec import Struct
 
 from headway.client import credentials, spool, transport
 from headway.config import load_usual
-from headway.core.moment import duration_text
-from headway.core.sentences import counted, listing
-from headway.install.claude_code import is_connected
+from headway.engine.explain import counted, listing
 from headway.install.service import is_installed
-from headway.monitor.sight import Sight
+from headway.model.time import duration_text
 from headway.reading import RECENT_S, read
-from headway.sources.files import all_sources
-from headway.sources.intake import Intake, Source
+from headway.runtimes.claude_code.install import is_connected
+from headway.runtimes.logs import all_sources
+from headway.runtimes.reader import ReadContext, Source
+from headway.server.diagnostics import SourcesStatus
 
 # A hook fires with every call, so one that lags the transcript by this much has stopped.
 HOOKS_QUIET_AFTER_S = 600.0
@@ -34,9 +34,11 @@ class Finding(Struct, frozen=True):
     mend: str | None = None
 
 
-def examine(data: Path, url: str | None, sight: Sight | None, unread_because: str | None = None) -> list[Finding]:
+def examine(
+    data: Path, url: str | None, sight: SourcesStatus | None, unread_because: str | None = None
+) -> list[Finding]:
     """`sight` is what the server said, if one answered and let this caller read."""
-    runtimes = [source for source in all_sources(Intake()) if source.usual_folders()]
+    runtimes = [source for source in all_sources(ReadContext()) if source.usual_folders()]
     channels = sight.channels if sight else {}
     unread = Finding("server", "blind", f"At {url}, but it does not say what it sees: {unread_because}.")
     findings = [unread] if unread_because else [*_server(data, url, sight)]
@@ -55,7 +57,7 @@ def _names(sources: list[Source]) -> list[str]:
     return [source.name for source in sources]
 
 
-def _server(data: Path, url: str | None, sight: Sight | None) -> Iterator[Finding]:
+def _server(data: Path, url: str | None, sight: SourcesStatus | None) -> Iterator[Finding]:
     if sight is None:
         where = f"Nothing answers at {url}" if url else "It is not running"
         yield Finding("server", "broken", f"{where}, so nothing is watched live.", "headway serve")
@@ -103,7 +105,7 @@ def _detail(reply: bytes) -> str:
         return "it gave no reason"
 
 
-def _configuration(sight: Sight | None) -> Iterator[Finding]:
+def _configuration(sight: SourcesStatus | None) -> Iterator[Finding]:
     try:
         tasks = sight.tasks if sight else [task.name for task in load_usual().tasks]
     except ValueError as error:
@@ -148,7 +150,7 @@ def _claude_code(source: Source, channels: dict[str, datetime]) -> Iterator[Find
         yield Finding(name, "blind", "Its hooks are connected, but none has been heard from yet.")
 
 
-def _problems(sight: Sight | None) -> Iterator[Finding]:
+def _problems(sight: SourcesStatus | None) -> Iterator[Finding]:
     if sight:
         problems, skipped = sight.problems, sight.skipped
     else:

@@ -14,13 +14,13 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from headway.config import Config, load_usual
-from headway.core.events import Instant
-from headway.core.records import Problem, Process
-from headway.probes.processes import is_alive
-from headway.sources.files import Logs
-from headway.sources.intake import File, Intake
-from headway.sources.lines import cause_of
-from headway.sources.spelling import duration, instant
+from headway.model.events import Instant
+from headway.model.parsing import duration, instant
+from headway.model.records import Problem, Process
+from headway.runtimes.logs import Logs
+from headway.runtimes.processes import is_alive
+from headway.runtimes.reader import File, ReadContext
+from headway.runtimes.tail import cause_of
 
 RECENT_S = 24 * 3600.0
 
@@ -30,7 +30,7 @@ OnProgress = Callable[[str, int, int], None]
 
 
 class Reading(Struct, frozen=True):
-    intake: Intake
+    intake: ReadContext
     now: Instant
     since: Instant | None
     looked_in: list[Path]
@@ -51,7 +51,7 @@ def read(
     at_last = isinstance(now, str) and now.strip().lower() == "last"
     at = clock if now is None or at_last else _instant(now)
     cutoff = _cutoff(since, at) if paths else _cutoff(since, at) or at - RECENT_S
-    intake = Intake(is_alive=_was_alive if at_last or at < clock else is_alive)
+    intake = ReadContext(is_alive=_was_alive if at_last or at < clock else is_alive)
     config = config or _usual_config(intake)
     intake.prices.own = config.rates
     logs = Logs(intake, only_runtimes=not paths)
@@ -80,7 +80,7 @@ def read(
     return Reading(intake, at, cutoff, looked_in, config)
 
 
-def _usual_config(intake: Intake) -> Config:
+def _usual_config(intake: ReadContext) -> Config:
     try:
         return load_usual()
     except ValueError as error:

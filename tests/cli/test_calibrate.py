@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from headway import config
 from headway.cli.calibrate import calibrate
-from headway.config.matching import task_for
-from headway.core.events import Started
+from headway.model.events import Started
+from headway.outcomes.matching import task_for
 
 DAY = 86400
 DONE = [{"kind": "claimed_done"}]

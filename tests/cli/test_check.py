@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.cli.command import EXAMPLES, flowing, headway, verdicts
-from tests.sources.claude_code.transcript import Transcript
+from tests.runtimes.claude_code.transcript import Transcript
 from tests.story import EPOCH, Story, time_at
 
 LOOP = EXAMPLES / "stuck-loop.jsonl"

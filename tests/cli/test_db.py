@@ -5,11 +5,12 @@ from typer.testing import CliRunner
 
 from headway.cli.app import app
 from headway.client import home as places
-from headway.store import incidents, sharing
-from headway.store.database import Database
+from headway.incidents import repository
+from headway.storage import replicas
+from headway.storage.database import Database
 from tests.cli.command import headway
 from tests.live import Server
-from tests.monitor.office import Office
+from tests.server.harness import Office
 from tests.story import Story
 
 
@@ -23,7 +24,7 @@ def filled(tmp_path):
     with closing(Database(folder / "headway.db")) as database:
         office = Office(database)
         office.hear(Story().start("año\0").repeats(4).start("b").fails().events())
-        return folder, office.runs(), office.query(incidents.find_incidents)
+        return folder, office.runs(), office.query(repository.find_incidents)
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -36,8 +37,8 @@ def test_a_store_goes_to_postgresql_and_back_whole_and_goes_on_working(filled, d
     with closing(Database(tmp_path / "backup.db")) as restored:
         for office in (Office(database), Office(restored)):
             office.now += 20
-            assert (office.runs(), office.query(incidents.find_incidents)) == (runs, found)
-            assert office.query(sharing.agree_on_key, b"another") == places.key(str(folder))
+            assert (office.runs(), office.query(repository.find_incidents)) == (runs, found)
+            assert office.query(replicas.agree_on_key, b"another") == places.key(str(folder))
             office.hear(Story("new").at("21s").start("new").events())
             assert (len(office.runs()), office.stats.events) == (3, 8)
 

@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 from headway.cli.app import app
 from tests.live import Server, until
-from tests.monitor.test_follower import TRIMMED
-from tests.sources.claude_code.replay import END, check_at
+from tests.runtimes.claude_code.replay import END, check_at
+from tests.server.test_tailer import TRIMMED
 from tests.story import Story
 
 

@@ -10,10 +10,10 @@ import pytest
 
 import headway
 from headway.client import outgoing, sender, spool
-from headway.core.report import judge_all, report
-from headway.sources.fields import normalised
-from headway.sources.intake import Intake
-from headway.sources.native import to_event
+from headway.engine.report import judge_all, report
+from headway.runtimes.native.fields import normalised
+from headway.runtimes.native.reader import to_event
+from headway.runtimes.reader import ReadContext
 
 DONE = "unverified/no_check_declared"
 
@@ -30,7 +30,7 @@ class Outbox:
         return list(spooled.values())
 
     def runs(self, later=0.0):
-        events = [to_event(normalised(event), Intake()) for event in self.events()]
+        events = [to_event(normalised(event), ReadContext()) for event in self.events()]
         now = time.time() + later
         return {run.agent: run for run in report(judge_all(events, now), now, {}).runs}
 

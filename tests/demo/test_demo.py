@@ -9,7 +9,7 @@ from typing import get_args
 import httpx
 import psutil
 
-from headway.core.verdict import State
+from headway.model.verdicts import State
 from tests.live import until
 from tests.story import Story
 

@@ -7,8 +7,9 @@ from hypothesis import HealthCheck, given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from headway.client.claude_code.mapping import HANDLERS
-from headway.install import InstallError, claude_code
+from headway.install import InstallError
+from headway.runtimes.claude_code import install
+from headway.runtimes.claude_code.hook.mapping import HANDLERS
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "notify-send 'héllo' # was no file"}]}
 USUAL = json.dumps({"model": "opus", "hooks": {"Stop": [THEIRS], "SessionStart": [THEIRS]}}, indent=2) + "\n"
@@ -20,7 +21,7 @@ def loaded(path):
 
 
 def test_every_event_that_the_hook_handles_is_registered():
-    assert set(claude_code.EVENTS) == set(HANDLERS)
+    assert set(install.EVENTS) == set(HANDLERS)
 
 
 def test_the_hook_goes_beside_the_users_own(headway, settings):
@@ -30,9 +31,9 @@ def test_the_hook_goes_beside_the_users_own(headway, settings):
     hooks = loaded(settings)["hooks"]
     assert hooks["Stop"][0] == THEIRS
     assert hooks["SessionStart"] == [THEIRS]
-    awaited = [event for event in claude_code.EVENTS if not hooks[event][-1]["hooks"][0]["async"]]
+    awaited = [event for event in install.EVENTS if not hooks[event][-1]["hooks"][0]["async"]]
     assert awaited == ["Stop", "StopFailure", "SessionEnd"]
-    assert claude_code.is_connected()
+    assert install.is_connected()
 
 
 @pytest.mark.parametrize("answer", ["n\n", "\n", ""])
@@ -40,7 +41,7 @@ def test_nothing_changes_without_a_yes(headway, settings, answer):
     settings.write_text(USUAL)
     assert headway("connect", "claude-code", input=answer).exit_code == 1
     assert settings.read_text() == USUAL
-    assert not claude_code.is_connected()
+    assert not install.is_connected()
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_connecting_twice_is_connecting_once_and_undoing_restores_every_byte(hea
     settings.write_bytes(text.encode())
     headway(*CONNECT)
     connected = settings.read_bytes()
-    assert claude_code.is_connected()
+    assert install.is_connected()
     assert "already" in headway(*CONNECT).output
     assert settings.read_bytes() == connected
     if "\r\n" in text.strip("\ufeff\r\n"):
@@ -76,20 +77,20 @@ def test_connecting_twice_is_connecting_once_and_undoing_restores_every_byte(hea
 @hypothesis_settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     others=st.dictionaries(st.text(max_size=4), st.text() | st.lists(st.integers()), max_size=3),
-    hooks=st.dictionaries(st.sampled_from([*claude_code.EVENTS, "Setup"]), st.lists(st.just(THEIRS), max_size=2)),
+    hooks=st.dictionaries(st.sampled_from([*install.EVENTS, "Setup"]), st.lists(st.just(THEIRS), max_size=2)),
     indent=st.sampled_from([None, 0, 4, "\t"]),
 )
 def test_any_settings_come_back_unchanged(settings, others, hooks, indent):
     text = json.dumps({"hooks": hooks, **others}, indent=indent)
     settings.write_text(text)
-    claude_code.connecting().apply()
-    assert claude_code.is_connected()
-    assert claude_code.disconnecting().after == text
+    install.connecting().apply()
+    assert install.is_connected()
+    assert install.disconnecting().after == text
 
 
 def test_a_folder_and_file_that_were_absent_are_absent_again(headway, home):
     headway(*CONNECT)
-    assert claude_code.is_connected()
+    assert install.is_connected()
     headway(*DISCONNECT)
     assert list(home.iterdir()) == []
     assert "not connected" in headway(*DISCONNECT).output
@@ -136,11 +137,11 @@ def test_invalid_settings_are_named_and_left_alone(headway, settings, content, c
     assert (result.exit_code, settings.read_bytes()) == (2, content)
     assert cause in result.output
     assert str(settings) in result.output
-    assert not claude_code.is_connected()
+    assert not install.is_connected()
 
 
 def test_a_file_that_changes_while_the_user_decides_is_not_overwritten(settings):
-    change = claude_code.connecting()
+    change = install.connecting()
     settings.write_text(USUAL)
     with pytest.raises(InstallError, match="changed meanwhile"):
         change.apply()
@@ -151,7 +152,7 @@ def test_hooks_of_an_installation_that_moved_are_replaced(headway, settings):
     headway(*CONNECT)
     connected = settings.read_text()
     settings.write_text(connected.replace("/headway/client/", "/old/headway/client/"))
-    assert not claude_code.is_connected()
+    assert not install.is_connected()
     headway(*CONNECT)
     assert settings.read_text() == connected
 
@@ -159,13 +160,13 @@ def test_hooks_of_an_installation_that_moved_are_replaced(headway, settings):
 def test_a_chosen_data_folder_is_written_into_the_command(headway, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     headway(*CONNECT, "--data", "my $data")
-    assert claude_code.data_folders() == {Path.cwd() / "my $data"}
+    assert install.data_folders() == {Path.cwd() / "my $data"}
 
 
 def test_hooks_that_are_switched_off_are_pointed_out(headway, settings):
     settings.write_text('{"disableAllHooks": true}')
     assert "disableAllHooks" in headway(*CONNECT).stderr
-    assert not claude_code.is_connected()
+    assert not install.is_connected()
 
 
 @pytest.mark.parametrize(("version", "exit_code"), [("2.1.63", 2), ("2.1.101", 0), ("3.0.0-beta", 0)])

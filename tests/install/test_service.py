@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from headway.client import home as client_home
-from headway.install import claude_code, service
+from headway.install import service
+from headway.runtimes.claude_code import install
 from tests import live
 
 
@@ -78,7 +79,7 @@ def test_uninstall_removes_hooks_and_service_and_keeps_the_data(headway, setting
     headway("connect", "claude-code", "--yes", "--data", data)
     headway("service", "install", "--data", data)
     assert headway("uninstall", input="n\n").exit_code == 1
-    assert claude_code.is_connected()
+    assert install.is_connected()
     assert f"{data} is kept" in headway("uninstall", input="y\n").output
     assert (settings.read_text(), service.is_installed()) == ('{"model": "opus"}', False)
     assert (data / "headway.db").exists()
@@ -122,5 +123,5 @@ def test_a_refused_uninstall_keeps_the_hooks_that_name_the_folder(headway, setti
     headway("connect", "claude-code", "--yes", "--data", data)
     with (data / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert (headway("uninstall", "--yes", "--delete-data").exit_code, claude_code.is_connected()) == (2, True)
+        assert (headway("uninstall", "--yes", "--delete-data").exit_code, install.is_connected()) == (2, True)
     assert f"{data} is deleted" in headway("uninstall", "--yes", "--delete-data").output

@@ -10,8 +10,9 @@ from litestar.testing import TestClient
 
 from headway.client import credentials
 from headway.config import Config
-from headway.monitor.service import Monitor
-from headway.web import app, verdicts
+from headway.server.monitor import Monitor
+from headway.web import app
+from headway.web.api import runs
 from tests.live import bearer, make_token
 
 EVERYONE = {"nobody", "loopback", "writer", "verifier", "viewer", "operator"}
@@ -197,7 +198,7 @@ def test_a_route_that_declares_nothing_is_refused_even_to_the_operator(tmp_path,
     async def forgotten() -> str:
         return "secret"
 
-    monkeypatch.setattr(app, "ROUTES", [forgotten, verdicts.list_runs])
+    monkeypatch.setattr(app, "ROUTES", [forgotten, runs.list_runs])
     with serving(tmp_path, require_token=False) as site:
         operator = bearer(site.secrets["operator"])
         assert [site.get(path, headers=operator).status_code for path in ("/forgotten", "/api/v1/runs")] == [403, 200]

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.hostile import CASES, EVENTS, MIB
-from headway.sources import weighing
-from headway.sources.weighing import TooLarge, weigh_json
+from headway.runtimes import body_limits
+from headway.runtimes.body_limits import TooLarge, weigh_json
 from tests.live import until
 
 
@@ -56,9 +56,9 @@ def test_stalled_large_bodies_hold_up_only_large_ones_and_give_their_room_back(s
 def test_values_are_counted_alike_wherever_a_piece_ends(texts, piece):
     body = json.dumps(texts).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(weighing, "_PIECE", piece)
-        patch.setattr(weighing, "MAX_VALUES", len(texts))
+        patch.setattr(body_limits, "_PIECE", piece)
+        patch.setattr(body_limits, "MAX_VALUES", len(texts))
         weigh_json(body)
-        patch.setattr(weighing, "MAX_VALUES", len(texts) - 1)
+        patch.setattr(body_limits, "MAX_VALUES", len(texts) - 1)
         with pytest.raises(TooLarge):
             weigh_json(body)

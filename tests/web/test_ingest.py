@@ -7,7 +7,7 @@ import pytest
 from benchmarks.crashes import survive
 from benchmarks.tools import otlp_load
 from headway.client import spool
-from headway.web.ingest import MAX_EVENTS_BODY
+from headway.web.api.ingest import MAX_EVENTS_BODY
 from tests import live
 from tests.story import Story
 

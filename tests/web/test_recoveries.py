@@ -8,12 +8,12 @@ import subprocess
 import pytest
 
 from headway.config import load
-from headway.install import claude_code
+from headway.runtimes.claude_code import install
 from tests import live
-from tests.alerts.receivers import Webhook
 from tests.cli.command import flowing, headway
 from tests.live import bearer, until
-from tests.monitor.clinic import HOOK, Voice
+from tests.notify.receivers import Webhook
+from tests.recovery.harness import HOOK, Voice
 
 CONFIG = """
 [[task]]
@@ -168,7 +168,7 @@ class Claude:
         self.data, self.shared = server.data, {"session_id": session, "prompt_id": f"{session}-prompt"}
         self("UserPromptSubmit", prompt="Write the report.")
 
-    def __call__(self, event, command=claude_code.command, **fields):
+    def __call__(self, event, command=install.command, **fields):
         payload = json.dumps(self.shared | {"hook_event_name": event} | fields)
         ended = subprocess.run(command(self.data), shell=True, input=payload, capture_output=True, text=True)
         assert (ended.returncode, ended.stderr) == (0, "")
@@ -190,8 +190,8 @@ def test_a_nudge_follows_a_failing_call_of_its_own_run(site):
     [recovery] = until(lambda: site.get("recoveries", operation="loops")["recoveries"])
     call = {"tool_name": "Bash", "tool_input": {"command": "false"}, "tool_use_id": "call"}
     assert claude("PreToolUse", **call) is None
-    assert claude("PostToolUse", claude_code.replying_command, agent_id="helper", **call) is None
-    reply = claude("PostToolUseFailure", claude_code.replying_command, **call)["hookSpecificOutput"]
+    assert claude("PostToolUse", install.replying_command, agent_id="helper", **call) is None
+    reply = claude("PostToolUseFailure", install.replying_command, **call)["hookSpecificOutput"]
     assert reply == {"hookEventName": "PostToolUseFailure", "additionalContext": recovery["message"]}
     assert site.get(f"recoveries/{recovery['id']}")["state"] == "delivered"
     assert not (site.data / "hook-mail").exists()

@@ -13,7 +13,7 @@ from tests import live
 from tests.cli.command import headway
 from tests.conftest import needs
 from tests.live import bearer, make_token, until
-from tests.sources.otlp import telemetry
+from tests.otlp import telemetry
 
 WRITES_ITS_ENVIRONMENT = ("--expect-file", "out", "--expect-command", "env >> out", "sh", "-c", "env > out")
 

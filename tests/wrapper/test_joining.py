@@ -42,7 +42,7 @@ def test_resumed_conversation_gives_each_wrapper_its_own_prompt(claude, runs):
 CODEX = """
 import os, pathlib, sys, time
 from tests.live import until
-from tests.sources.codex.rollout import Rollout
+from tests.runtimes.codex.rollout import Rollout
 rollout = Rollout(pathlib.Path(os.environ["CODEX_HOME"], "sessions"), time.time())
 rollout.prompt().shell("ls", "cart.py").complete()
 with rollout.path.open("a"):

@@ -13,7 +13,7 @@ import pytest
 from headway.wrapper.child import Child
 from tests.cli.command import headway, verdicts
 from tests.live import until
-from tests.probes.world import repository, web_server
+from tests.outcomes.world import repository, web_server
 from tests.wrapper import shell
 
 EMIT = shlex.join([*shell.HEADWAY, "emit"])

@@ -9,13 +9,13 @@ import typer
 from msgspec.structs import asdict, replace
 
 from headway import api
+from headway.calibration import groups
+from headway.calibration.groups import Calibration, Group
 from headway.cli.options import AsJson, Now, Since, fail, reading_logs
 from headway.cli.output import BAD_INPUT, complain, print_json, print_problems
-from headway.core import calibration
-from headway.core.calibration import Calibration, Group
-from headway.core.events import DEFAULT_WINDOW_S
-from headway.core.sentences import counted
-from headway.sources.spelling import quoted
+from headway.engine.explain import counted
+from headway.model.events import DEFAULT_WINDOW_S
+from headway.model.parsing import quoted
 
 LOOK_BACK = "30d"
 TOO_FEW_RUNS = 1
@@ -47,7 +47,7 @@ def calibrate(
     rate = _rate(false_alarm_rate)
     with reading_logs(paths, now, since if since or paths else LOOK_BACK) as (reading, on_progress):
         runs = (run for judge in api.judges(reading, DEFAULT_WINDOW_S, on_progress) for run in judge.runs.values())
-        found = replace(calibration.calibrate(runs, rate, reading.since), problems=reading.intake.problems)
+        found = replace(groups.calibrate(runs, rate, reading.since), problems=reading.intake.problems)
     print_problems(found.problems)
     if as_json:
         print_json(found)

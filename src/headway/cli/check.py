@@ -34,8 +34,8 @@ from headway.cli.output import (
     print_problems,
 )
 from headway.config import Config, comparing
-from headway.core.records import Report
-from headway.core.sentences import counted, listing
+from headway.engine.explain import counted, listing
+from headway.model.records import Report
 from headway.reading import Reading
 
 

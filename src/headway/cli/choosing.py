@@ -10,8 +10,8 @@ import typer
 from headway.cli.options import fail
 from headway.cli.remote import NoServer, Remote, asking, data_path
 from headway.client import home
-from headway.core.records import RunRecord
-from headway.core.sentences import printable, short_id
+from headway.engine.explain import printable, short_id
+from headway.model.records import RunRecord
 
 CANDIDATES_SHOWN = 10
 

@@ -19,15 +19,15 @@ def collect(
     config: ConfigFile = None,
 ) -> None:
     """Watch this host's agents and run its checks, and send the evidence, without content, to a central server."""
+    from headway.cluster.forwarder import Upstream
     from headway.config import default_path
-    from headway.monitor.forwarding import Centre
-    from headway.monitor.jobs import collecting_for
+    from headway.server.app import collecting_for
     from headway.web import server as serving
 
     if not server.lower().startswith(("http://", "https://")):
         fail("--server must begin with https:// or http://")
     loaded = load_config(config)
-    centre = Centre(server.rstrip("/"), credentials.stated_token(), name or socket.gethostname())
+    centre = Upstream(server.rstrip("/"), credentials.stated_token(), name or socket.gethostname())
     # Checks run the agents' own code, which must not inherit the right to verify.
     os.environ.pop(credentials.TOKEN_VARIABLE, None)
 

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from headway.cli.output import clock_time, indented, plain
 from headway.config.comparing import Comparison, Side
-from headway.core.sentences import counted, short_id, state_text
+from headway.engine.explain import counted, short_id, state_text
 
 CHANGES_SHOWN = 50
 

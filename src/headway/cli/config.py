@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from headway.cli.options import Since, fail, reading_logs
 from headway.cli.output import BAD_INPUT, ago, clock_time, console, indented, plain, print_problems, title
 from headway.cli.remote import Data, NoServer, Remote, Server
-from headway.core.events import DEFAULT_WINDOW_S
-from headway.core.moment import as_datetime, duration_text
-from headway.core.records import RunRecord
-from headway.core.sentences import counted, short_id, state_text
+from headway.engine.explain import counted, short_id, state_text
+from headway.model.events import DEFAULT_WINDOW_S
+from headway.model.records import RunRecord
+from headway.model.time import as_datetime, duration_text
 
 if TYPE_CHECKING:
     from headway.config import Task
@@ -47,8 +47,8 @@ def check(
     """
     from headway import api
     from headway.config import Config, default_path, load
-    from headway.config.matching import task_for
     from headway.config.review import cautions
+    from headway.outcomes.matching import task_for
 
     path = file or named or default_path()
     if not (file or named or os.path.exists(path)):

@@ -12,7 +12,7 @@ from headway.cli.options import fail
 from headway.cli.output import complain
 from headway.cli.remote import Data, data_path
 from headway.client import home
-from headway.core.sentences import printable
+from headway.engine.explain import printable
 from headway.install import InstallError
 
 if TYPE_CHECKING:
@@ -31,19 +31,19 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 def connect(runtime: Which, data: Data = None, yes: Yes = False) -> None:
     """Add Headway's hook to an agent's settings, beside your own hooks."""
-    from headway.install import claude_code
+    from headway.runtimes.claude_code import install
 
     # An agent may be started from a shell that lacks HEADWAY_DATA.
     folder = data_path(data) if data or os.environ.get("HEADWAY_DATA") else None
     with explaining_errors():
-        change = claude_code.connecting(folder)
+        change = install.connecting(folder)
         if change.is_needed:
             show(change)
             confirm("Make this change?", yes)
             change.apply()
         print("Claude Code is connected." if change.is_needed else "Claude Code is connected already.")
         print("`headway disconnect claude-code` undoes it.")
-        if claude_code.hooks_are_disabled():
+        if install.hooks_are_disabled():
             complain(f"no hook will run while `disableAllHooks` is set in {change.path}")
     if not home.server_url(str(data_path(data))):
         print("No server is running, so events will wait on disk: run `headway serve` or `headway service install`.")
@@ -51,14 +51,14 @@ def connect(runtime: Which, data: Data = None, yes: Yes = False) -> None:
 
 def disconnect(runtime: Which = Runtime.CLAUDE_CODE, data: Data = None, yes: Yes = False) -> None:
     """Take Headway's hook out of an agent's settings, whichever data folder it reports to."""
-    from headway.install import claude_code
+    from headway.runtimes.claude_code import install
 
     with explaining_errors():
-        change = claude_code.disconnecting()
+        change = install.disconnecting()
         if change.is_needed:
             show(change)
             confirm("Make this change?", yes)
-            claude_code.disconnect(change)
+            install.disconnect(change)
     print("Claude Code is disconnected." if change.is_needed else "Claude Code is not connected.")
 
 

@@ -39,9 +39,9 @@ def backup(
 @db.command()
 def copy(url: Annotated[str, typer.Argument(help="An empty database: postgresql://...")], data: Data = None) -> None:
     """Copy the data folder's SQLite database to PostgreSQL. Stop the server first. The original is left as it is."""
-    from headway.store import sharing
-    from headway.store.claim import FolderInUse, claimed
-    from headway.store.database import Database
+    from headway.storage import replicas
+    from headway.storage.database import Database
+    from headway.storage.folder_lock import FolderInUse, claimed
 
     source = _own_database(data)
     try:
@@ -50,7 +50,7 @@ def copy(url: Annotated[str, typer.Argument(help="An empty database: postgresql:
     except FolderInUse:
         fail("stop the server first: what it took in meanwhile would not be copied")
     with closing(Database(url)) as target, target.transaction() as connection:
-        sharing.agree_on_key(connection, home.key(str(source.parent)))
+        replicas.agree_on_key(connection, home.key(str(source.parent)))
     print(f"Copied {said}. Now give `headway serve` the same URL with --database.")
 
 
@@ -61,9 +61,9 @@ def _own_database(data: Path | None) -> Path:
 
 
 def _copy(source: Path | str, target: Path | str) -> str:
-    from headway.core.sentences import counted
-    from headway.store import copying
-    from headway.store.database import Database, StoreUnavailable
+    from headway.engine.explain import counted
+    from headway.storage import copy as copying
+    from headway.storage.database import Database, StoreUnavailable
 
     try:
         with closing(Database(source)) as ours, closing(Database(target)) as theirs:

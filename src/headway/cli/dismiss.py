@@ -8,8 +8,8 @@ from headway.cli.choosing import find_run
 from headway.cli.options import fail
 from headway.cli.output import console, plain, title
 from headway.cli.remote import Data, Server, asking, segment
-from headway.core.records import RunRecord
-from headway.core.sentences import state_text
+from headway.engine.explain import state_text
+from headway.model.records import RunRecord
 
 
 def dismiss(

@@ -9,7 +9,7 @@ from rich.text import Text
 from headway.cli.options import AsJson
 from headway.cli.output import ALL_QUIET, NEEDS_ATTENTION, console, plain, print_json
 from headway.cli.remote import Data, NoServer, NotAllowed, Remote, Server, data_path
-from headway.monitor.sight import Sight
+from headway.server.diagnostics import SourcesStatus
 
 _STYLES = {"ok": "green", "absent": "dim", "blind": "yellow", "broken": "bold red"}
 
@@ -25,7 +25,7 @@ def doctor(as_json: AsJson = False, server: Server = None, data: Data = None) ->
     with suppress(NoServer), closing(Remote(server, data)) as remote:
         url = remote.url
         try:
-            sight = remote.ask("GET", "sources", Sight)
+            sight = remote.ask("GET", "sources", SourcesStatus)
         except NotAllowed as error:
             unread_because = str(error)
     findings = examine(data_path(data), url, sight, unread_because)

@@ -9,7 +9,7 @@ import typer
 
 from headway.cli.options import fail
 from headway.cli.output import complain
-from headway.sources.spelling import duration, quoted, snake_case
+from headway.model.parsing import duration, quoted, snake_case
 from headway.wrapper import RUN_VARIABLE
 
 _KINDS = {
@@ -93,8 +93,8 @@ def emit(
 def _warn_of_a_slip(name: str) -> None:
     """A task that the file does not define is only a label, so the run would go unchecked."""
     from headway.config import load_usual
-    from headway.config.matching import is_named
     from headway.config.values import nearest
+    from headway.outcomes.matching import is_named
 
     with suppress(ValueError):
         tasks = load_usual().tasks

@@ -29,11 +29,11 @@ from headway.cli.output import (
     way_back,
 )
 from headway.cli.remote import Data, Remote, Server, segment
-from headway.core.moment import duration_text
-from headway.core.order import Entry
-from headway.core.records import EdgeRecord, OperationRecord, Problem, RunRecord
-from headway.core.sentences import counted, listing, short_id, state_text
-from headway.core.timeline import Step, Timeline, step_of
+from headway.engine.explain import counted, listing, short_id, state_text
+from headway.engine.order import Entry
+from headway.engine.timeline import Step, Timeline, step_of
+from headway.model.records import EdgeRecord, OperationRecord, Problem, RunRecord
+from headway.model.time import duration_text
 
 EDGES_SHOWN = 20
 

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from headway.cli.output import ago, dotted, indented, plain, state_label, title, way_back
-from headway.core.records import Report, RunRecord, began
-from headway.core.sentences import counted, dollars, listing, short_id, state_text
-from headway.core.verdict import ENDED
+from headway.engine.explain import counted, dollars, listing, short_id, state_text
+from headway.model.records import Report, RunRecord, began
+from headway.model.verdicts import ENDED
 
 ROWS_SHOWN = 40
 _LABEL_WIDTH = len("false success") + 2

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from headway.cli.options import fail
-from headway.core.sentences import printable
+from headway.engine.explain import printable
 
 
 def init(

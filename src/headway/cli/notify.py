@@ -17,9 +17,9 @@ def try_channels(
     import logging
     import time
 
-    from headway.alerts.channels import Undelivered, send
-    from headway.alerts.messages import Message, message_id
     from headway.config import default_path
+    from headway.notify.channels import Undelivered, send
+    from headway.notify.messages import Message, message_id
 
     channels = load_config(config).channels
     if not channels:

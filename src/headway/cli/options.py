@@ -11,9 +11,9 @@ import typer
 from headway.cli.output import BAD_INPUT, complain
 from headway.cli.progress import progress_bar
 from headway.config import Config, load_usual
-from headway.core.sentences import listing
+from headway.engine.explain import listing
+from headway.model.parsing import duration, instant
 from headway.reading import OnProgress, Reading, read
-from headway.sources.spelling import duration, instant
 
 
 def _checked(parse: Callable[[str], object]) -> Callable[[str | None], str | None]:

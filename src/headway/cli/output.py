@@ -8,10 +8,10 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from headway.core.moment import duration_text
-from headway.core.records import Problem, RunRecord
-from headway.core.sentences import counted, printable, short_id, state_text
-from headway.core.verdict import State
+from headway.engine.explain import counted, printable, short_id, state_text
+from headway.model.records import Problem, RunRecord
+from headway.model.time import duration_text
+from headway.model.verdicts import State
 
 ALL_QUIET, NEEDS_ATTENTION, BAD_INPUT = 0, 1, 2
 PROBLEMS_SHOWN = 50

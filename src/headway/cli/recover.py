@@ -9,9 +9,9 @@ import typer
 from headway.cli.options import AsJson, fail
 from headway.cli.output import print_json
 from headway.cli.remote import Data, Server, asking
-from headway.core.recovery import Recovery, marked
-from headway.core.remedies import facts
-from headway.core.sentences import printable, state_text
+from headway.engine.explain import printable, state_text
+from headway.recovery.actions import facts
+from headway.recovery.model import Recovery, marked
 
 DECLINED = 1
 

@@ -11,7 +11,7 @@ import typer
 
 from headway.cli.options import fail
 from headway.client import credentials, home
-from headway.core.records import OperationRecord, RunRecord
+from headway.model.records import OperationRecord, RunRecord
 
 TIMEOUT_S = 30.0
 
@@ -59,7 +59,7 @@ def data_path(data: Path | None) -> Path:
 
 
 def refuse_if_on_postgresql(folder: Path) -> None:
-    from headway.store.claim import USES_POSTGRESQL
+    from headway.storage.folder_lock import USES_POSTGRESQL
 
     if (note := folder / USES_POSTGRESQL).exists():
         fail(f"this data folder's server uses PostgreSQL; give --database, or delete {note} if it no longer does")

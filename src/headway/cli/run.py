@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headway.cli.options import fail
-from headway.core.sentences import printable, state_text
-from headway.sources.spelling import duration
+from headway.engine.explain import printable, state_text
+from headway.model.parsing import duration
 
 if TYPE_CHECKING:
     from headway.wrapper.plan import Plan
@@ -50,7 +50,7 @@ def run(
     """
     from headway.config import load_usual
     from headway.wrapper.plan import Expectations, plan
-    from headway.wrapper.session import Session
+    from headway.wrapper.session import WrappedRun
 
     try:
         planned = plan(
@@ -67,7 +67,7 @@ def run(
         fail(str(error))
     except FileNotFoundError:
         fail("the current folder no longer exists")
-    outcome = Session(planned, lambda warning: _say(f"headway: {warning}")).run(command)
+    outcome = WrappedRun(planned, lambda warning: _say(f"headway: {warning}")).run(command)
     if outcome.exit_code or outcome.record.attention or not quiet:
         _print_outcome(planned, outcome)
     raise typer.Exit(outcome.exit_code)

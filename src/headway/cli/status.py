@@ -14,7 +14,7 @@ from headway.cli.fleet import print_fleet
 from headway.cli.options import AsJson, Everything, fail
 from headway.cli.output import ALL_QUIET, NEEDS_ATTENTION, clock_time, console, indented, plain, print_json
 from headway.cli.remote import Data, NoServer, Remote, Server, asking
-from headway.core.records import Report
+from headway.model.records import Report
 
 REFRESH_S = 2.0
 

@@ -26,9 +26,9 @@ from headway.cli.output import (
     print_problems,
 )
 from headway.cli.remote import Data, Remote, Server, segment
-from headway.core.moment import duration_text
-from headway.core.sentences import counted, short_id, state_text
-from headway.core.timeline import OperationTimeline, Step, Timeline, summarised
+from headway.engine.explain import counted, short_id, state_text
+from headway.engine.timeline import OperationTimeline, Step, Timeline, summarised
+from headway.model.time import duration_text
 
 LANE_WIDTH = 24
 STEPS_SHOWN = 200

@@ -15,13 +15,13 @@ from headway.cli.options import AsJson, fail
 from headway.cli.output import clock_time, console, plain, print_json
 from headway.cli.remote import Data, DatabaseUrl, Server, asking, data_path, refuse_if_on_postgresql
 from headway.client import credentials
-from headway.core.moment import as_datetime
-from headway.core.sentences import counted, printable
+from headway.engine.explain import counted, printable
+from headway.model.time import as_datetime
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
-    from headway.store.tokens import Token
+    from headway.auth.tokens import Token
 
 token = typer.Typer(help="Say who may send evidence, verify, read and approve.", no_args_is_help=True)
 
@@ -42,8 +42,8 @@ def create(
     database: DatabaseUrl = None,
 ) -> None:
     """Make a token and print it, this once. Its holder puts it in HEADWAY_TOKEN."""
+    from headway.auth import tokens
     from headway.config.values import unknown
-    from headway.store import tokens
 
     stated = [each.lower() for each in _parts(role, "--role")]
     if strays := [each for each in stated if each not in tokens.ROLES]:
@@ -67,7 +67,7 @@ def create(
 @token.command("list")
 def list_tokens(as_json: AsJson = False, data: Data = None, database: DatabaseUrl = None) -> None:
     """List the tokens, without their secrets."""
-    from headway.store import tokens
+    from headway.auth import tokens
 
     with _opened(data, database) as connection:
         found = tokens.every(connection)
@@ -94,7 +94,7 @@ def revoke(
     database: DatabaseUrl = None,
 ) -> None:
     """End a token and its sessions. Every server heeds it within seconds."""
-    from headway.store import tokens
+    from headway.auth import tokens
 
     wanted = credentials.id_of(_typed(which)) or _typed(which)
     with _opened(data, database) as connection:
@@ -146,7 +146,7 @@ def _described(token: "Token") -> dict[str, object]:
 
 @contextmanager
 def _opened(data: Path | None, url: str | None, *, may_create: bool = False) -> Iterator["sa.Connection"]:
-    from headway.store.database import Database, StoreUnavailable
+    from headway.storage.database import Database, StoreUnavailable
 
     folder = data_path(data)
     if not url:

@@ -14,12 +14,13 @@ def uninstall(
     yes: Yes = False,
 ) -> None:
     """Remove Headway's hooks and its service, and its data only if asked."""
-    from headway.install import claude_code, service
     from headway.install import data as stores
+    from headway.install import service
+    from headway.runtimes.claude_code import install
 
     with explaining_errors():
-        hooks = claude_code.disconnecting()
-        named = {*(claude_code.data_folders() if hooks.is_needed else ()), service.data_folder()}
+        hooks = install.disconnecting()
+        named = {*(install.data_folders() if hooks.is_needed else ()), service.data_folder()}
         folders = [data_path(data)] if data else sorted(folder for folder in named if folder) or [data_path(None)]
         folders = [folder for folder in folders if stores.stored(folder)]
         doomed = folders if delete_data else []
@@ -37,7 +38,7 @@ def uninstall(
             service.remove()
             for folder in doomed:
                 stores.refuse_while_serving(folder)
-            claude_code.disconnect(hooks)
+            install.disconnect(hooks)
             for folder in doomed:
                 stores.delete(folder)
     print("No hook and no service of Headway's is left. Remove the program as you installed it.")

@@ -11,8 +11,8 @@ from headway.cli.choosing import find_run
 from headway.cli.options import AsJson, fail
 from headway.cli.output import ALL_QUIET, NEEDS_ATTENTION, console, indented, plain, print_json, styled_state, title
 from headway.cli.remote import Data, NoServer, Remote, Server, segment
-from headway.core.events import CheckResult
-from headway.probes.verification import Verification
+from headway.model.events import CheckResult
+from headway.outcomes.verification import Verification
 from headway.wrapper import RUN_VARIABLE
 
 

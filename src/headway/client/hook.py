@@ -10,7 +10,7 @@ import sys
 if __name__ == "__main__":
     try:
         sys.path += [os.path.dirname(os.path.dirname(os.path.dirname(__file__))), sys.argv[1]]
-        from headway.client.claude_code.handler import handle
+        from headway.runtimes.claude_code.hook.handler import handle
 
         handle(sys.stdin.buffer.read(), *sys.argv[2:3])
     finally:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from headway.client import home, inbox
-from headway.core.events import MAX_LIST
+from headway.model.events import MAX_LIST
 
 ASKS_EVERY_S = 2.0
 

@@ -15,9 +15,9 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import msgspec
 
-from headway.core.events import KINDS, MAX_NAME, Event
-from headway.core.failing_tests import count_failing_tests
-from headway.core.fingerprint import IDENTITY, Fingerprinter, to_text
+from headway.detection.fingerprint import IDENTITY, Fingerprinter, to_text
+from headway.detection.test_output import count_failing_tests
+from headway.model.events import KINDS, MAX_NAME, Event
 
 Fields = dict[str, Any]
 

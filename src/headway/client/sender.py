@@ -19,7 +19,7 @@ from queue import Empty, SimpleQueue
 from headway.client import home, spool
 from headway.client.delivery import deliver, resend
 from headway.client.outgoing import Fields, prepared, warn_once
-from headway.core.fingerprint import Fingerprinter
+from headway.detection.fingerprint import Fingerprinter
 
 GATHER_S = 0.1
 TIMEOUT_S = 2.0

@@ -1,4 +1,4 @@
-"""The definitions of outcome checks and progress probes. `headway.probes` carries them out."""
+"""The definitions of outcome checks and progress probes. `headway.outcomes` carries them out."""
 
 import re
 from collections import Counter

@@ -5,9 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from headway.core.attention import Finding
-from headway.core.records import Change, Problem, Report, RunRecord
-from headway.core.verdict import TROUBLED, State
+from headway.model.records import Change, Problem, Report, RunRecord
+from headway.model.verdicts import TROUBLED, Finding, State
 
 
 class Side(Struct, frozen=True):

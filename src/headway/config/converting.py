@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect as types
 
 from headway.config.values import BadValue, Table, nearest, unknown
-from headway.sources.spelling import duration, quoted
+from headway.model.parsing import duration, quoted
 
 SomeTable = TypeVar("SomeTable", bound=Table)
 

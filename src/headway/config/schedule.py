@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from cronsim import CronSim, CronSimError
 
 from headway.config.values import BadValue, Duration, Table, Text, nearest, unknown
-from headway.sources.spelling import quoted
+from headway.model.parsing import quoted
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",

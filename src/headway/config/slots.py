@@ -13,7 +13,7 @@ from cronsim import CronSim
 from msgspec import Struct
 
 from headway.config.schedule import Schedule
-from headway.core.events import Instant
+from headway.model.events import Instant
 
 # A scheduler's clock may be a little ahead of Headway's.
 EARLY_S = 10.0

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from headway.sources.spelling import quoted
+from headway.model.parsing import quoted
 
 Duration = Annotated[float, Meta(gt=0, extra={"duration": True})]
 """Seconds, written like `90s` or `5m`."""

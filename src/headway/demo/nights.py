@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from headway.config import Task
 from headway.config.slots import slot_name, slots_after
-from headway.core.events import Instant
+from headway.model.events import Instant
 
 NIGHTS = 14
 FAILED_NIGHT = 3

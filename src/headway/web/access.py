@@ -27,12 +27,12 @@ from litestar.connection import ASGIConnection
 from litestar.exceptions import HTTPException
 from litestar.handlers import BaseRouteHandler
 
-from headway.monitor.callers import ON_LOOPBACK, Caller
-from headway.store import writers
-from headway.store.tokens import LOCAL, Role, digest_of
+from headway.auth import writers
+from headway.auth.principals import ON_LOOPBACK, Principal
+from headway.auth.tokens import LOCAL, Role, digest_of
+from headway.web.authenticator import Authenticator
 from headway.web.bodies import refusal
-from headway.web.guards import is_loopback
-from headway.web.keyring import Keyring
+from headway.web.middleware import is_loopback
 
 Connection = ASGIConnection[Any, Any, Any, Any]
 
@@ -64,22 +64,22 @@ def needs(level: Level, *handlers: Any) -> tuple[Any, ...]:
     return handlers
 
 
-def caller_of(request: Connection) -> Caller:
-    caller: Caller = request.user
+def principal_of(request: Connection) -> Principal:
+    caller: Principal = request.user
     return caller
 
 
-def keyring_of(request: Connection) -> Keyring:
-    keyring: Keyring = request.app.state["keyring"]
+def authenticator_of(request: Connection) -> Authenticator:
+    keyring: Authenticator = request.app.state["keyring"]
     return keyring
 
 
 async def speaks_for(request: Connection, operation: str, run: str) -> bool:
     """Whether the caller is the writer of this run."""
-    caller = caller_of(request)
+    caller = principal_of(request)
     if "writer" not in caller.roles:
         return False
-    if not (await keyring_of(request).callers()).are_several_writers:
+    if not (await authenticator_of(request).callers()).are_several_writers:
         return True
     return caller.name == (await request.app.state["monitor"].query(writers.writer_of, operation, run) or LOCAL)
 
@@ -91,7 +91,7 @@ async def admit(request: Connection, handler: BaseRouteHandler) -> None:
         raise refusal(403, "this route is open to nobody")
     if level is ANYONE:
         return
-    keyring = keyring_of(request)
+    keyring = authenticator_of(request)
     is_open = level.is_open_on_loopback and not keyring.require_token and _is_local(request)
     scheme, _, secret = request.headers.get("authorization", "").strip().partition(" ")
     if scheme.lower() == "bearer":
@@ -123,7 +123,7 @@ def cookie_name(request: Connection) -> str:
     return f"headway_{urlsplit('//' + request.headers.get('host', '')).port or 0}"
 
 
-async def _by_session(request: Connection, keyring: Keyring) -> Caller:
+async def _by_session(request: Connection, keyring: Authenticator) -> Principal:
     cookie = request.cookies.get(cookie_name(request))
     session = await keyring.session(cookie) if cookie else None
     if not (session and (caller := await keyring.opener_of(session))):

@@ -13,14 +13,14 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.types import ASGIApp
 
-from headway.monitor.door import Door
-from headway.monitor.jobs import JOBS
-from headway.monitor.service import Job, Monitor
-from headway.store.database import StoreUnavailable
+from headway.server.app import JOBS
+from headway.server.ingest import Door
+from headway.server.monitor import Job, Monitor
+from headway.storage.database import StoreUnavailable
 from headway.web.access import LEVEL, READ, admit
+from headway.web.authenticator import Authenticator
 from headway.web.bodies import AnyRequest, let_go_of_frames
-from headway.web.guards import guarded
-from headway.web.keyring import Keyring
+from headway.web.middleware import guarded
 from headway.web.routes import ROUTES
 
 _log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def routed_app(monitor: Monitor, *, require_token: bool, jobs: Sequence[Job]) ->
     return Litestar(
         ROUTES,
         guards=[admit],
-        state=State({"monitor": monitor, "keyring": Keyring(monitor, require_token=require_token)}),
+        state=State({"monitor": monitor, "keyring": Authenticator(monitor, require_token=require_token)}),
         dependencies={
             "monitor": Provide(lambda: monitor, sync_to_thread=False),
             "door": Provide(lambda: door, sync_to_thread=False),

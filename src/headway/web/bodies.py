@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from litestar import Request
 from litestar.exceptions import HTTPException, InternalServerException
 
-from headway.sources.weighing import TooLarge
+from headway.runtimes.body_limits import TooLarge
 
 AnyRequest = Request[Any, Any, Any]
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ import grpc
 import httpx
 from litestar.types import ASGIApp
 
-from headway.sources.otlp.from_protobuf import message_of_status
+from headway.otlp.from_protobuf import message_of_status
 
 MAX_MESSAGE = 16 << 20
 # A message is read only once it has a thread, so this also bounds what strangers can make the server hold.

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import uvicorn
 
+from headway.auth import tokens
 from headway.config import Config
-from headway.monitor.jobs import JOBS
-from headway.monitor.service import Job, Monitor
-from headway.store import tokens
-from headway.store.claim import FolderInUse, claimed, note_database
-from headway.store.database import StoreUnavailable
+from headway.server.app import JOBS
+from headway.server.monitor import Job, Monitor
+from headway.storage.database import StoreUnavailable
+from headway.storage.folder_lock import FolderInUse, claimed, note_database
 from headway.web.app import create_app
-from headway.web.guards import is_loopback
+from headway.web.middleware import is_loopback
 
 if TYPE_CHECKING:
     from headway.web.otlp_grpc import GrpcPort

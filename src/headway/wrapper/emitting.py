@@ -10,11 +10,11 @@ from typing import Any
 from headway.client import home
 from headway.client.delivery import deliver
 from headway.client.spool import to_ndjson
-from headway.core.events import ContractBound, Event, OutcomeChecked
-from headway.sources.fields import normalised
-from headway.sources.files import Logs
-from headway.sources.intake import File, Intake
-from headway.sources.native import to_event
+from headway.model.events import ContractBound, Event, OutcomeChecked
+from headway.runtimes.logs import Logs
+from headway.runtimes.native.fields import normalised
+from headway.runtimes.native.reader import to_event
+from headway.runtimes.reader import File, ReadContext
 from headway.wrapper import INBOX_VARIABLE
 
 SOURCE = "headway/emit"
@@ -27,7 +27,7 @@ def send(fields: dict[str, Any], *, artifact: Path | None = None) -> bool:
     if artifact:
         event["artifact_hash"] = _keyed_hash(artifact)
     event["observed_at"] = now
-    to_event(dict(event), Intake())
+    to_event(dict(event), ReadContext())
     if inbox := os.environ.get(INBOX_VARIABLE):
         # Not created: a script that outlives its wrapper must leave no file behind.
         with suppress(OSError), open(os.open(inbox, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
@@ -37,7 +37,7 @@ def send(fields: dict[str, Any], *, artifact: Path | None = None) -> bool:
 
 def emitted(inbox: Path) -> list[Event]:
     """The command can write anything to its wrapper's inbox, but has no say in how it is checked."""
-    logs = Logs(intake := Intake())
+    logs = Logs(intake := ReadContext())
     logs.add(File(inbox, "inbox"))
     for log in logs.by_key.values():
         log.read()

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import psutil
 
-from headway.core.events import Event, Instant, Joined, Started
-from headway.probes.processes import is_alive
-from headway.sources.claude_code.log import config_folder
-from headway.sources.claude_code.status import StatusFiles
-from headway.sources.files import Logs
-from headway.sources.intake import File, Intake
+from headway.model.events import Event, Instant, Joined, Started
+from headway.runtimes.claude_code.reader import config_folder
+from headway.runtimes.claude_code.status import StatusFiles
+from headway.runtimes.logs import Logs
+from headway.runtimes.processes import is_alive
+from headway.runtimes.reader import File, ReadContext
 
 OPEN_FILES_EVERY_S = 2.0
 READ_EVERY_S = 1.0
 
 
 class Joiner:
-    def __init__(self, started: Started, intake: Intake) -> None:
+    def __init__(self, started: Started, intake: ReadContext) -> None:
         self._started, self._intake = started, intake
         self._logs = Logs(intake, only_runtimes=True)
         self._status_files = StatusFiles()

@@ -12,7 +12,7 @@ import msgspec
 
 from headway.client import credentials
 from headway.client.delivery import TIMEOUT_S, deliver, deliver_checks
-from headway.core.events import Event, Heartbeat, OutcomeChecked, Started
+from headway.model.events import Event, Heartbeat, OutcomeChecked, Started
 
 Kind = TypeVar("Kind", bound=Event)
 

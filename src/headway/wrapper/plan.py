@@ -8,9 +8,15 @@ from pathlib import Path, PurePath
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from headway.client.git_project import git_project
 from headway.config import Config, Task
 from headway.config.checks import Check, CommandCheck, FileCheck, HttpCheck
-from headway.config.matching import (
+from headway.config.schema import MAX_DEFINITIONS
+from headway.config.values import BadValue, nearest
+from headway.engine.wrapping import WRAPPER
+from headway.model.events import Event, Instant, Started
+from headway.model.parsing import label, quoted
+from headway.outcomes.matching import (
     ANOTHER_WORKTREE,
     contract,
     folder_for,
@@ -19,12 +25,6 @@ from headway.config.matching import (
     job_of,
     task_for,
 )
-from headway.config.schema import MAX_DEFINITIONS
-from headway.config.values import BadValue, nearest
-from headway.core.events import Event, Instant, Started
-from headway.core.wrapping import WRAPPER
-from headway.sources.spelling import label, quoted
-from headway.sources.workplace import workplace
 
 HEARTBEAT_S = 15.0
 
@@ -57,7 +57,7 @@ def plan(
 ) -> Plan:
     """Raise ValueError before the command starts, if it could only be checked wrongly."""
     folder, run = Path.cwd(), os.urandom(8).hex()
-    place = workplace(str(folder))
+    place = git_project(str(folder))
     started = Started(
         id=f"{run}:started",
         run=run,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from threading import Event as Flag
 
 from headway.client import home, inbox
-from headway.core.events import Started
+from headway.model.events import Started
 
 ASKS_EVERY_S = 1.0
 TIMEOUT_S = 5.0

@@ -16,15 +16,15 @@ from msgspec.structs import replace
 
 from headway.client import home
 from headway.config.checks import Check, asks_a_person
-from headway.core import events as ev
-from headway.core.assess import assess
-from headway.core.judge import Judge
-from headway.core.records import RunRecord
-from headway.probes.checks import as_evidence, files_before, start_checks
-from headway.probes.processes import is_alive
-from headway.probes.progress import Gauge
-from headway.probes.site import Finding, Site
-from headway.sources.intake import Intake
+from headway.engine.assess import assess
+from headway.engine.judge import Judge
+from headway.model import events as ev
+from headway.model.records import RunRecord
+from headway.outcomes.checks.run import as_evidence, files_before, start_checks
+from headway.outcomes.context import CheckContext, Finding
+from headway.outcomes.probes import ProbeReader
+from headway.runtimes.processes import is_alive
+from headway.runtimes.reader import ReadContext
 from headway.wrapper import INBOX_VARIABLE, RUN_VARIABLE, emitting, retrying
 from headway.wrapper.child import Child
 from headway.wrapper.joining import Joiner
@@ -43,12 +43,12 @@ class Outcome(Struct, frozen=True):
     exit_code: int
 
 
-class Session:
+class WrappedRun:
     def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
         self._plan, self._warn = plan, warn
         self._child = Child()
         self._key = _key()
-        self._intake = Intake(key=self._key, is_alive=is_alive)
+        self._intake = ReadContext(key=self._key, is_alive=is_alive)
         self._command_ended = Flag()
         self._findings: dict[str, Finding] = {}
         self._journal = Journal(plan.started, warn)
@@ -87,10 +87,10 @@ class Session:
             return code if code > 0 else 128 - code
         return 0 if record.state in ("verified", "unverified") else 1
 
-    def _site(self, folder: Path | None) -> Site:
-        return Site(folder=folder, began_at=self._plan.started.observed_at, called_off=self._child.interrupted)
+    def _site(self, folder: Path | None) -> CheckContext:
+        return CheckContext(folder=folder, began_at=self._plan.started.observed_at, called_off=self._child.interrupted)
 
-    def _checks(self) -> list[tuple[Check, Site]]:
+    def _checks(self) -> list[tuple[Check, CheckContext]]:
         """Each with the files that it names as they are before the command."""
         plan = self._plan
         placed = [(check, plan.task_folder) for check in (plan.task.checks if plan.task else ())]
@@ -127,7 +127,7 @@ class Session:
         jobs: list[Callable[[], None]] = [self._beat, self._join_runtimes]
         for probe in plan.task.progress if plan.task else ():
             watched = replace(site, before=files_before([probe], site))
-            gauge = Gauge(probe, watched, plan.started.window_s or ev.DEFAULT_WINDOW_S, self._key)
+            gauge = ProbeReader(probe, watched, plan.started.window_s or ev.DEFAULT_WINDOW_S, self._key)
             first_readings.append(Flag())
             jobs.append(partial(self._probe, gauge, first_readings[-1]))
         threads = [Thread(target=job, name="headway-watch", daemon=True) for job in jobs]
@@ -157,7 +157,7 @@ class Session:
         except Exception as error:
             self._warn(f"the runtime's own log could not be followed ({type(error).__name__})")
 
-    def _probe(self, gauge: Gauge, has_read: Flag) -> None:
+    def _probe(self, gauge: ProbeReader, has_read: Flag) -> None:
         own, told = self._plan.started, set()
         while not self._command_ended.is_set():
             if reading := gauge.read():
@@ -185,7 +185,7 @@ class Session:
         self._journal.add([end, make(ev.Closed, after=end, reason="exit")])
         return end if isinstance(end, ev.ClaimedDone) else None
 
-    def _check(self, checks: list[tuple[Check, Site]], claim: ev.ClaimedDone) -> None:
+    def _check(self, checks: list[tuple[Check, CheckContext]], claim: ev.ClaimedDone) -> None:
         def report(check: Check, finding: Finding) -> None:
             self._findings[check.title] = finding
             self._journal.add([as_evidence(check, finding, claim, id=self._journal.next_id(), at=time.time())])

@@ -4,11 +4,11 @@ from itertools import combinations
 
 import pytest
 
-from headway.store import fleet
-from headway.store.database import Database
-from headway.store.evidence import Batch
+from headway.storage import fleet
+from headway.storage.database import Database
+from headway.storage.event_log import Append
 from headway.web.pages import chart, graph, lanes
-from tests.monitor.office import Office
+from tests.server.harness import Office
 from tests.story import EPOCH, Story
 from tests.web.pages.telling import deadlock
 
@@ -47,7 +47,7 @@ def graph_of(tmp_path):
     def draw(story, at="10m"):
         office = Office(database)
         office.wait_until(at)
-        office.desk.store([Batch(story.events())])
+        office.desk.store([Append(story.events())])
         office.work()
         return office.query(graph.read, office.query(fleet.judged_together, ["op"])[0])
 

@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from tests.cli.command import headway
 from tests.live import until
-from tests.monitor.clinic import Voice
+from tests.recovery.harness import Voice
 
 
 def test_the_operator_edits_and_approves_a_proposal_and_nobody_else_can(server, page):

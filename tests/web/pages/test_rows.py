@@ -2,12 +2,12 @@
 
 import pytest
 
-from headway.core.records import Terminal
-from headway.store import fleet, verdicts
-from headway.store.evidence import Batch
-from headway.store.fleet import Wanted
+from headway.model.records import Terminal
+from headway.storage import fleet, verdicts
+from headway.storage.event_log import Append
+from headway.storage.fleet import Wanted
 from headway.web.pages import rows
-from tests.monitor.office import Office
+from tests.server.harness import Office
 from tests.story import Story
 from tests.web.pages.telling import deadlock
 
@@ -15,7 +15,7 @@ from tests.web.pages.telling import deadlock
 class Fleet(Office):
     def know(self, *stories, at="1m"):
         self.wait_until(at)
-        self.desk.store([Batch(story.events()) for story in stories])
+        self.desk.store([Append(story.events()) for story in stories])
         self.work()
 
     def groups(self, only=None, page=1, **wanted):

@@ -6,14 +6,14 @@ from itertools import accumulate
 from math import ceil
 from typing import NamedTuple
 
-from headway.core.events import DEFAULT_WINDOW_S, Event, Instant
-from headway.core.fold import Fold
-from headway.core.moment import as_datetime
-from headway.core.order import CausalOrder
-from headway.core.records import RunRecord
-from headway.core.summary import Summary
-from headway.core.timeline import detail_of
-from headway.core.verdict import ENDED
+from headway.engine.fold import Fold
+from headway.engine.order import CausalOrder
+from headway.engine.summary import Summary
+from headway.engine.timeline import detail_of
+from headway.model.events import DEFAULT_WINDOW_S, Event, Instant
+from headway.model.records import RunRecord
+from headway.model.time import as_datetime
+from headway.model.verdicts import ENDED
 from headway.web.pages.words import look_of
 
 COLUMNS = 60

@@ -7,11 +7,11 @@ from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import FromQuery, QueryParameter
 
-from headway.core.verdict import State
-from headway.monitor import clock
-from headway.monitor.service import Monitor
-from headway.store import fleet
-from headway.store.fleet import Section, Wanted
+from headway.model.verdicts import State
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.storage import fleet
+from headway.storage.fleet import Section, Wanted
 from headway.web.bodies import AnyRequest
 from headway.web.pages import rendering, rows
 from headway.web.pages.incidents import incident_of

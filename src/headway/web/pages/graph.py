@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
-from headway.core.breaking import RunKey, Tangle, blocker_of, edge_to_break, tangles, waiter_of
-from headway.core.graphs import knots
-from headway.core.records import EdgeRecord, OperationRecord, RunRecord
-from headway.monitor import clock
-from headway.store import fleet
+from headway.engine.graphs import strongly_connected_components
+from headway.model.records import EdgeRecord, OperationRecord, RunRecord
+from headway.recovery.deadlock import Deadlock, RunKey, blocker_of, deadlocks, edge_to_break, waiter_of
+from headway.server import clock
+from headway.storage import fleet
 
 EDGES_DRAWN = 60
 WIDTH, HEIGHT = 184, 48
@@ -69,7 +69,7 @@ class Graph(NamedTuple):
 
 def read(connection: sa.Connection, operations: Sequence[OperationRecord]) -> Graph | None:
     """Of operations that are judged together. None if nothing waits."""
-    edges, cycles = [edge for operation in operations for edge in operation.edges], tangles(operations)
+    edges, cycles = [edge for operation in operations for edge in operation.edges], deadlocks(operations)
     drawn, breaks = _worth_drawing(edges, cycles)
     now = clock.now()
     runs = fleet.named_runs(connection, [end(edge) for edge in drawn for end in (waiter_of, blocker_of)], now)
@@ -78,7 +78,9 @@ def read(connection: sa.Connection, operations: Sequence[OperationRecord]) -> Gr
     )
 
 
-def _worth_drawing(edges: Sequence[EdgeRecord], cycles: Sequence[Tangle]) -> tuple[list[EdgeRecord], list[EdgeRecord]]:
+def _worth_drawing(
+    edges: Sequence[EdgeRecord], cycles: Sequence[Deadlock]
+) -> tuple[list[EdgeRecord], list[EdgeRecord]]:
     """The edges that fit, the telling ones first; and those among them that would break their cycles."""
     breaks = [edge for cycle in cycles[:EDGES_DRAWN] if (edge := edge_to_break(cycle.edges))]
     in_cycles = [edge for cycle in cycles for edge in cycle.edges]
@@ -88,7 +90,7 @@ def _worth_drawing(edges: Sequence[EdgeRecord], cycles: Sequence[Tangle]) -> tup
 
 def _layout(
     edges: Sequence[EdgeRecord],
-    cycles: Sequence[Tangle],
+    cycles: Sequence[Deadlock],
     breaks: Sequence[EdgeRecord],
     runs: Mapping[RunKey, RunRecord],
 ) -> Graph:
@@ -149,7 +151,7 @@ def _blockers(ways: Sequence[list[Name]]) -> dict[Name, list[Name]]:
 def _columns(blockers: Mapping[Name, list[Name]]) -> dict[Stack, int]:
     """Counted from the right. Each stack goes just left of its nearest blocker."""
     stack_of: dict[Name, Stack] = {name: (name,) for name in blockers}
-    for knot in knots(blockers):
+    for knot in strongly_connected_components(blockers):
         stack_of |= dict.fromkeys(knot, _in_order(knot, blockers))
     awaited = {
         stack: [stack_of[blocker] for name in stack for blocker in blockers[name] if blocker not in stack]

@@ -8,13 +8,15 @@ from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import PathParameter, QueryParameter
 
-from headway.core.breaking import RunKey
-from headway.core.records import RunRecord
-from headway.core.remedies import facts
-from headway.monitor import clock
-from headway.monitor.service import Monitor
-from headway.store import fleet, incidents, recoveries
-from headway.store.incidents import Incident
+from headway.incidents import repository
+from headway.incidents.model import Incident
+from headway.model.records import RunRecord
+from headway.recovery import repository as recoveries
+from headway.recovery.actions import facts
+from headway.recovery.deadlock import RunKey
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.storage import fleet
 from headway.web.pages import graph, rendering
 
 LISTED = 50
@@ -26,8 +28,8 @@ _Cursor = Annotated[int | None, QueryParameter(ge=0, lt=2**62)]
 async def incidents_page(
     monitor: NamedDependency[Monitor], open_before: _Cursor = None, closed_before: _Cursor = None
 ) -> rendering.Html:
-    active = await monitor.query(incidents.find_incidents, active=True, limit=LISTED + 1, before=open_before)
-    closed = await monitor.query(incidents.find_incidents, active=False, limit=LISTED + 1, before=closed_before)
+    active = await monitor.query(repository.find_incidents, active=True, limit=LISTED + 1, before=open_before)
+    closed = await monitor.query(repository.find_incidents, active=False, limit=LISTED + 1, before=closed_before)
     return await rendering.page(monitor, "incidents.html", active=active, closed=closed, listed=LISTED)
 
 
@@ -41,7 +43,7 @@ async def incident_page(
 
 
 def _read(connection: sa.Connection, id: int) -> dict[str, object] | None:
-    if not (incident := incidents.get_incident(connection, id)):
+    if not (incident := repository.get_incident(connection, id)):
         return None
     members = incident.runs[-LISTED:]
     operations = fleet.judged_together(connection, [incident.operation]) if incident.status == "open" else []
@@ -58,5 +60,5 @@ def _read(connection: sa.Connection, id: int) -> dict[str, object] | None:
 
 def incident_of(connection: sa.Connection, runs: Iterable[RunRecord]) -> dict[RunKey, Incident]:
     """By run, the incident that it is an open part of."""
-    active = incidents.active_among(connection, {run.operation for run in runs}, ())
+    active = repository.active_among(connection, {run.operation for run in runs}, ())
     return {(run.operation, run.run): each for each in active for run in each.runs if run.status == "open"}

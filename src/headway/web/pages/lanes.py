@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from headway.core.events import Event
-from headway.core.timeline import Inversion, OperationTimeline, Step, timeline_of
+from headway.engine.timeline import Inversion, OperationTimeline, Step, timeline_of
+from headway.model.events import Event
 
 ROWS = 100
 LANES = 12

@@ -7,9 +7,9 @@ from litestar.di import NamedDependency
 from litestar.params import FromPath
 from msgspec import Struct
 
-from headway.monitor import clock
-from headway.monitor.service import Monitor
-from headway.store import notes
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.storage import key_value
 from headway.web.bodies import refusal
 
 STATIC = Path(__file__).with_name("static")
@@ -27,7 +27,7 @@ class Pulse(Struct, frozen=True):
 @get("/pulse", include_in_schema=False)
 async def pulse(monitor: NamedDependency[Monitor]) -> Response[Pulse]:
     """Pages poll: a browser allows six connections to a host, so a stream in each tab would stall the seventh."""
-    revision = await monitor.query(notes.counted, "revision")
+    revision = await monitor.query(key_value.counted, "revision")
     return Response(Pulse(clock.now(), revision, monitor.store_fault), headers={"Cache-Control": "no-store"})
 
 

@@ -8,10 +8,10 @@ from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import FromPath, FromQuery, QueryParameter
 
-from headway.monitor import clock
-from headway.monitor.service import Monitor
-from headway.store import fleet, queries
-from headway.store.queries import Filter
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.storage import fleet, queries
+from headway.storage.queries import Filter
 from headway.web.pages import graph, lanes, rendering
 from headway.web.pages.replays import Replays
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from litestar import Response
 
-from headway.core.moment import as_datetime, duration_text
-from headway.core.records import began
-from headway.core.sentences import counted, dollars, listing, printable, short_id, state_text
-from headway.monitor import clock
-from headway.monitor.service import Monitor
+from headway.engine.explain import counted, dollars, listing, printable, short_id, state_text
+from headway.model.records import began
+from headway.model.time import as_datetime, duration_text
+from headway.server import clock
+from headway.server.monitor import Monitor
 from headway.web.pages import words
 
 if TYPE_CHECKING:

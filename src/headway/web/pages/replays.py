@@ -7,9 +7,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from headway.core.aliases import by_true_operation
-from headway.core.events import Event
-from headway.store import evidence, fleet
+from headway.engine.aliases import by_true_operation
+from headway.model.events import Event
+from headway.storage import event_log, fleet
 
 KEPT = 8
 REPLAYING_TAKES_AT_MOST = 0.1
@@ -34,14 +34,14 @@ class Replays(Generic[Result]):
         self, connection: sa.Connection, operation: str, part: Hashable, replay: Callable[[list[Event]], Result]
     ) -> Result:
         """`part` tells apart the things that are made from one operation."""
-        groups = evidence.joined(connection, evidence.named(connection, [operation]))
+        groups = event_log.joined(connection, event_log.named(connection, [operation]))
         group = groups[0] if groups else {}
         key, events = (connection.engine.url, operation, part), fleet.count_events(connection, group)
         with self._one_at_a_time:
             kept = self._kept.pop(key, None)
             if not kept or (kept.events != events and time.monotonic() >= kept.good_until):
                 began = time.thread_time()
-                log = [event for log in evidence.load(connection, group).values() for event in log]
+                log = [event for log in event_log.load(connection, group).values() for event in log]
                 result = replay(by_true_operation(log).get(operation, []))
                 rest_s = max(time.thread_time() - began - CHEAP_S, 0) / REPLAYING_TAKES_AT_MOST
                 kept = _Kept(result, events, time.monotonic() + rest_s)

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 from msgspec import Struct
 
-from headway.core.breaking import RunKey, Tangle, blocker_of, edge_to_break, tangles, waiter_of
-from headway.core.events import Instant
-from headway.core.records import RunRecord
-from headway.core.verdict import ENDED
-from headway.store import fleet
-from headway.store.fleet import Members, Pick, Section, Wanted
+from headway.model.events import Instant
+from headway.model.records import RunRecord
+from headway.model.verdicts import ENDED
+from headway.recovery.deadlock import Deadlock, RunKey, blocker_of, deadlocks, edge_to_break, waiter_of
+from headway.storage import fleet
+from headway.storage.fleet import Members, Pick, Section, Wanted
 
 ROWS_IN_OVERVIEW = 30
 ROWS_IN_SECTION = 100
@@ -91,7 +91,7 @@ class _Troubles:
         in_cycles = {
             run.operation for each in picks for run in members[each.operation_id].runs.values() if _circles(run)
         }
-        found = [tangle for group in fleet.judged_together(connection, in_cycles) for tangle in tangles(group)]
+        found = [tangle for group in fleet.judged_together(connection, in_cycles) for tangle in deadlocks(group)]
         self._tangle_of = {member: tangle for tangle in found for member in tangle.members}
         self._row_of: dict[RunKey, Row] = {}
         self.rows: list[Row] = []
@@ -125,7 +125,7 @@ class _Troubles:
                     self._gather(row, tangle)
                 yield row
 
-    def _gather(self, row: Row, tangle: Tangle) -> None:
+    def _gather(self, row: Row, tangle: Deadlock) -> None:
         edge = edge_to_break(tangle.edges) if row.lead.reason == "stale_cycle" else None
         ends = [waiter_of(edge), blocker_of(edge)] if edge else []
         known = fleet.named_runs(self._connection, [*tangle.members[: fleet.OPEN_MEMBERS], *ends], self._now)

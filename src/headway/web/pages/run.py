@@ -7,11 +7,11 @@ from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import FromPath, FromQuery
 
-from headway.core.records import RunRecord
-from headway.monitor import clock
-from headway.monitor.service import Monitor
-from headway.store import fleet, queries
-from headway.store.queries import Filter
+from headway.model.records import RunRecord
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.storage import fleet, queries
+from headway.storage.queries import Filter
 from headway.web.pages import chart, rendering
 from headway.web.pages.incidents import incident_of
 from headway.web.pages.replays import Replays

@@ -8,15 +8,15 @@ import sqlalchemy as sa
 from litestar import get
 from litestar.di import NamedDependency
 
-from headway.config.matching import job_of
 from headway.config.schedule import Schedule
 from headway.config.schema import Task
 from headway.config.slots import slots_after
-from headway.core.moment import as_datetime
-from headway.core.records import RunRecord
-from headway.monitor import clock
-from headway.monitor.service import Monitor
-from headway.store import fleet
+from headway.model.records import RunRecord
+from headway.model.time import as_datetime
+from headway.outcomes.matching import job_of
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.storage import fleet
 from headway.web.pages import rendering
 
 JOBS_SHOWN = 100

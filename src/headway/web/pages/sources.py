@@ -10,10 +10,10 @@ from litestar.di import NamedDependency
 from msgspec.structs import replace
 
 from headway.doctor import Finding, examine
-from headway.monitor.service import Monitor
-from headway.monitor.sight import Sight
+from headway.server.diagnostics import SourcesStatus
+from headway.server.monitor import Monitor
+from headway.web.api.health import get_sources
 from headway.web.bodies import AnyRequest
-from headway.web.health import get_sources
 from headway.web.pages import rendering
 
 # Examining walks every runtime's folder of logs.
@@ -25,7 +25,7 @@ _FOLDERS = re.compile(r"(?<!\S)/(?:[^/\n]+/)+")
 
 @get("/sources", include_in_schema=False)
 async def sources_page(request: AnyRequest, monitor: NamedDependency[Monitor]) -> rendering.Html:
-    sight: Sight = await get_sources.fn(monitor)
+    sight: SourcesStatus = await get_sources.fn(monitor)
     address = str(request.base_url).rstrip("/")
     occasion = (int(time.monotonic() / EXAMINED_EVERY_S), monitor.data, address, id(monitor.config), *sight.channels)
     if (latest := _examined.get(occasion)) is None:

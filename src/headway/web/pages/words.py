@@ -5,8 +5,8 @@ from urllib.parse import quote, urlencode
 
 from xxhash import xxh3_64_hexdigest
 
-from headway.core.records import RunRecord
-from headway.core.sentences import printable
+from headway.engine.explain import printable
+from headway.model.records import RunRecord
 
 
 def clipped(text: str, length: int) -> str:

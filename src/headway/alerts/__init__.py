@@ -1,1 +1,0 @@
-"""Tell people: what a message says, and how it reaches a channel."""

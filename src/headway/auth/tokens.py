@@ -1,0 +1,108 @@
+"""Tokens and sessions. Only their digests are stored: each is 256 random bits, so a fast hash is enough."""
+
+import re
+import secrets
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Literal, get_args
+
+import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from headway.client import credentials
+from headway.model.events import Instant
+from headway.storage.schema import sessions, tokens
+
+Role = Literal["writer", "verifier", "viewer", "operator"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+LOCAL = "local"
+"""The name of whoever sends evidence on the server's own host without a token. No token can take it."""
+
+_NAME = re.compile(r"\w[\w.@ -]{0,63}")
+
+
+class Token(Struct, frozen=True):
+    id: str
+    digest: str
+    name: str
+    """Tokens of one name are one caller, so a new one can take over the runs of the one that it replaces."""
+    roles: list[Role]
+    sources: list[str]
+    created_at: Instant
+    revoked_at: Instant | None = None
+
+
+class LoginSession(Struct, frozen=True):
+    token_id: str | None
+    csrf_digest: str | None
+
+
+def digest_of(secret: str) -> str:
+    return sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def new_secret() -> str:
+    return f"{credentials.PREFIX}{secrets.token_hex(4)}_{secrets.token_hex(32)}"
+
+
+def create(
+    connection: sa.Connection, name: str, roles: Iterable[Role], sources: Iterable[str], now: Instant
+) -> tuple[Token, str]:
+    """Return the token and its secret, which cannot be had again. Raise ValueError for a bad name."""
+    if not _NAME.fullmatch(name):
+        raise ValueError("a token's name has up to 64 letters, digits, spaces and . _ - @, and begins with no sign")
+    if name.lower().split()[0] == LOCAL:
+        raise ValueError(f"{LOCAL!r} names the callers on the server's own host; choose another name")
+    secret = new_secret()
+    token = Token(credentials.id_of(secret), digest_of(secret), name, sorted(set(roles)), list(sources), now)
+    connection.execute(tokens.insert().values(asdict(token)))
+    return token, secret
+
+
+def every(connection: sa.Connection) -> list[Token]:
+    """The revoked ones too."""
+    return [Token(**row) for row in connection.execute(tokens.select().order_by(tokens.c.created_at)).mappings()]
+
+
+def revoke(connection: sa.Connection, ids: Iterable[str], now: Instant) -> None:
+    connection.execute(
+        tokens.update().where(tokens.c.id.in_(ids), tokens.c.revoked_at.is_(None)).values(revoked_at=now)
+    )
+
+
+def add_link(connection: sa.Connection, token_id: str | None, expires_at: Instant) -> str:
+    """Return a code that `follow_link` takes once."""
+    code = secrets.token_urlsafe(32)
+    connection.execute(sessions.insert().values(digest=digest_of(code), token_id=token_id, expires_at=expires_at))
+    return code
+
+
+def follow_link(connection: sa.Connection, code: str, now: Instant) -> LoginSession | None:
+    is_unused = (sessions.c.digest == digest_of(code), sessions.c.csrf_digest.is_(None), sessions.c.expires_at > now)
+    row = connection.execute(sessions.delete().where(*is_unused).returning(sessions.c.token_id)).first()
+    return None if row is None else LoginSession(row.token_id, None)
+
+
+def open_session(connection: sa.Connection, token_id: str | None, now: Instant, lasts_s: float) -> tuple[str, str]:
+    """Return its two secrets: one for the cookie, and one for the requests that change something."""
+    cookie, csrf = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
+    row = {"digest": digest_of(cookie), "csrf_digest": digest_of(csrf), "expires_at": now + lasts_s}
+    connection.execute(sessions.delete().where(sessions.c.expires_at <= now))
+    connection.execute(sessions.insert().values(token_id=token_id, **row))
+    return cookie, csrf
+
+
+def find_session(connection: sa.Connection, cookie: str, now: Instant) -> LoginSession | None:
+    is_open = (sessions.c.digest == digest_of(cookie), sessions.c.csrf_digest.is_not(None), sessions.c.expires_at > now)
+    row = connection.execute(sa.select(sessions.c.token_id, sessions.c.csrf_digest).where(*is_open)).first()
+    return None if row is None else LoginSession(*row)
+
+
+def close_session(connection: sa.Connection, cookie: str) -> None:
+    connection.execute(sessions.delete().where(sessions.c.digest == digest_of(cookie)))
+
+
+def close_local_sessions(connection: sa.Connection) -> int:
+    return connection.execute(sessions.delete().where(sessions.c.token_id.is_(None))).rowcount

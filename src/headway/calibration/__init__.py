@@ -1,0 +1,1 @@
+"""Propose windows and spend limits from past runs. No I/O."""

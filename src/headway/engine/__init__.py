@@ -1,0 +1,1 @@
+"""Turn events into verdicts. No I/O and no clock."""

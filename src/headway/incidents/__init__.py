@@ -1,0 +1,1 @@
+"""Group the runs that need attention by root cause."""

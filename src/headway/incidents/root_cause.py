@@ -1,0 +1,59 @@
+"""What a run that needs attention has in common with others, and how soon a person should be told of it."""
+
+from msgspec import Struct
+
+from headway.engine.attention import findings
+from headway.engine.run import RunState
+from headway.engine.waits import WaitGraph
+from headway.model.events import Instant
+from headway.model.verdicts import TROUBLED
+
+# In real transcripts, 61 of 72 likely prompts were answered within this time.
+PROMPT_SETTLES_S = 60.0
+CONVERSATIONAL_RUNTIMES = frozenset({"claude-code", "codex", "openclaw"})
+
+Cause = tuple[str, ...]
+"""A kind (`question`, `job`, `cycle`, `process` or `run`) and the names that single one out."""
+
+
+class RootCause(Struct, frozen=True):
+    cause: Cause
+    alert_at: Instant | None
+    """None if it pages nobody."""
+    owner: str | None
+
+
+def root_cause_of(run: RunState, graph: WaitGraph) -> RootCause:
+    settling_s = _settling_s(run)
+    waits = [wait.event for wait in run.summary.waits.values() if wait.event.needs_person]
+    owners = [each.owner for each in (*waits, run.summary.started) if each and each.owner]
+    alert_at = None if settling_s is None else run.since + settling_s
+    return RootCause(_cause(run, graph), alert_at, next(iter(owners), None))
+
+
+def _cause(run: RunState, graph: WaitGraph) -> Cause:
+    if run.verdict.needs_person:
+        return ("question", *run.key)
+    if cycle := graph.cycle_of.get(run):
+        return ("cycle", *cycle.members[0].key)
+    if run.verdict.reason == "blocker_ended":
+        # A parent that was never told of its child's failure is part of that failure.
+        blockers = (edge.blocker for edge in graph.edges.get(run, ()) if edge.blocker)
+        run = next((each for each in blockers if each.verdict.state in TROUBLED and each.quiet_since is None), run)
+    if run.summary.started and run.summary.started.job:
+        return ("job", run.summary.started.job)
+    # A conversation's subagents die with it.
+    return ("process", run.operation) if run.verdict.reason == "contact_failed" else ("run", *run.key)
+
+
+def _settling_s(run: RunState) -> float | None:
+    summary, verdict, started = run.summary, run.verdict, run.summary.started
+    if "spend_without_progress" in findings(run):
+        return 0.0
+    if verdict.needs_person:
+        conversing = started and started.runtime in CONVERSATIONAL_RUNTIMES and not started.unattended
+        return PROMPT_SETTLES_S if conversing else 0.0
+    if verdict.state == "uncertain":
+        has_contract = started and (started.checks or started.metrics or "contract" in (started.versions or ()))
+        return summary.window_s if has_contract and verdict.reason != "monitor_was_blind" else None
+    return summary.window_s if verdict.reason in ("loop", "no_progress") and not summary.declares_progress else 0.0

@@ -1,0 +1,174 @@
+"""What Headway answers with: the same records in Python, in `--json` and over HTTP."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from headway.model.events import BlockerType, CheckResult
+from headway.model.verdicts import Confidence, Finding, State
+
+Diagnosis = Literal[
+    "needs_human", "external_wait", "stale_cycle", "uncertain_cycle", "broken_wait", "normal_wait", "no_wait"
+]
+
+
+class Signal(Struct, frozen=True):
+    status: str
+    detail: str
+    at: datetime | None = None
+    age_s: float | None = None
+
+
+class Signals(Struct, frozen=True):
+    reachability: Signal
+    progress: Signal
+    waits: Signal
+    outcome: Signal
+    cost: Signal
+
+
+class Change(Struct, frozen=True):
+    at: datetime
+    state: State
+    reason: str
+    steps: int
+
+
+class Versions(Struct, frozen=True):
+    adapter: str
+    progress: str
+    checks: dict[str, str | None]
+    rules: str
+
+
+class CheckRecord(Struct, frozen=True):
+    check: str
+    result: CheckResult | None
+    counts: bool
+    source: str | None = None
+    at: datetime | None = None
+    rubric: str | None = None
+    uncertainty: float | str | None = None
+
+
+class Tokens(Struct, frozen=True):
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+
+
+class Terminal(Struct, frozen=True):
+    """How a person finds a conversation. `alive` is None where its process could not be checked."""
+
+    name: str | None = None
+    pid: int | None = None
+    alive: bool | None = None
+    resume: str | None = None
+
+
+class Process(Struct, frozen=True):
+    """A process as a runtime's file names it."""
+
+    pid: int
+    start: str | None = None
+    """The system's own mark of when it started."""
+    seen_at: float | None = None
+    """A time at which it was running."""
+    namespace: str | None = None
+
+
+class RunRecord(Struct, frozen=True, kw_only=True):
+    run: str
+    operation: str
+    agent: str
+    state: State
+    reason: str
+    since: datetime
+    attention: bool
+    your_turn: bool
+    """It is the finished last run of a conversation that is still open."""
+    confidence: Confidence
+    why: str
+    response: str | None
+    leaning: State | None
+    root_cause: str | None
+    findings: list[Finding]
+    missing: list[str]
+    evidence: list[str]
+    signals: Signals
+    checks: list[CheckRecord]
+    history: list[Change]
+    versions: Versions
+    started_at: datetime
+    last_evidence_at: datetime
+    closed: bool
+    steps: int
+    window_s: float
+    tokens: Tokens
+    cost_usd: float | None
+    cost_since_progress_usd: float | None
+    cost_per_progress_usd: float | None
+    parent: str | None
+    unattended: bool
+    runtime: str | None
+    project: str | None
+    worktree: str | None
+    branch: str | None
+    job: str | None
+    task: str | None
+    owner: str | None
+    host: str | None
+    trace_id: str | None
+    terminal: Terminal | None
+
+
+class EdgeRecord(Struct, frozen=True):
+    operation_id: str
+    waiter: str
+    blocker: str
+    blocker_type: BlockerType
+    since: datetime
+    last_progress_at: datetime | None
+    reason: str | None
+    authority: str | None
+    blocker_operation: str | None
+    owner: str | None
+    due_at: datetime | None
+
+
+class OperationRecord(Struct, frozen=True):
+    operation: str
+    diagnosis: Diagnosis
+    diagnoses: list[Diagnosis]
+    edges: list[EdgeRecord]
+    cycles: list[list[str]]
+
+
+class Problem(Struct, frozen=True):
+    """Input that could not be read."""
+
+    file: str
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}:{self.line}: {self.cause}"
+
+
+class Report(Struct, frozen=True):
+    now: datetime
+    runs: list[RunRecord]
+    operations: list[OperationRecord]
+    problems: list[Problem] = []
+    skipped: dict[str, int] = {}
+    """Records of unknown types in a runtime's log, counted by type."""
+    not_yet_seen: int = 0
+    """Events that were observed after `now`."""
+
+
+def began(run: RunRecord) -> datetime:
+    """A snapshot is first seen when it is judged, but its waits are older than that."""
+    waits_since = run.signals.waits.at
+    return waits_since if waits_since and waits_since < run.started_at else run.since

@@ -1,0 +1,1 @@
+"""Send alerts and digests through the outbox."""

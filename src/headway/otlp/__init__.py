@@ -1,0 +1,1 @@
+"""Turn OpenTelemetry exports into events."""

@@ -1,0 +1,1 @@
+"""Bind runs to tasks, and run their checks, progress probes and schedules."""

@@ -1,0 +1,113 @@
+"""Run a program to its end, within a time limit, and leave nothing of it behind."""
+
+import os
+import selectors
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from headway.config.checks import CommandCheck, CommandProbe, JudgmentCheck
+from headway.outcomes.context import CannotTellError, CheckContext
+
+MAX_OUTPUT = 4 << 20
+_SHOWN_LINES = 15
+_POLL_S = 0.05
+_SHELL_COULD_NOT_RUN = (126, 127)
+_KILLED_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+
+
+class Exit(Struct, frozen=True):
+    code: int
+    stdout: bytes
+    stderr: bytes
+    is_cut: bool
+    """Only the end of the output was kept."""
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode("utf-8-sig", errors="replace")
+
+    @property
+    def last_line(self) -> str:
+        return self.text.strip().rpartition("\n")[2].strip()
+
+    @property
+    def tail(self) -> str:
+        lines = (self.stdout + b"\n" + self.stderr).decode(errors="replace").splitlines()
+        return "\n".join([line[:300] for line in lines if line.strip()][-_SHOWN_LINES:])
+
+
+def run_configured(command: CommandCheck | CommandProbe | JudgmentCheck, site: CheckContext) -> Exit:
+    folder = site.require_folder()
+    if not site.allows_commands:
+        raise CannotTellError("commands run only in a folder that the task names; give it a `folder`")
+    argv = ["/bin/sh", "-c", command.shell] if command.shell else [os.path.expanduser(command.argv[0])]
+    try:
+        ended = execute([*argv, *command.argv[1:]], site, folder=folder)
+    except FileNotFoundError:
+        raise CannotTellError("its program was not found") from None
+    if ended.code in _SHELL_COULD_NOT_RUN:
+        raise CannotTellError(f"its program was not found or could not be run (exit code {ended.code})")
+    for number in _KILLED_FROM_OUTSIDE:
+        if ended.code in (-number, 128 + number):
+            raise CannotTellError(f"its program was ended by {number.name}")
+    return ended
+
+
+# A check often runs code that the agent wrote.
+_OUR_SECRETS = ("HEADWAY_TOKEN", "HEADWAY_VERIFIER_TOKEN", "HEADWAY_DATABASE")
+
+
+def execute(
+    argv: Sequence[str], site: CheckContext, *, folder: Path | None = None, environment: Mapping[str, str] | None = None
+) -> Exit:
+    site.time_left()
+    with subprocess.Popen(
+        argv,
+        cwd=folder,
+        env={name: value for name, value in (environment or os.environ).items() if name not in _OUR_SECRETS},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        try:
+            return _collect(process, site)
+        finally:
+            _kill_group(process)
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _collect(process: subprocess.Popen[bytes], site: CheckContext) -> Exit:
+    assert process.stdout
+    assert process.stderr
+    stdout, stderr, is_cut = bytearray(), bytearray(), False
+    with selectors.DefaultSelector() as pipes:
+        pipes.register(process.stdout, selectors.EVENT_READ, stdout)
+        pipes.register(process.stderr, selectors.EVENT_READ, stderr)
+        while pipes.get_map():
+            site.time_left()
+            # A child that it left running holds the pipes open, so their end is not its end.
+            if has_exited := process.poll() is not None:
+                _kill_group(process)
+            ready = pipes.select(_POLL_S)
+            if has_exited and not ready:
+                break
+            for pipe, _ in ready:
+                if not (chunk := os.read(pipe.fd, 1 << 16)):
+                    pipes.unregister(pipe.fileobj)
+                pipe.data.extend(chunk)
+                is_cut |= len(pipe.data) > MAX_OUTPUT
+                del pipe.data[:-MAX_OUTPUT]
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return Exit(process.wait(_POLL_S), bytes(stdout), bytes(stderr), is_cut)
+        site.time_left()

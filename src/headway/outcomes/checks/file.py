@@ -1,0 +1,144 @@
+"""Look at the files that a run should have written."""
+
+import glob
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from headway.config.checks import FileCheck
+from headway.outcomes.context import CannotTellError, CheckContext, Finding, Stamp, failed, passed, spellings
+
+MAX_PARSED = 64 << 20
+_CHUNK = 1 << 20
+# File times come from a clock that ticks, and on some file systems only every other second.
+_TICK_S, _COARSE_TICK_S = 0.01, 2.0
+
+
+def matching(pattern: str, site: CheckContext) -> list[Path]:
+    """Newest first. Only `*` is special: brackets and question marks are common in real names."""
+    pattern = os.path.expanduser(pattern)
+    base = Path("/") if os.path.isabs(pattern) else site.require_folder()
+    names = [pattern]
+    if "*" in pattern:
+        names = glob.glob(glob.escape(pattern).replace("[*]", "*"), root_dir=base, recursive=True)
+    times = {}
+    for name in names:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = (base / name).stat()
+            if stat.S_ISREG(status.st_mode):
+                times[base / name] = status.st_mtime
+            elif "*" not in pattern:
+                raise CannotTellError("its path names a folder or a device, not a file")
+    return sorted(times, key=times.__getitem__, reverse=True)
+
+
+def stamps(pattern: str, site: CheckContext) -> dict[Path, Stamp]:
+    return {path: _stamp(path.stat()) for path in matching(pattern, site)}
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def has_changed(path: Path, pattern: str, site: CheckContext) -> bool:
+    status, before = path.stat(), site.before.get(pattern)
+    # A file that was only renamed, as by a rotation of reports, keeps its stamp.
+    if not (_is_dated_within_run(status, site) if before is None else _stamp(status) not in before.values()):
+        return False
+    if any(period.since - _TICK_S <= status.st_ctime <= period.until for period in site.commands_ran):
+        raise CannotTellError("the file was written while another check's command ran, so that may have written it")
+    return True
+
+
+def _is_dated_within_run(status: os.stat_result, site: CheckContext) -> bool:
+    # Anyone can set the time of writing, even to tomorrow. Nobody can set the inode's.
+    written_at = min(status.st_mtime, status.st_ctime)
+    if written_at >= site.began_at:
+        if status.st_mtime > status.st_ctime + _COARSE_TICK_S:
+            raise CannotTellError("the file's time of writing is in the future")
+        return True
+    if written_at + (_TICK_S if status.st_mtime_ns % 10**9 else _COARSE_TICK_S) > site.began_at:
+        raise CannotTellError("the file was written too close to the run's start to tell which came first")
+    if status.st_ctime >= site.began_at:
+        raise CannotTellError("the file was moved, copied or had its mode changed in this run, but is dated earlier")
+    return False
+
+
+def check_file(check: FileCheck, site: CheckContext) -> Finding:
+    """Of several files that fit a pattern, one that passes is enough."""
+    findings = []
+    for path in matching(check.path, site):
+        site.time_left()
+        try:
+            findings.append(_check_one(path, check, site))
+        except CannotTellError as cause:
+            findings.append(Finding("inconclusive", str(cause)))
+        if findings[-1].result == "passed":
+            return findings[-1]
+    doubts = [finding for finding in findings if finding.result == "inconclusive"]
+    return next(iter(doubts or findings), failed("the file does not exist"))
+
+
+def _check_one(path: Path, check: FileCheck, site: CheckContext) -> Finding:
+    if check.changed and not has_changed(path, check.path, site):
+        return failed("the file has not changed during this run")
+    if not check.allow_empty and _is_blank(path):
+        return failed("the file is empty")
+    if check.sha256 and sha256(path, site) != check.sha256.lower():
+        return failed("the file has another hash")
+    if check.valid_json and not _is_json(path):
+        return failed("the file is not valid JSON")
+    if check.contains and not _contains(path, check.contains, site):
+        return failed("the file lacks the expected text")
+    return passed("the file was written during this run" if check.changed else "the file is as expected")
+
+
+def _is_blank(path: Path) -> bool:
+    """`echo "$nothing" > report` writes a line break."""
+    with path.open("rb") as file:
+        return not file.read(_CHUNK).removeprefix(b"\xef\xbb\xbf").strip() and not file.read(1)
+
+
+def sha256(path: Path, site: CheckContext) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            site.time_left()
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def read_whole(path: Path) -> bytes:
+    if path.stat().st_size > MAX_PARSED:
+        raise CannotTellError(f"the file is too large to parse (over {MAX_PARSED >> 20} MB)")
+    return path.read_bytes()
+
+
+def _is_json(path: Path) -> bool:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(constant)
+
+    try:
+        json.loads(read_whole(path), parse_constant=refuse, parse_int=str)
+    except ValueError:
+        return False
+    return True
+
+
+def _contains(path: Path, texts: Iterable[str], site: CheckContext) -> bool:
+    unseen = [spellings(text.replace("\r\n", "\n")) for text in texts]
+    overlap, window, is_garbled = max(len(form) for forms in unseen for form in forms), "", False
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        while unseen and (chunk := file.read(_CHUNK)):
+            site.time_left()
+            window = window[-overlap:] + chunk
+            is_garbled |= "\ufffd" in chunk
+            unseen = [forms for forms in unseen if not any(form in window for form in forms)]
+    if unseen and is_garbled:
+        raise CannotTellError("the file is not UTF-8 text, so it may hold the expected text in another encoding")
+    return not unseen

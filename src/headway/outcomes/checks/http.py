@@ -1,0 +1,208 @@
+"""Ask a web server whether the result is there."""
+
+import json
+import os
+import re
+import ssl
+import zlib
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+from xml.etree import ElementTree
+
+from msgspec import Struct
+
+from headway.config.checks import HttpCheck, SitemapCheck
+from headway.outcomes.context import CannotTellError, CheckContext, Finding, failed, passed, spellings
+
+MAX_BODY = 64 << 20
+MAX_REDIRECTS = 5
+MAX_SITEMAPS = 50
+ABSENT = object()
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_NOT_LET_IN = (401, 403, 407, 429)
+_THIS_HOST = ("localhost", "127.0.0.1", "::1")
+
+
+class Page(Struct, frozen=True):
+    status: int
+    body: bytes
+    charset: str
+    redirects_to: str | None
+
+    @property
+    def is_ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(self.charset, errors="replace")
+
+
+def expanded(text: str) -> str:
+    """`${NAME}` is read when it is needed, so that a secret is in no stored definition."""
+
+    def value(name: re.Match[str]) -> str:
+        if not (found := os.environ.get(name[1])):
+            raise CannotTellError(f"the environment variable {name[1]} is not set")
+        return found
+
+    return re.sub(r"\$\{(\w+)\}", value, text)
+
+
+def fetch(
+    url: str, headers: Mapping[str, str], site: CheckContext, *, anywhere_on_host: bool, follow: bool = True
+) -> Page:
+    """A redirect to a login or a home page also answers 200. Only a check that reads the page can tell."""
+    first = url
+    for _ in range(MAX_REDIRECTS + 1):
+        page = _get(url, headers, site)
+        if not (follow and page.redirects_to):
+            return page
+        url = page.redirects_to
+        if not _same_server(first, url):
+            raise CannotTellError("it redirects to another server")
+        if not anywhere_on_host and _page_of(url) != _page_of(first):
+            raise CannotTellError("it redirects to another page; name that page, or say what it `contains`")
+    raise CannotTellError("it redirects too many times")
+
+
+def _page_of(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return unquote(parts.path).rstrip("/"), unquote(parts.query)
+
+
+def _same_server(url: str, other: str) -> bool:
+    one, two = urlsplit(url), urlsplit(other)
+    same_host = (one.hostname or "").removeprefix("www.") == (two.hostname or "").removeprefix("www.")
+    return same_host and one.port == two.port and two.scheme in (one.scheme, "https")
+
+
+@cache
+def _trusted_authorities() -> ssl.SSLContext:
+    """Loading them costs more than most requests."""
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
+def _get(url: str, headers: Mapping[str, str], site: CheckContext) -> Page:
+    # Imported late: most wrapped commands have no check that needs it.
+    import httpx
+
+    sent = httpx.Headers({"user-agent": "headway", "cache-control": "no-cache"})
+    sent.update({name: expanded(value) for name, value in headers.items()})
+    try:
+        with httpx.stream(
+            "GET",
+            url,
+            headers=sent,
+            timeout=site.time_left(),
+            verify=_trusted_authorities(),
+            # To a proxy, `localhost` is another host.
+            trust_env=urlsplit(url).hostname not in _THIS_HOST,
+        ) as reply:
+            body = bytearray()
+            for chunk in reply.iter_bytes():
+                site.time_left()
+                body += chunk
+                if len(body) > MAX_BODY:
+                    raise CannotTellError(f"the answer is over {MAX_BODY >> 20} MB")
+    except httpx.TimeoutException:
+        raise TimeoutError from None
+    except httpx.ConnectError:
+        raise CannotTellError("no connection could be made to the server") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise CannotTellError(f"the request failed with {type(error).__name__}") from None
+    location = reply.headers.get("location") if reply.status_code in _REDIRECTS else None
+    return Page(reply.status_code, bytes(body), reply.encoding or "utf-8", location and urljoin(url, location))
+
+
+def check_http(check: HttpCheck, site: CheckContext) -> Finding:
+    reads_it, expects_redirect = bool(check.contains or check.json), any(s in _REDIRECTS for s in check.status)
+    page = fetch(expanded(check.url), check.headers, site, anywhere_on_host=reads_it, follow=not expects_redirect)
+    if not (page.status in check.status if check.status else page.is_ok):
+        if page.status in _NOT_LET_IN:
+            raise CannotTellError(f"the server did not let Headway look (status {page.status})")
+        return failed(f"the server answered with status {page.status}")
+    text = page.text.replace("\r\n", "\n") if check.contains else ""
+    if not all(any(form in text for form in spellings(expected)) for expected in check.contains):
+        return failed("the page lacks the expected text")
+    if check.json and (document := parsed(page)) is ABSENT:
+        return failed("the answer is not JSON")
+    if check.json and not _holds(document, check.json):
+        return failed("the answer lacks the expected JSON value")
+    return passed(f"the server answered with status {page.status}" + (" and the expected content" if reads_it else ""))
+
+
+def parsed(page: Page) -> Any:
+    try:
+        return json.loads(page.body)
+    except ValueError:
+        return ABSENT
+
+
+def value_at(document: Any, path: str) -> Any:
+    """`items.0.name` goes through objects by key and lists by position."""
+    if isinstance(document, dict) and path in document:
+        return document[path]
+    key, dot, rest = path.partition(".")
+    if isinstance(document, list) and key.isdecimal() and int(key) < len(document):
+        inner = document[int(key)]
+    elif isinstance(document, dict) and key in document:
+        inner = document[key]
+    else:
+        return ABSENT
+    return value_at(inner, rest) if dot else inner
+
+
+def _holds(found: Any, expected: Any) -> bool:
+    if isinstance(expected, dict) and expected:
+        return all(_holds(value_at(found, path), value) for path, value in expected.items())
+    if isinstance(expected, list):
+        return isinstance(found, list) and len(found) == len(expected) and all(map(_holds, found, expected))
+    # In Python, True == 1.
+    return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
+
+
+def check_sitemap(check: SitemapCheck, site: CheckContext) -> Finding:
+    first, wanted = expanded(check.url), _plain(expanded(check.lists))
+    sitemaps, doubt = [first], None
+    for count, url in enumerate(sitemaps):
+        if count == MAX_SITEMAPS:
+            raise CannotTellError(f"the index lists more than {MAX_SITEMAPS} sitemaps")
+        try:
+            if not _same_server(first, url):
+                raise CannotTellError("the index lists a sitemap on another server")
+            root = _sitemap(url, check.headers, site)
+        except CannotTellError as cause:
+            doubt = cause
+            continue
+        if any(_plain(place.text or "") == wanted for place in root.iterfind("{*}url/{*}loc")):
+            return passed("the sitemap lists the page")
+        listed = dict.fromkeys((place.text or "").strip() for place in root.iterfind("{*}sitemap/{*}loc"))
+        sitemaps += [each for each in listed if each not in sitemaps][:MAX_SITEMAPS]
+    if doubt:
+        raise doubt
+    return failed("the sitemap does not list the page")
+
+
+def _sitemap(url: str, headers: Mapping[str, str], site: CheckContext) -> ElementTree.Element:
+    page = fetch(url, headers, site, anywhere_on_host=True)
+    if not page.is_ok:
+        raise CannotTellError(f"the sitemap could not be fetched (status {page.status})")
+    is_packed = page.body.startswith(b"\x1f\x8b")
+    body = zlib.decompressobj(wbits=31).decompress(page.body, MAX_BODY) if is_packed else page.body
+    try:
+        root = ElementTree.fromstring(body.strip())
+    except ElementTree.ParseError:
+        raise CannotTellError("the sitemap is not well-formed XML") from None
+    if root.tag.rpartition("}")[2] not in ("urlset", "sitemapindex"):
+        raise CannotTellError("the answer is not a sitemap")
+    return root
+
+
+def _plain(url: str) -> str:
+    return unquote(url.strip()).rstrip("/")

@@ -1,0 +1,1 @@
+"""Propose, approve, deliver and follow up one bounded recovery for a run."""

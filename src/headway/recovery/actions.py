@@ -1,0 +1,158 @@
+"""Which step suits a run's trouble, and what to tell the agent."""
+
+import json
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+
+from headway.engine.explain import blocker_name, dollars, listing, state_text
+from headway.engine.run import RunState
+from headway.engine.spend import whole_sum
+from headway.engine.waits import Edge, WaitGraph
+from headway.model.events import RECOVERY_MARK, Instant
+from headway.model.time import Moment, duration_text
+from headway.recovery.model import Action, Promise, Recovery
+
+# A verdict that comes and goes must not fill the record.
+PROPOSALS_FOR_A_RUN = 20
+LONGEST_NAME = 80
+
+ACTIONS: dict[str, Action] = {
+    "loop": "nudge",
+    "no_progress": "nudge",
+    "tool_overdue": "nudge",
+    "check_failed": "reopen",
+    "blocker_ended": "wake",
+    "wait_overdue": "wake",
+    "stale_cycle": "release",
+    "failed": "retry",
+}
+"""By a verdict's reason. Any other verdict gets no recovery."""
+
+
+class Remedy(Struct, frozen=True):
+    action: Action
+    run: RunState
+    edge: Edge | None = None
+    input_exists: bool | None = None
+
+    @property
+    def trouble_began_at(self) -> Instant:
+        """What tells this trouble from the run's next of the same kind."""
+        summary = self.run.summary
+        if self.edge:
+            return self.edge.wait.since
+        end = summary.ending or summary.claim
+        return end.observed_at if end else summary.progress_at or summary.began_at
+
+
+def remedy_for(
+    run: RunState, graph: WaitGraph, now: Instant, *, may_repeat: bool, wait: str | None = None
+) -> Remedy | None:
+    """`wait` is the one to end, where that is chosen already."""
+    action = ACTIONS.get(run.verdict.reason)
+    if action == "reopen" and may_repeat:
+        action = "retry"
+    if action is None or (action == "retry" and not may_repeat):
+        return None
+    if any(each.event.needs_person for each in run.summary.open_waits(Moment(now))):
+        return None
+    if action not in ("wake", "release"):
+        return Remedy(action, run)
+    wanted = wait or run.verdict.subject
+    edge = next((each for each in graph.edges.get(run, ()) if each.wait.event.wait == wanted), None)
+    return Remedy(action, run, edge) if edge else None
+
+
+def next_attempt(remedy: Remedy, earlier: Sequence[Recovery], limit: int) -> int | None:
+    """Its number, if one may be proposed. `earlier` are those of its run, or of every member of its cycle."""
+    if len(earlier) >= PROPOSALS_FOR_A_RUN or any(each.is_live for each in earlier):
+        return None
+    alike = [each for each in earlier if each.action == remedy.action]
+    for each in alike:
+        is_same_trouble = remedy.trouble_began_at <= each.proposed_at.timestamp()
+        came_to_nothing = each.state in ("expired", "ineffective") and each.baseline is None
+        if each.state == "rejected" or (is_same_trouble and came_to_nothing):
+            return None
+    made = sum(each.baseline is not None for each in alike)
+    return made + 1 if made < limit else None
+
+
+def failed_checks(run: RunState) -> list[str]:
+    checks = run.summary.independent_checks()
+    return [name for name, check in checks.items() if check.counts and check.event.result == "failed"]
+
+
+def promises(runs: Sequence[RunState]) -> list[Promise]:
+    owed = ((run, list(run.summary.promised_checks) or failed_checks(run)) for run in runs)
+    return [Promise(run.operation, run.id, checks) for run, checks in owed if checks]
+
+
+def expected_progress(run: RunState) -> str:
+    summary = run.summary
+    if summary.infers_progress:
+        return "a call that turns up something new"
+    metrics = summary.started.metrics if summary.started else ()
+    return f"new progress in {listing(metrics)}" if metrics else "new declared progress"
+
+
+def message_for(remedy: Remedy, now: Instant, known_names: Collection[str] | None = None) -> str:
+    """Names come from agents, so each is quoted. With `known_names`, any other is left out."""
+    run, edge, summary = remedy.run, remedy.edge, remedy.run.summary
+
+    def named(name: str | None, form: str = " {}", otherwise: str = "") -> str:
+        return form.format(_quoted(name)) if name and (known_names is None or name in known_names) else otherwise
+
+    if edge:
+        awaited = named(blocker_name(edge), "{}", "another party") + named(edge.wait.event.reason, " for {}")
+        text = _about_a_wait(remedy, edge, awaited)
+    elif run.verdict.reason == "failed":
+        text = "The last attempt failed. This is its one retry."
+    elif run.verdict.reason == "check_failed":
+        names = listing([each for name in failed_checks(run) if (each := named(name, "{}"))])
+        text = f"You said that the task is done, but {f'the check of {names}' if names else 'a check'} failed."
+        text += " Finish the work, or say what prevents it. Do not change the check."
+    else:
+        if summary.loop:
+            text = f"You keep repeating {named(summary.loop.tool, 'a call of {}', 'one step')}, and nothing is new."
+        elif run.verdict.reason == "tool_overdue":
+            tool = summary.calls[run.verdict.subject or ""].event.tool
+            text = f"Your call{named(tool, ' of {}')} is far past its time limit."
+        else:
+            text = "You seem to have stalled."
+        usd = whole_sum(summary.spend.usd_since_progress, summary.spend.unpriced_since_progress)
+        lost = duration_text(now - remedy.trouble_began_at) + (f" and {dollars(usd)}" if usd else "")
+        text += f" Since your last progress, {lost} went by. Try another approach, or say what is in your way."
+        text += " If you have moved on already, ignore this."
+    return f"{RECOVERY_MARK} {text}"
+
+
+def _about_a_wait(remedy: Remedy, edge: Edge, awaited: str) -> str:
+    if remedy.action == "release":
+        advice = "What you wait for exists already: use it" if remedy.input_exists else "Go on with what you have"
+        return f"You wait on {awaited}, but that is a deadlock: the wait leads back to you. {advice}, and stop waiting."
+    if remedy.run.verdict.reason == "blocker_ended" and edge.blocker:
+        state = state_text(edge.blocker.own.state)
+        return f"You still wait on {awaited}, which has ended ({state}). Look at its result, and go on."
+    return f"Your wait on {awaited} is past its due time. See where that stands, and go on or say what you need."
+
+
+def _quoted(name: str) -> str:
+    return json.dumps("".join(each if each.isprintable() else " " for each in name[:LONGEST_NAME]), ensure_ascii=False)
+
+
+def facts(recovery: Recovery) -> dict[str, str]:
+    """By label, what a person should know before approving."""
+    edge, limits, found = recovery.edge, recovery.limits, {}
+    if edge:
+        exists = {True: "; that exists already", False: "; that was not found", None: ""}[edge.input_exists]
+        found["Edge"] = (
+            f"{recovery.agent} waits on {edge.blocker}" + (f" for {edge.reason}" if edge.reason else "") + exists
+        )
+    checks = listing([name for each in recovery.outcome for name in each.checks])
+    return found | {
+        "Action": recovery.way.description,
+        "Expects": f"{recovery.expected_progress}, within {duration_text(limits.progress_s)}",
+        "Outcome": f"every check passes: {checks}" if checks else "no check was promised, so it closes on progress",
+        "Limits": f"attempt {recovery.attempt} of {limits.attempts}; {dollars(limits.cost_usd)} without progress",
+    }

@@ -1,0 +1,1 @@
+"""Claude Code: its transcripts, status files, telemetry and hooks."""

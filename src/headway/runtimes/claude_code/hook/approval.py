@@ -1,0 +1,69 @@
+"""Follow a permission prompt in the session's status file.
+
+No hook says that a prompt was really shown, or that it was answered: the next one comes when the call ends, which
+may be an hour later. The status file says both, but the server may be down, or on a host that cannot read it.
+"""
+
+import json
+import os
+import time
+
+from headway.client.delivery import deliver
+from headway.runtimes.claude_code.hook.reporter import Reporter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LOOK_EVERY_S = 0.2
+# Another hook, or a rule, may answer the request before a person sees it.
+SHOWN_WITHIN_S = 10.0
+WATCHED_AT_MOST_S = 7 * 86400.0
+
+
+def status_file(session_id: str) -> str | None:
+    folder = os.path.join(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"), "sessions")
+    # The folder also holds key files, which are none of Headway's business.
+    names = [name for name in os.listdir(folder) if name.endswith(".json")] if os.path.isdir(folder) else []
+    return next((path for name in names if _live_status(path := os.path.join(folder, name), session_id)), None)
+
+
+def watch(path: str, session_id: str, run: str, call: str | None, folder: str) -> None:
+    """Report the wait when the prompt shows, and its end when it is answered."""
+    shown = _await_status(path, session_id, waiting=True, within_s=SHOWN_WITHIN_S)
+    if shown is None:
+        return
+    # The name that a server which reads the same file gives this wait.
+    wait = f"prompt:{shown.get('statusUpdatedAt', 0) / 1000:.3f}:{call or ''}"
+    reporter = Reporter(session_id, time.time())
+    reporter.ask_person(run, wait, call)
+    deliver(reporter.events, folder=folder)
+    # Of a process that died nothing is said: any event would be a sign of life.
+    if _await_status(path, session_id, waiting=False, within_s=WATCHED_AT_MOST_S):
+        reporter = Reporter(session_id, time.time())
+        reporter.add("wait_ended", run, wait=wait)
+        deliver(reporter.events, folder=folder)
+
+
+def _await_status(path: str, session_id: str, *, waiting: bool, within_s: float) -> "dict[str, Any] | None":
+    deadline = time.monotonic() + within_s
+    while time.monotonic() < deadline and (status := _live_status(path, session_id)) is not None:
+        if status and (status.get("status") == "waiting") == waiting:
+            return status
+        time.sleep(LOOK_EVERY_S)
+    return None
+
+
+def _live_status(path: str, session_id: str) -> "dict[str, Any] | None":
+    """None if the session or its process is gone, and empty if the file was caught half written."""
+    try:
+        with open(path, "rb") as file:
+            status: dict[str, Any] = json.loads(file.read())
+        if status["sessionId"] != session_id:
+            return None
+        os.kill(status["pid"], 0)
+    except ValueError:
+        return {}
+    except (OSError, KeyError, TypeError):
+        return None
+    return status

@@ -1,0 +1,132 @@
+"""The parts of a rollout's records that Headway reads. The format is Codex's own, and changes without notice."""
+
+import re
+from typing import Any
+
+from msgspec import Raw, Struct, json
+
+from headway.model.events import Count, Name
+from headway.runtimes.native.fields import dig
+
+READ_TYPES = frozenset({"session_meta", "turn_context", "event_msg", "response_item", "token_usage_record"})
+BOOKKEEPING_TYPES = frozenset({"world_state", "inter_agent_communication", "inter_agent_communication_metadata"})
+CALL_ITEMS = frozenset({"function_call", "custom_tool_call", "local_shell_call", "tool_search_call"})
+OUTPUT_ITEMS = frozenset({"function_call_output", "custom_tool_call_output", "tool_search_output"})
+HOSTED_CALL_ITEMS = frozenset({"web_search_call", "image_generation_call"})
+SPEECH_ITEMS = frozenset({"message", "reasoning", "agent_message"})
+BOOKKEEPING_ITEMS = frozenset({"ghost_snapshot", "compaction", "compaction_summary", "context_compaction"})
+
+_FIRST_TO_RECORD_ERRORS = (0, 177)
+_TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
+
+
+class Tokens(Struct, gc=False):
+    """`input_tokens` includes both cache counts."""
+
+    input_tokens: Count | None = None
+    cached_input_tokens: Count | None = None
+    cache_write_input_tokens: Count | None = None
+    output_tokens: Count | None = None
+
+    def apart(self) -> tuple[int, int, int, int]:
+        read, written = self.cached_input_tokens or 0, self.cache_write_input_tokens or 0
+        return max((self.input_tokens or 0) - read - written, 0), self.output_tokens or 0, read, written
+
+
+class TokenInfo(Struct, gc=False):
+    total_token_usage: Tokens | None = None
+    last_token_usage: Tokens | None = None
+
+
+class Payload(Struct, gc=False):
+    """Every type of record keeps its fields here, and two types may use one key for different things."""
+
+    type: str = ""
+    id: Any = None
+    session_id: Any = None
+    parent_thread_id: Any = None
+    forked_from_id: Any = None
+    source: Any = None
+    cli_version: Any = None
+    agent_nickname: Any = None
+    agent_role: Any = None
+    git: Any = None
+
+    cwd: Any = None
+    model: Any = None
+    approval_policy: Any = None
+    approvals_reviewer: Any = None
+
+    turn_id: Name | None = None
+    turn_attribution: Any = None
+    last_agent_message: Any = None
+    error: Any = None
+    codex_error_info: Any = None
+    reason: Any = None
+
+    role: Any = None
+    name: Any = None
+    call_id: Name | None = None
+    arguments: Any = None
+    input: Any = None
+    action: Any = None
+    output: Any = None
+    item: Any = None
+    status: Any = None
+    exit_code: Any = None
+    success: Any = None
+    result: Any = None
+    new_thread_id: Any = None
+    agent_thread_id: Any = None
+
+    response_id: Name | None = None
+    usage: Tokens | None = None
+    info: TokenInfo | None = None
+
+
+class _Line(Struct, gc=False):
+    type: str = ""
+    timestamp: Any = None
+    payload: Raw = Raw(b"{}")
+
+
+class Record(Struct, gc=False):
+    type: str
+    timestamp: Any
+    payload: Payload
+
+
+_decode_line, _decode_payload = json.Decoder(_Line).decode, json.Decoder(Payload).decode
+
+
+def decode_record(text: bytes) -> Record:
+    line = _decode_line(text)
+    return Record(line.type, line.timestamp, _decode_payload(line.payload) if line.type in READ_TYPES else Payload())
+
+
+def parent_thread(meta: Payload) -> str | None:
+    parent = meta.parent_thread_id or dig(meta.source, "subagent", "thread_spawn", "parent_thread_id")
+    return parent if isinstance(parent, str) and dig(meta.source, "subagent") else None
+
+
+def operation_of(meta: Payload) -> str:
+    """The root thread, or the nearest thread to it that the record names."""
+    if parent := parent_thread(meta):
+        return meta.session_id if isinstance(meta.session_id, str) and meta.session_id not in ("", meta.id) else parent
+    return str(meta.id)
+
+
+def is_side_work(meta: Payload) -> bool:
+    """Codex also runs threads of its own: to judge an approval, to compact, to tidy its memory."""
+    kind = dig(meta.source, "subagent")
+    return bool(kind) and kind != "review" and dig(kind, "thread_spawn") is None
+
+
+def records_errors(meta: Payload) -> bool:
+    return tuple(map(int, re.findall(r"\d{1,9}", str(meta.cli_version))[:2])) >= _FIRST_TO_RECORD_ERRORS
+
+
+def is_copied_turn(meta: Payload, turn: str) -> bool:
+    """A fork opens with the turns of the thread that it came from. Their ids begin with the time they were made."""
+    ordered = _TIME_ORDERED_ID.fullmatch(turn) and _TIME_ORDERED_ID.fullmatch(str(meta.id))
+    return bool(meta.forked_from_id and ordered and turn[:13] < meta.id[:13])

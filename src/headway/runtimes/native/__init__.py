@@ -1,0 +1,1 @@
+"""Headway's own event format, and wait snapshots."""

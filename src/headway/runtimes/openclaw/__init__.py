@@ -1,0 +1,1 @@
+"""OpenClaw: its sessions, its gateway and its cron jobs."""

@@ -1,0 +1,164 @@
+"""The parts of a transcript's entries that Headway reads. Both generations of storage hold the same entries."""
+
+import re
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from msgspec import Struct, field, json
+
+from headway.model.events import RECOVERY_MARK, Count, Name
+from headway.model.parsing import label
+from headway.runtimes.native.fields import dig
+
+NEWEST_TRANSCRIPT = 4
+BOOKKEEPING_TYPES = frozenset(
+    {
+        "branch_summary",
+        "custom",
+        "custom_message",
+        "label",
+        "leaf",
+        "model_change",
+        "reset",
+        "session",
+        "session_info",
+        "thinking_level_change",
+    }
+)
+# Replies that OpenClaw asks for when there is nothing to say.
+SILENT_REPLIES = frozenset({"HEARTBEAT_OK", "ANNOUNCE_SKIP", "REPLY_SKIP", "NO_REPLY"})
+
+
+class Usage(Struct, rename="camel", gc=False):
+    input: Count | None = None
+    output: Count | None = None
+    cache_read: Count | None = None
+    cache_write: Count | None = None
+    cost: Any = None
+
+
+class Block(Struct, gc=False):
+    type: str = ""
+    text: Any = None
+    id: Any = None
+    name: Any = None
+    arguments: Any = None
+    data: Any = None
+
+
+class Message(Struct, rename="camel", gc=False):
+    role: str = ""
+    content: str | list[Block] | None = None
+    timestamp: Any = None
+    idempotency_key: Any = None
+    provenance: Any = None
+    marks: Any = field(default=None, name="__openclaw")
+
+    provider: Any = None
+    model: Any = None
+    response_id: Any = None
+    usage: Usage | None = None
+    stop_reason: Any = None
+    error_code: Any = None
+
+    tool_call_id: Any = None
+    is_error: Any = None
+    details: Any = None
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block("text", self.content)] if isinstance(self.content, str) else self.content or []
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block.text for block in self.blocks if isinstance(block.text, str))
+
+    @property
+    def tool_calls(self) -> list[Block]:
+        return [block for block in self.blocks if block.type == "toolCall" and label(block.id)]
+
+    @property
+    def run_id(self) -> str | None:
+        key = label(self.idempotency_key)
+        return label(dig(self.marks, "runId")) or (key[:-5] if key and key.endswith(":user") else None)
+
+    @property
+    def is_from_model(self) -> bool:
+        """The gateway also writes as the assistant: its own notices, and copies of what it delivered."""
+        return self.role == "assistant" and (self.provider != "openclaw" or self.stop_reason in ("error", "aborted"))
+
+
+class Entry(Struct, rename="camel", gc=False):
+    type: str = ""
+    id: Name | None = None
+    timestamp: Any = None
+    message: Message | None = None
+
+    version: Any = None
+    cwd: Any = None
+    parent_session: Any = None
+
+
+decode_entry = json.Decoder(Entry).decode
+
+
+class Cause(Enum):
+    """What is behind a `user` message."""
+
+    PERSON = auto()
+    CRON = auto()
+    HEARTBEAT = auto()
+    PARENT = auto()
+    PEER = auto()
+    CHILD = auto()
+    ALL_CHILDREN = auto()
+    COMMAND_EXIT = auto()
+    RESTART = auto()
+    RECOVERY = auto()
+    SYSTEM = auto()
+
+
+class Prompt(NamedTuple):
+    cause: Cause
+    sender: str | None = None
+    job_id: str | None = None
+    job_name: str | None = None
+
+
+_BY_SOURCE_TOOL = {
+    "cron": Cause.CRON,
+    "heartbeat": Cause.HEARTBEAT,
+    "sessions_send": Cause.PEER,
+    "subagent_announce": Cause.CHILD,
+    "subagent_settle": Cause.ALL_CHILDREN,
+    "exec": Cause.COMMAND_EXIT,
+    "main_session_restart_recovery": Cause.RESTART,
+}
+# The JSONL generation seldom records a provenance.
+_BY_OPENING = (
+    (("[cron:",), Cause.CRON),
+    (("[OpenClaw heartbeat poll]", "Read HEARTBEAT.md"), Cause.HEARTBEAT),
+    (("[Subagent Context] You are running as a subagent",), Cause.PARENT),
+    (("[Inter-session message]",), Cause.PEER),
+    (("[OpenClaw exec completion]",), Cause.COMMAND_EXIT),
+    (("[System] Your previous turn was interrupted",), Cause.RESTART),
+    ((RECOVERY_MARK,), Cause.RECOVERY),
+    (("[System Message]", "[Subagent Context]", "Pre-compaction memory flush"), Cause.SYSTEM),
+)
+_TIME_STAMP = re.compile(r"\[\w{3} \d{4}-[^\]\n]{1,40}\] ")
+_CRON_PREFIX = re.compile(r"\[cron:([^\s\]]+)(?: ([^\]\n]{1,200})\])?")
+
+
+def prompt_of(message: Message) -> Prompt:
+    text, provenance = message.text[:1000].lstrip(), message.provenance
+    if stamp := _TIME_STAMP.match(text):
+        text = text[stamp.end() :]
+    by_machine = dig(provenance, "kind") in ("internal_system", "inter_session")
+    cause = _BY_SOURCE_TOOL.get(str(dig(provenance, "sourceTool"))) or next(
+        (cause for openings, cause in _BY_OPENING if text.startswith(openings)),
+        Cause.SYSTEM if by_machine else Cause.PERSON,
+    )
+    if cause is not Cause.CRON:
+        return Prompt(cause, label(dig(provenance, "sourceSessionKey")))
+    job_id, name = prefix.groups() if (prefix := _CRON_PREFIX.match(text)) else (None, None)
+    return Prompt(cause, None, label(dig(provenance, "jobId") or job_id), name)

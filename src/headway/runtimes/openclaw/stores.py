@@ -1,0 +1,278 @@
+"""Where an agent's sessions are kept: rows in its SQLite database, or a folder of JSONL files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.model.events import Instant
+from headway.model.parsing import instant, label
+from headway.model.records import Problem, Process
+from headway.runtimes.native.fields import dig
+from headway.runtimes.openclaw.database import Database, Signature, Unreadable, reading, resting_mark, signature
+from headway.runtimes.openclaw.entries import NEWEST_TRANSCRIPT, Entry, decode_entry
+from headway.runtimes.openclaw.state import Ending, process_of, seconds
+from headway.runtimes.reader import File, ReadContext
+from headway.runtimes.tail import JsonLines, Record, decode
+
+NEWEST_AGENT_SCHEMA = 23
+AGENT_DATABASE = "openclaw-agent.sqlite"
+INDEX = "sessions.json"
+
+_ROWS_A_QUERY = 500
+_LARGEST_ROW = 1 << 27
+
+Take = Callable[[Entry | None], None]
+"""Given each entry in order, or None in the place of one that is lost. It raises ValueError for a bad one."""
+
+
+class Listing(Struct, frozen=True):
+    """One session, as its store knows it."""
+
+    id: str
+    began_at: Instant
+    read: Callable[[Take], None] | None
+    """None if nothing has been written to it since the last time."""
+    key: str | None = None
+    label: str | None = None
+    ending: Ending | None = None
+
+
+class Store:
+    def __init__(self, file: File, agent: str, intake: ReadContext) -> None:
+        self.file, self.agent = file, agent
+        self.newness: str | None = None
+        self.endings: list[Ending] = []
+        self._intake = intake
+
+    def sessions(self, since: Instant, cleanup: ExitStack) -> list[Listing]:
+        """Raise Unreadable. What the listings read from stays open until `cleanup` closes it."""
+        raise NotImplementedError
+
+    def holder(self, session: str) -> Process | None:
+        """The process that has taken the session for a turn, where the store says."""
+        return None
+
+    def _check_version(self, entry: Entry) -> None:
+        if entry.type == "session" and isinstance(entry.version, int) and entry.version > NEWEST_TRANSCRIPT:
+            known = f"Headway knows up to {NEWEST_TRANSCRIPT}"
+            self.newness = f"it holds a transcript of version {entry.version}, and {known}; upgrade Headway"
+
+
+def _summary(session: str, status: object, ended: object) -> Ending | None:
+    at = seconds(ended)
+    return Ending(session, at, status, is_summary=True) if at and isinstance(status, str) else None
+
+
+class SqliteStore(Store):
+    def __init__(self, file: File, agent: str, intake: ReadContext) -> None:
+        super().__init__(file, agent, intake)
+        self._read_up_to: dict[str, tuple[int, object]] = {}
+        self._read_at_rest: tuple[object, list[Listing]] = (None, [])
+
+    def sessions(self, since: Instant, cleanup: ExitStack) -> list[Listing]:
+        mark = (at_rest := resting_mark(self.file)) and (at_rest, since)
+        if mark and mark == self._read_at_rest[0]:
+            return self._read_at_rest[1]
+        database = cleanup.enter_context(reading(self.file))
+        self.newness = database.newness(NEWEST_AGENT_SCHEMA) or self.newness
+        if not database.tables >= {"session_windows", "transcript_events"}:
+            # In the JSONL generation this file holds other things.
+            if database.version < NEWEST_AGENT_SCHEMA and "transcript_events" not in database.tables:
+                return []
+            raise Unreadable("it lacks the tables that hold sessions")
+        labels = dict(database.rows("session_nodes", "session_key label?", "session_key LIKE '%:subagent:%'"))
+        columns = database.columns("transcript_events", "seq created_at event_json event_zstd?")
+        last_row = "FROM transcript_events WHERE session_id = w.session_id ORDER BY seq DESC LIMIT 1"
+        listings = []
+        for id, key, created, status, ended, *last in database.execute(
+            "SELECT session_id, session_key, created_at, status, ended_at,"
+            f" (SELECT seq {last_row}), (SELECT created_at {last_row}) AS written"
+            " FROM session_windows AS w WHERE max(updated_at, coalesce(written, 0)) >= ?",
+            (since * 1000,),
+        ).fetchall():
+            changed = last[0] is not None and self._read_up_to.get(id) != tuple(last)
+            read = partial(self._read, database, columns, id) if changed else None
+            if id and id == label(id):
+                names = label(key), label(labels.get(key))
+                listings.append(Listing(id, seconds(created) or 0.0, read, *names, _summary(id, status, ended)))
+        self._read_up_to = {each.id: self._read_up_to[each.id] for each in listings if each.id in self._read_up_to}
+        if not any(listing.read for listing in listings):
+            self._read_at_rest = mark, [replace(listing, ending=None) for listing in listings]
+        return listings
+
+    def _read(self, database: Database, columns: str, session: str, take: Take) -> None:
+        seq, written = self._read_up_to.get(session, (-1, None))
+        # A transcript that was rewritten is numbered anew. Its session knows which entries it has had.
+        if database.rows("transcript_events", "created_at", "session_id = ? AND seq = ?", session, seq) != [(written,)]:
+            seq = -1
+        query = f"SELECT {columns} FROM transcript_events WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+        while rows := database.execute(query, (session, seq, _ROWS_A_QUERY)).fetchall():
+            for seq, written, text, packed in rows:
+                self._read_up_to[session] = seq, written
+                try:
+                    entry = decode(_unpacked(text, packed), decode_entry)
+                    self._intake.on_read(len(text if isinstance(text, str) else packed))
+                    self._check_version(entry)
+                    take(entry)
+                except ValueError as error:
+                    self._intake.problems.append(
+                        Problem(self.file.name, None, f"session {session}, row {seq}: {error}")
+                    )
+                    take(None)
+
+
+def _unpacked(text: object, packed: object) -> bytes:
+    if isinstance(text, str):
+        return text.encode()
+    if not isinstance(packed, bytes):
+        raise ValueError("it is empty")
+    import zstandard
+
+    try:
+        return zstandard.ZstdDecompressor().stream_reader(packed).read(_LARGEST_ROW)
+    except zstandard.ZstdError as error:
+        raise ValueError(f"its compression is damaged ({error})") from None
+
+
+class _Milestone(Struct, rename="camel"):
+    """A line of a trajectory."""
+
+    type: Any = None
+    ts: Any = None
+    session_id: Any = None
+    run_id: Any = None
+    data: Any = None
+
+
+def is_trajectory(record: object) -> bool:
+    return bool(dig(record, "traceSchema") == "openclaw-trajectory")
+
+
+def _peek(file: File, decoder: Callable[[bytes], Record]) -> Iterator[Record]:
+    """What is wrong with the file is reported when it is read."""
+    return (record for _, record in JsonLines(file, ReadContext()).read(decoder))
+
+
+class _Transcript:
+    def __init__(self, file: File, intake: ReadContext) -> None:
+        self.lines = JsonLines(file, intake)
+        self.header: Entry | None = None
+        self.began_at: Instant = 0.0
+        self.signature: Signature | None = None
+
+    def identify(self) -> None:
+        entries = _peek(self.lines.file, decode_entry)
+        self.header = next((entry for entry in entries if entry.type == "session" and entry.id), None)
+        with suppress(ValueError):
+            self.began_at = instant(self.header and self.header.timestamp)
+
+
+def is_transcript_name(name: str) -> bool:
+    return name.endswith(".jsonl") and not name.endswith(".trajectory.jsonl") and ".checkpoint." not in name
+
+
+class JsonlStore(Store):
+    """`file` is the folder."""
+
+    def __init__(self, file: File, agent: str, intake: ReadContext) -> None:
+        super().__init__(file, agent, intake)
+        self.is_whole = False
+        """Every transcript in the folder is wanted, and not only those that were added."""
+        self._transcripts: dict[str, _Transcript] = {}
+        self._trajectories: dict[str, JsonLines] = {}
+        self._index: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._index_signature: Signature | None = None
+        self._folder_signature: Signature | None = None
+
+    def add(self, file: File) -> None:
+        name = file.path.name
+        if name == INDEX:
+            self.is_whole = True
+        elif ".checkpoint." in name or name in self._transcripts or name in self._trajectories:
+            return
+        elif any(map(is_trajectory, islice(_peek(file, msgspec.json.decode), 1))):
+            self._trajectories[name] = JsonLines(file, self._intake)
+        else:
+            self._transcripts[name] = _Transcript(file, self._intake)
+
+    def _add_named(self, name: str) -> None:
+        self.add(File(self.file.path / name, str(Path(self.file.name, name))))
+
+    def sessions(self, since: Instant, cleanup: ExitStack) -> list[Listing]:
+        self._read_index()
+        self.endings = list(self._read_trajectories())
+        if self.is_whole and (mark := signature(self.file.path)) != self._folder_signature:
+            self._folder_signature = mark
+            for path in self.file.path.glob("*.jsonl"):
+                if is_transcript_name(path.name) and (found := signature(path)) and found[0] >= since * 1e9:
+                    self._add_named(path.name)
+        self._add_subagents()
+        listings = []
+        for name, transcript in list(self._transcripts.items()):
+            # OpenClaw renames the transcript of a session that is reset or deleted.
+            if (mark := signature(transcript.lines.file.path)) is None:
+                del self._transcripts[name]
+                continue
+            changed, transcript.signature = mark != transcript.signature, mark
+            if changed and transcript.header is None:
+                transcript.identify()
+            id = (transcript.header and transcript.header.id) or name.partition(".")[0] or name
+            key, row = self._index.get(id, (None, {}))
+            read = partial(self._read, transcript) if changed else None
+            ending = _summary(id, row.get("status"), row.get("endedAt"))
+            listings.append(Listing(id, transcript.began_at, read, key, label(row.get("label")), ending))
+        return listings
+
+    def holder(self, session: str) -> Process | None:
+        with suppress(OSError, ValueError):
+            lock = decode((self.file.path / f"{session}.jsonl.lock").read_bytes(), msgspec.json.decode)
+            return process_of(dig(lock, "pid"), dig(lock, "starttime"), instant(dig(lock, "createdAt")))
+        return None
+
+    def _read(self, transcript: _Transcript, take: Take) -> None:
+        for line, entry in transcript.lines.read(decode_entry):
+            self._check_version(entry)
+            try:
+                take(entry)
+            except ValueError as error:
+                transcript.lines.complain(line, f"`timestamp`: {error}")
+
+    def _read_index(self) -> None:
+        path = self.file.path / INDEX
+        if (mark := signature(path)) in (None, self._index_signature):
+            return
+        self._index_signature = mark
+        try:
+            rows = decode(path.read_bytes(), msgspec.json.Decoder(dict[str, Any]).decode)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or f"it is damaged or half written ({error})"
+            self._intake.problems.append(Problem(str(Path(self.file.name, INDEX)), None, cause))
+        else:
+            self._index = {id: (key, row) for key, row in rows.items() if (id := label(dig(row, "sessionId")))}
+
+    def _add_subagents(self) -> None:
+        while True:
+            known = {key for id, (key, _) in self._index.items() if f"{id}.jsonl" in self._transcripts}
+            spawned = (f"{id}.jsonl" for id, (_, row) in self._index.items() if str(row.get("spawnedBy")) in known)
+            unknown = (name for name in spawned if name not in self._transcripts and Path(name).name == name)
+            names = [name for name in unknown if is_transcript_name(name) and signature(self.file.path / name)]
+            if not names:
+                return
+            for name in names:
+                self._add_named(name)
+
+    def _read_trajectories(self) -> Iterator[Ending]:
+        self._trajectories = {name: lines for name, lines in self._trajectories.items() if lines.file.path.exists()}
+        for lines in self._trajectories.values():
+            for _, line in lines.read(msgspec.json.Decoder(_Milestone).decode):
+                if line.type == "session.ended" and label(line.session_id):
+                    status = "timeout" if dig(line.data, "timedOut") else str(dig(line.data, "status"))
+                    with suppress(ValueError):
+                        yield Ending(line.session_id, instant(line.ts), status, label(line.run_id), is_summary=True)

@@ -1,0 +1,51 @@
+"""Whether a process that a runtime's file names is still running."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from headway.model.records import Process
+
+# The boot time that a process's age is measured from drifts as the clock is adjusted.
+_CLOCK_SLACK_S = 60.0
+
+
+def is_alive(process: Process) -> bool | None:
+    """None where this host cannot tell. A number alone is not enough, for the system uses it again."""
+    found = _is_running(process)
+    if _lives_elsewhere(process) and not (found and process.start):
+        return None
+    return found
+
+
+def _is_running(process: Process) -> bool | None:
+    try:
+        running = psutil.Process(process.pid)
+        if running.status() == psutil.STATUS_ZOMBIE:
+            return False
+        if process.start and process.start.isdecimal() and (ticks := _start_ticks(process.pid)):
+            return ticks == process.start
+        return process.seen_at is None or running.create_time() <= process.seen_at + _CLOCK_SLACK_S
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return None
+
+
+def _start_ticks(pid: int) -> str | None:
+    """Linux's own count of when the process started, which no change of the clock affects."""
+    with suppress(OSError):
+        # The second field is the program's name, which may hold spaces and brackets.
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+    return None
+
+
+def _lives_elsewhere(process: Process) -> bool:
+    """A container that shares a folder with this host numbers its processes in its own way."""
+    if not process.namespace or "pid:[" not in process.namespace:
+        return False
+    with suppress(OSError):
+        return not process.namespace.endswith(os.readlink("/proc/self/ns/pid"))
+    return True

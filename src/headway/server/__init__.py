@@ -1,0 +1,1 @@
+"""The live monitor: ingest events, evaluate what is due, and tell subscribers."""

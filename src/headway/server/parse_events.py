@@ -1,0 +1,96 @@
+"""Read a body of native events: from a request, or from the spool."""
+
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Sequence
+from io import BytesIO
+from itertools import islice
+
+import msgspec
+
+from headway.auth.authorize import Admission
+from headway.model.events import Event, Instant, MonitorBlind
+from headway.runtimes.body_limits import MAX_RECORDS, TooLarge
+from headway.runtimes.native.fields import normalised
+from headway.runtimes.native.reader import to_event
+from headway.runtimes.reader import ReadContext
+from headway.runtimes.tail import decode, is_document, split_document
+
+MAX_DEPTH = 100
+MAX_BAD_ITEMS = 1000
+REJECTIONS_LISTED = 100
+
+Admit = Callable[[Sequence[Event]], Admission]
+
+
+class Rejection(msgspec.Struct, frozen=True, order=True):
+    item: int
+    """Its place in the batch, from 1."""
+    line: int
+    cause: str
+
+
+class Receipt(msgspec.Struct, omit_defaults=True):
+    """Each list has the first hundred."""
+
+    accepted: int
+    rejected: list[Rejection]
+    forbidden: list[Rejection] = []
+    """Sound events that are not this sender's to send."""
+    not_counted: list[Rejection] = []
+    """Checks that are accepted, to hold their place in the order, but verify nothing."""
+
+
+def read_events(
+    body: bytes, intake: ReadContext, now: Instant, admit: Admit, *, spooled_ahead_s: float | None = None
+) -> Receipt:
+    """An event from the spool has its own `observed_at`, by a clock that the collector's is so far ahead of."""
+    items = list(islice(_items(body.removeprefix(BOM_UTF8)), MAX_RECORDS + 1))
+    if len(items) > MAX_RECORDS:
+        raise TooLarge(f"{MAX_RECORDS:,} events")
+    events, places, rejected = [], [], list[Rejection]()
+    for item, (line, text) in enumerate(items, 1):
+        if len(rejected) == MAX_BAD_ITEMS:
+            cause = f"after {MAX_BAD_ITEMS:,} bad items, this one and all that follow were not read"
+            rejected.insert(REJECTIONS_LISTED - 1, Rejection(item, line, cause))
+            break
+        try:
+            event = _event(text, intake, now if spooled_ahead_s is None else None)
+        except ValueError as error:
+            rejected.append(Rejection(item, line, str(error)))
+            continue
+        if spooled_ahead_s is not None:
+            event = msgspec.structs.replace(event, observed_at=min(max(event.observed_at + spooled_ahead_s, 0), now))
+        events.append(event)
+        places.append(item)
+
+    def listed(causes: dict[int, str]) -> list[Rejection]:
+        first = sorted(causes)[:REJECTIONS_LISTED]
+        return [Rejection(places[index], items[places[index] - 1][0], causes[index]) for index in first]
+
+    admitted, forbidden, not_counted = admit(events)
+    intake.events += admitted
+    return Receipt(len(admitted), rejected[:REJECTIONS_LISTED], listed(forbidden), listed(not_counted))
+
+
+def _event(text: bytes, intake: ReadContext, received_at: Instant | None) -> Event:
+    record = decode(text, msgspec.json.decode)
+    if text.count(b"{") + text.count(b"[") > MAX_DEPTH and _is_deeper(record, MAX_DEPTH):
+        raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep")
+    event = to_event(normalised(record), intake, received_at=received_at)
+    if isinstance(event, MonitorBlind):
+        raise ValueError("only the server itself can say that it was blind")
+    return event
+
+
+def _items(body: bytes) -> Iterable[tuple[int, bytes]]:
+    if is_document(body.lstrip().partition(b"\n")[0]):
+        return split_document(body)
+    return ((line, text) for line, text in enumerate(BytesIO(body), 1) if not text.isspace())
+
+
+def _is_deeper(value: object, limit: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        inside = (each.values() if type(each) is dict else each for each in level if each)
+        level = [item for items in inside for item in items if type(item) is dict or type(item) is list]
+    return bool(level)

@@ -1,0 +1,53 @@
+"""The one private file that holds local paths: which logs have been read, and where each run works."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from headway.client.home import write_private
+from headway.model.events import Instant
+
+FILE_NAME = "locator.json"
+
+Signature = tuple[int, ...]
+"""A file's inode, size and time of change, and the same of an SQLite store's write-ahead log."""
+
+
+class Followed(msgspec.Struct):
+    files: dict[str, Signature | None] = {}
+    """As each was when its evidence was last committed."""
+    unsettled: bool = False
+
+
+class TailCheckpoint(msgspec.Struct):
+    looked_at: Instant | None = None
+    logs: dict[str, Followed] = {}
+    folders: list[tuple[str, str, str]] = []
+    """Operation, run and folder."""
+
+
+def load(data: Path) -> TailCheckpoint:
+    # Without it logs are only read again, which adds nothing twice.
+    with suppress(OSError, ValueError):
+        return msgspec.json.decode((data / FILE_NAME).read_bytes(), type=TailCheckpoint)
+    return TailCheckpoint()
+
+
+def save(data: Path, locator: TailCheckpoint) -> None:
+    draft = data / f"{FILE_NAME}.new"
+    with suppress(OSError, UnicodeError):
+        draft.unlink(missing_ok=True)
+        write_private(str(draft), msgspec.json.encode(locator))
+        os.replace(draft, data / FILE_NAME)
+
+
+def signature(path: str) -> Signature | None:
+    """None if the file is gone."""
+    found: Signature = ()
+    with suppress(OSError):
+        for each in (path, f"{path}-wal"):
+            status = os.stat(each)
+            found += (status.st_ino, status.st_size, status.st_mtime_ns)
+    return found or None

@@ -1,1 +1,0 @@
-"""One module or package for each format that Headway reads, from bytes to evidence. Content stops here."""

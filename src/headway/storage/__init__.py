@@ -1,0 +1,1 @@
+"""The event log and the verdicts derived from it, on SQLite or PostgreSQL."""

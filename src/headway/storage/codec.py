@@ -1,0 +1,67 @@
+"""An event as it is stored: a MessagePack array of its kind's number and its fields, by position.
+
+This is a stored format. Add a kind at the end of `LAYOUTS` and a field at the end of its line, and move nothing:
+a row that was written before a field existed is then shorter, and takes the default.
+"""
+
+from operator import attrgetter
+
+import msgspec
+
+from headway.model import events as ev
+
+COMMON = "id run source event_at boot_id source_seq depends_on elapsed_s clock_error_s trace_id"
+_STARTED = (
+    "agent parent window_s window_steps heartbeat_s checks metrics infer_progress spend_without_progress_usd"
+    " spend_without_progress_tokens unattended owner runtime project worktree branch job task versions host"
+)
+_WAIT = "wait blocker blocker_type blocker_operation reason owner due_in_s authority parked lapses call group quorum"
+
+LAYOUTS: dict[type[ev.Event], str] = {
+    ev.Started: _STARTED,
+    ev.ContractBound: _STARTED,
+    ev.Joined: "alias alias_operation",
+    ev.Heartbeat: "",
+    ev.ContactFailed: "",
+    ev.ToolStarted: "call tool timeout_s input",
+    ev.ToolFinished: "call tool ok input output failing_tests polling",
+    ev.Compacted: "",
+    ev.Usage: "request model input_tokens output_tokens cache_read_tokens cache_write_tokens cost_usd",
+    ev.Progress: "metric artifact_hash value better",
+    ev.WaitStarted: _WAIT,
+    ev.ListedWait: f"since last_progress_at {_WAIT}",
+    ev.WaitEnded: "wait",
+    ev.ClaimedDone: "reason",
+    ev.Failed: "reason",
+    ev.Cancelled: "reason",
+    ev.Closed: "reason",
+    ev.Resumed: "alias",
+    ev.OutcomeChecked: "check result version rubric uncertainty",
+    ev.SlotMissed: "",
+    ev.Dismissed: "",
+    ev.CheckIgnored: "check",
+}
+
+_FIELDS: list[tuple[type[ev.Event], list[str]]] = [(kind, f"{COMMON} {own}".split()) for kind, own in LAYOUTS.items()]
+_GETTERS = {kind: (number, attrgetter(*fields)) for number, (kind, fields) in enumerate(_FIELDS)}
+_TUPLES = ("depends_on", "checks", "metrics")
+
+# Sorted, so that a redelivered event has the same bytes whatever the order of its `versions`.
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+_decode = msgspec.msgpack.Decoder().decode
+
+
+def encode_event(event: ev.Event) -> bytes:
+    """All but its operation and `observed_at`, which have columns."""
+    number, fields_of = _GETTERS[type(event)]
+    return _encode((number, *fields_of(event)))
+
+
+def decode_event(body: bytes, operation: str, observed_at: ev.Instant) -> ev.Event:
+    number, *values = _decode(body)
+    kind, names = _FIELDS[int(number)]
+    fields = dict(zip(names, values, strict=False))
+    for name in _TUPLES:
+        if name in fields:
+            fields[name] = tuple(fields[name])
+    return kind(operation=operation, observed_at=observed_at, **fields)

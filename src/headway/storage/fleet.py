@@ -1,0 +1,285 @@
+"""Choose what the dashboard shows. The database counts and caps, and only the rows on a page are decoded."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, get_args
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from headway.engine.attention import FORGOTTEN_AFTER_S
+from headway.model.events import Instant
+from headway.model.records import OperationRecord, RunRecord
+from headway.model.verdicts import ENDED, State
+from headway.storage import event_log, queries
+from headway.storage.database import chunks
+from headway.storage.queries import RUNS, decode_terminal, record_of
+from headway.storage.schema import events, operations, runs, stored
+
+Section = Literal["needs_you", "your_turn", "working", "waiting", "finished"]
+
+FINISHED_LOOKED_AT = 1000
+OPEN_MEMBERS = 30
+RECENT_MEMBERS = 4
+PARENTS_FOLLOWED = 3
+CHOICES_FROM_LATEST = 2000
+CHOICES = 100
+LABELS = ("runtime", "project", "task")
+
+Condition = sa.ColumnElement[bool]
+
+_IDS = 2**52
+_RUNS_IN_A_ROW = 50
+_ALIVE = operations.c.alive == sa.true()
+# Naming every state lets the index on state and attention serve.
+_ATTENTION = sa.and_(runs.c.state.in_(get_args(State)), runs.c.attention == sa.true())
+_JOB_RESULT = sa.and_(runs.c.job.is_not(None), runs.c.state.in_(sorted(ENDED)))
+_ON_PERSON = runs.c.reason.in_(("needs_human", "human_overdue"))
+_SEARCHED = (runs.c.agent, runs.c.run, runs.c.project, runs.c.job, runs.c.task, runs.c.runtime, runs.c.reason)
+
+
+class Wanted(Struct, frozen=True, kw_only=True):
+    """What is left out does not narrow the choice."""
+
+    words: Sequence[str] = ()
+    state: str | None = None
+    runtime: str | None = None
+    project: str | None = None
+    task: str | None = None
+
+
+class Pick(NamedTuple):
+    """An operation that has a row on the page."""
+
+    operation_id: int
+    run_id: int
+    """The latest of its runs that earned it the row."""
+    repeats: int = 1
+    """How many ended runs of that run's job need attention."""
+
+
+class Picks(NamedTuple):
+    total: int
+    rows: list[Pick]
+    is_capped: bool = False
+    """Older runs were not looked at, so there may be more than `total`."""
+
+
+class Members(NamedTuple):
+    total: int
+    runs: dict[int, RunRecord]
+    """By row id, the oldest first."""
+
+
+def pick(
+    connection: sa.Connection, only: Section | None, wanted: Wanted, now: Instant, limit: int, skip: int = 0
+) -> dict[Section, Picks]:
+    """One section, or each. An operation belongs to the first section that any of its wanted runs fits."""
+    narrowed, fits = _conditions(connection, wanted), _fits(now)
+    found: dict[Section, Picks] = {}
+    if only in (None, "needs_you"):
+        found["needs_you"] = _troubles(connection, narrowed, limit, skip)
+    if only not in ("needs_you", "finished"):
+        found |= _at_ease(connection, fits, narrowed, limit, skip)
+    if only in (None, "finished"):
+        # History is as long as the store, so only a search that asks for all of it goes through all of it.
+        depth = None if only and narrowed else FINISHED_LOOKED_AT + _RUNS_IN_A_ROW * skip
+        found["finished"] = _finished(connection, fits, narrowed, depth, limit, skip)
+    return {only: found[only]} if only else found
+
+
+def _fits(now: Instant) -> dict[Section, Condition]:
+    # Once the question at the end of a chain is forgotten, so are the runs that queue behind it.
+    remembered = sa.or_(runs.c.reason == "on_external", runs.c.last_evidence_at > now - FORGOTTEN_AFTER_S)
+    return {
+        "needs_you": _ATTENTION,
+        "your_turn": sa.and_(runs.c.operation_id.in_(sa.select(operations.c.id).where(_ALIVE)), runs.c.awaits_prompt),
+        "working": runs.c.state == "working",
+        "waiting": sa.and_(runs.c.state == "waiting", remembered),
+    }
+
+
+def _conditions(connection: sa.Connection, wanted: Wanted) -> list[Condition]:
+    conditions = [runs.c[name] == value for name in ("state", *LABELS) if (value := getattr(wanted, name))]
+    if not wanted.words:
+        return conditions
+    living = sa.select(operations.c.id, operations.c.terminal).where(_ALIVE)
+    terminals = {id: (decode_terminal(terminal).name or "").casefold() for id, terminal in connection.execute(living)}
+    operation = sa.select(operations.c.name).where(operations.c.id == runs.c.operation_id).scalar_subquery()
+    texts = [sa.type_coerce(text, sa.Text) for text in (*_SEARCHED, operation)]
+    for word in wanted.words:
+        named = runs.c.operation_id.in_([id for id, name in terminals.items() if word.casefold() in name])
+        conditions.append(sa.or_(named, *(text.icontains(stored(word), autoescape=True) for text in texts)))
+    return conditions
+
+
+def _at_ease(
+    connection: sa.Connection, fits: dict[Section, Condition], narrowed: list[Condition], limit: int, skip: int
+) -> dict[Section, Picks]:
+    """The open operations that need nobody, the latest first, in one pass over the open runs."""
+    # A job's row shows only its latest failure, so it cannot stand for the operations of the others.
+    fits = fits | {"needs_you": sa.and_(_ATTENTION, ~_JOB_RESULT)}
+    # One number, so that its minimum is an operation's first section and, within that, its latest run.
+    placed = sa.union_all(
+        *(
+            sa.select(runs.c.operation_id, ((rank + 1) * _IDS - runs.c.id).label("place")).where(fit, *narrowed)
+            for rank, fit in enumerate(fits.values())
+        )
+    ).subquery()
+    place = sa.func.min(placed.c.place)
+    best = sa.select(placed.c.operation_id, place.label("place")).group_by(placed.c.operation_id).cte()
+    total = sa.select(sa.func.count()).select_from(best)
+    sections = []
+    for rank in range(1, len(fits)):
+        within = best.c.place.between(rank * _IDS, (rank + 1) * _IDS - 1)
+        query = sa.select(best, total.where(within).correlate(None).scalar_subquery().label("total")).where(within)
+        sections.append(sa.select(query.order_by(best.c.place).limit(limit).offset(skip).subquery()))
+    rows = sorted(connection.execute(sa.union_all(*sections)).all(), key=lambda row: row.place)
+    found = {}
+    for rank, section in list(enumerate(fits))[1:]:
+        own = [row for row in rows if row.place // _IDS == rank]
+        picks = [Pick(row.operation_id, (rank + 1) * _IDS - row.place) for row in own]
+        found[section] = Picks(own[0].total if own else 0, picks)
+    return found
+
+
+def _troubles(connection: sa.Connection, narrowed: list[Condition], limit: int, skip: int) -> Picks:
+    """Questions first and doubts last, the oldest first within each. A job that keeps failing takes one row."""
+    job = sa.case((_JOB_RESULT, runs.c.job))
+    marked = (
+        sa.select(
+            runs.c.id,
+            runs.c.started_at,
+            job.label("job"),
+            sa.case((job.is_(None), runs.c.operation_id)).label("operation_id"),
+            sa.case((_ON_PERSON, 0), (runs.c.state == "uncertain", 2), else_=1).label("rank"),
+        )
+        .where(_ATTENTION, *narrowed)
+        .subquery()
+    )
+    latest = sa.func.max(marked.c.id)
+    query = (
+        sa.select(latest, sa.func.count(marked.c.job), sa.func.count().over())
+        .group_by(marked.c.job, marked.c.operation_id)
+        .order_by(sa.func.min(marked.c.rank), sa.func.min(marked.c.started_at), latest)
+    )
+    rows = connection.execute(query.limit(limit).offset(skip)).all()
+    homes = sa.select(runs.c.id, runs.c.operation_id).where(runs.c.id.in_([row[0] for row in rows]))
+    home = dict(connection.execute(homes).all())
+    return Picks(rows[0][2] if rows else 0, [Pick(home[id], id, max(repeats, 1)) for id, repeats, _ in rows])
+
+
+def _finished(
+    connection: sa.Connection,
+    fits: dict[Section, Condition],
+    narrowed: list[Condition],
+    depth: int | None,
+    limit: int,
+    skip: int,
+) -> Picks:
+    """Among the latest `depth` runs that are not open."""
+    is_open = sa.or_(*fits.values())
+    too_old = sa.select(runs.c.id).where(~is_open).order_by(runs.c.id.desc()).limit(1).offset(depth)
+    edge = connection.scalar(too_old) if depth else None
+    looked_at = sa.select(runs.c.operation_id, runs.c.id).where(~is_open, *narrowed, runs.c.id > (edge or 0))
+    # The limit keeps the database from walking all runs by operation, which it would for the grouping's sake.
+    recent = looked_at.order_by(runs.c.id.desc()).limit(depth or _IDS).subquery()
+    ended = sa.select(recent.c.operation_id, sa.func.max(recent.c.id).label("id")).group_by(recent.c.operation_id)
+    each = ended.subquery()
+    # Inside a CASE, so that it is looked up by operation and never by state.
+    fitting = sa.case((sa.and_(is_open, *narrowed), 1), else_=0) == 1
+    has_a_row = sa.exists().where(runs.c.operation_id == each.c.operation_id, fitting)
+    query = sa.select(each, sa.func.count().over()).where(~has_a_row).order_by(each.c.id.desc())
+    rows = connection.execute(query.limit(limit).offset(skip)).all()
+    return Picks(rows[0][2] if rows else 0, [Pick(operation, run) for operation, run, _ in rows], edge is not None)
+
+
+def members(connection: sa.Connection, picks: Sequence[Pick], now: Instant) -> dict[int, Members]:
+    """By operation: the picked runs, those that are open or recent, and their parents."""
+    is_open = sa.or_(runs.c.attention, runs.c.state.in_(("working", "waiting")))
+    own = runs.c.operation_id
+    ranked = (
+        sa.select(
+            runs.c.id,
+            own,
+            is_open.label("is_open"),
+            sa.func.row_number()
+            .over(partition_by=own, order_by=(runs.c.attention.desc(), is_open.desc(), runs.c.id))
+            .label("urgency"),
+            sa.func.row_number().over(partition_by=own, order_by=runs.c.id.desc()).label("age"),
+            sa.func.count().over(partition_by=own).label("total"),
+        )
+        .where(own.in_({each.operation_id for each in picks}))
+        .subquery()
+    )
+    shown = sa.or_(
+        sa.and_(ranked.c.is_open, ranked.c.urgency <= OPEN_MEMBERS),
+        ranked.c.age <= RECENT_MEMBERS,
+        ranked.c.id.in_([each.run_id for each in picks]),
+    )
+    chosen = connection.execute(sa.select(ranked.c.id, ranked.c.operation_id, ranked.c.total).where(shown)).all()
+    found = {operation: Members(total, {}) for _, operation, total in chosen}
+    wanted: Condition = runs.c.id.in_([row.id for row in chosen])
+    for _ in range(1 + PARENTS_FOLLOWED):
+        for row in connection.execute(RUNS.add_columns(own).where(wanted)).all():
+            found[row.operation_id].runs[row.id] = record_of(row, now)
+        absent = [
+            sa.and_(own == operation, runs.c.run.in_(parents))
+            for operation, (_, known) in found.items()
+            if (parents := {run.parent for run in known.values() if run.parent} - {run.run for run in known.values()})
+        ]
+        if not absent:
+            break
+        wanted = sa.or_(*absent)
+    return {operation: Members(total, dict(sorted(known.items()))) for operation, (total, known) in found.items()}
+
+
+def choices(connection: sa.Connection) -> dict[str, list[str]]:
+    """What the latest runs are labelled with, for the filters to offer."""
+    latest = sa.select(*(runs.c[name] for name in LABELS)).order_by(runs.c.id.desc()).limit(CHOICES_FROM_LATEST)
+    rows = connection.execute(sa.select(latest.subquery()).distinct().limit(10 * CHOICES)).all()
+    return {name: sorted({row[at] for row in rows if row[at]})[:CHOICES] for at, name in enumerate(LABELS)}
+
+
+def is_empty(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(runs.c.id).limit(1)) is None
+
+
+def judged_together(connection: sa.Connection, names: Iterable[str]) -> list[list[OperationRecord]]:
+    """These operations and those that waits join them to, group by group."""
+    groups = event_log.joined(connection, event_log.named(connection, names))
+    every = [name for group in groups for name in group.values()]
+    records = {record.operation: record for record in queries.find_operations(connection, every)}
+    return [[records[name] for name in sorted(group.values()) if name in records] for group in groups]
+
+
+def named_runs(
+    connection: sa.Connection, keys: Iterable[tuple[str, str]], now: Instant
+) -> dict[tuple[str, str], RunRecord]:
+    """By operation and run. One that is not stored is left out."""
+    by_operation: dict[str, set[str]] = {}
+    for operation, run in keys:
+        by_operation.setdefault(operation, set()).add(run)
+    found = [
+        record_of(row, now)
+        for operation, names in by_operation.items()
+        for chunk in chunks(names)
+        for row in connection.execute(RUNS.where(operations.c.name == operation, runs.c.run.in_(chunk))).all()
+    ]
+    return {(run.operation, run.run): run for run in found}
+
+
+def jobs(connection: sa.Connection, limit: int) -> list[str]:
+    """The jobs that have runs, the most recently run first."""
+    query = sa.select(runs.c.job).where(runs.c.job.is_not(None)).group_by(runs.c.job)
+    return list(connection.scalars(query.order_by(sa.func.max(runs.c.started_at).desc()).limit(limit)))
+
+
+def latest_of_job(connection: sa.Connection, job: str, now: Instant, limit: int) -> list[RunRecord]:
+    """The oldest first."""
+    query = RUNS.where(runs.c.job == job).order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)
+    return [record_of(row, now) for row in reversed(connection.execute(query).all())]
+
+
+def count_events(connection: sa.Connection, wanted: event_log.Operations) -> int:
+    query = sa.select(sa.func.count()).select_from(events)
+    return sum(connection.scalar(query.where(events.c.operation_id.in_(chunk))) or 0 for chunk in chunks(wanted))

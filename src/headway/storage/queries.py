@@ -1,0 +1,126 @@
+"""Read verdicts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway.engine.assess import Assessment
+from headway.model.events import Instant
+from headway.model.records import OperationRecord, RunRecord, Terminal
+from headway.storage import key_value
+from headway.storage.database import chunks
+from headway.storage.schema import UNJUDGED, operations, runs, stored
+
+_decode_assessment = msgspec.msgpack.Decoder(Assessment).decode
+decode_terminal = msgspec.msgpack.Decoder(Terminal).decode
+_decode_operation = msgspec.msgpack.Decoder(OperationRecord).decode
+
+RUNS = sa.select(
+    runs.c.id, runs.c.revision, runs.c.assessment, runs.c.attention, operations.c.terminal, operations.c.alive
+).join_from(runs, operations, runs.c.operation_id == operations.c.id)
+_YOUR_TURN = sa.and_(runs.c.awaits_prompt, operations.c.alive.is_(True))
+
+
+class Filter(Struct, frozen=True, kw_only=True):
+    """What is left out does not narrow the choice."""
+
+    states: Sequence[str] = ()
+    reason: str | None = None
+    attention: bool | None = None
+    your_turn: bool | None = None
+    operation: str | None = None
+    run: str | None = None
+    agent: str | None = None
+    runtime: str | None = None
+    project: str | None = None
+    job: str | None = None
+    task: str | None = None
+    name: str | None = None
+    """An agent's name, OPERATION/RUN, or the beginning of a run's or operation's id."""
+    since: Instant | None = None
+
+
+class Page(Struct, frozen=True):
+    runs: list[RunRecord]
+    next: str | None
+
+
+class Stats(Struct, frozen=True):
+    events: int
+    runs: dict[str, int]
+    """By state."""
+    attention: int
+    unjudged: int
+    """Operations with evidence that their verdicts do not reflect yet."""
+
+
+def find_runs(connection: sa.Connection, wanted: Filter, now: Instant, limit: int, before: int | None = None) -> Page:
+    """The newest first. Pages follow row ids, so that runs which change or arrive meanwhile shift none."""
+    query = RUNS.where(*_conditions(wanted)).order_by(runs.c.id.desc()).limit(limit + 1)
+    rows = connection.execute(query if before is None else query.where(runs.c.id < before)).all()
+    return Page([record_of(row, now) for row in rows[:limit]], str(rows[limit - 1].id) if len(rows) > limit else None)
+
+
+def _conditions(wanted: Filter) -> list[sa.ColumnElement[bool]]:
+    exact = ("reason", "attention", "run", "agent", "runtime", "project", "job", "task")
+    conditions = [runs.c[name] == value for name in exact if (value := getattr(wanted, name)) is not None]
+    if wanted.states:
+        conditions.append(runs.c.state.in_(wanted.states))
+    if wanted.operation is not None:
+        conditions.append(operations.c.name == wanted.operation)
+    if wanted.your_turn is not None:
+        conditions.append(_YOUR_TURN if wanted.your_turn else ~_YOUR_TURN)
+    if wanted.since is not None:
+        conditions.append(runs.c.last_evidence_at >= wanted.since)
+    if name := wanted.name:
+        length = len(stored(name))
+        begins = [sa.func.substr(id, 1, length, type_=id.type) == name for id in (runs.c.run, operations.c.name)]
+        ends = sa.func.substr(runs.c.run, 29, type_=runs.c.run.type) == name  # As a version 7 UUID is shortened.
+        conditions.append(sa.or_(runs.c.agent == name, operations.c.name + "/" + runs.c.run == name, *begins, ends))
+    return conditions
+
+
+def changed_runs(connection: sa.Connection, after: int, now: Instant, limit: int) -> list[tuple[int, RunRecord]]:
+    """The runs whose verdict or attention has changed since a revision, each with its latest one."""
+    query = RUNS.where(runs.c.revision > after).order_by(runs.c.revision).limit(limit)
+    return [(row.revision, record_of(row, now)) for row in connection.execute(query).all()]
+
+
+def record_of(row: Any, now: Instant) -> RunRecord:
+    terminal = replace(decode_terminal(row.terminal), alive=row.alive) if row.terminal else None
+    record = _decode_assessment(row.assessment).as_of(now, terminal)
+    return record if record.attention == row.attention else replace(record, attention=row.attention)
+
+
+def find_operations(connection: sa.Connection, names: Sequence[str]) -> list[OperationRecord]:
+    query = sa.select(operations.c.record).where(operations.c.record.is_not(None))
+    found = (connection.scalars(query.where(operations.c.name.in_(chunk))) for chunk in chunks(names))
+    return [_decode_operation(record) for records in found for record in records]
+
+
+def stats(connection: sa.Connection) -> Stats:
+    by_state: dict[str, int] = {}
+    needing = 0
+    counts = sa.select(runs.c.state, runs.c.attention, sa.func.count()).group_by(runs.c.state, runs.c.attention)
+    for state, attention, number in connection.execute(counts):
+        by_state[state] = by_state.get(state, 0) + number
+        needing += number if attention else 0
+    unjudged = connection.scalar(sa.select(sa.func.count()).where(operations.c.due_at <= UNJUDGED)) or 0
+    return Stats(key_value.counted(connection, "events"), by_state, needing, unjudged)
+
+
+def count_by_state(connection: sa.Connection, since: Instant) -> dict[str, int]:
+    counts = sa.select(runs.c.state, sa.func.count()).where(runs.c.last_evidence_at >= since).group_by(runs.c.state)
+    return dict(connection.execute(counts).all())
+
+
+_decode = msgspec.msgpack.Decoder(Assessment).decode
+
+
+def began_between(connection: sa.Connection, start: Instant, end: Instant, task: str | None = None) -> list[RunRecord]:
+    query = sa.select(runs.c.assessment).where(runs.c.started_at.between(start, end)).order_by(runs.c.started_at)
+    return [_decode(row).record for row in connection.scalars(query.where(runs.c.task == task) if task else query)]

@@ -1,0 +1,202 @@
+"""The tables. A change here needs a migration."""
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Dialect
+
+UNJUDGED = 0.0
+"""The `due_at` of an operation that has evidence which its verdicts do not reflect."""
+
+
+def stored(name: str) -> str:
+    return name.replace("\uffff", "\uffff1").replace("\0", "\uffff0")
+
+
+class Name(sa.TypeDecorator[str]):
+    """Text from an agent. PostgreSQL cannot hold a NUL, so a character that is reserved for such uses escapes it."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and stored(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\uffff0", "\0").replace("\uffff1", "\uffff")
+
+
+# SQLite numbers rows by itself only under the type name INTEGER, which there is 64 bits wide.
+_Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+metadata = sa.MetaData()
+
+operations = sa.Table(
+    "operations",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("name", Name, nullable=False, unique=True),
+    sa.Column("due_at", sa.Double, index=True),
+    sa.Column("last_evidence_at", sa.Double),
+    sa.Column("alive", sa.Boolean),
+    sa.Column("terminal", sa.LargeBinary),
+    sa.Column("record", sa.LargeBinary),
+    sa.Index("operations_alive", "alive", sqlite_where=sa.text("alive = 1"), postgresql_where=sa.text("alive")),
+)
+
+links = sa.Table(
+    "links",
+    metadata,
+    sa.Column("operation_id", sa.BigInteger, primary_key=True),
+    sa.Column("other_id", sa.BigInteger, primary_key=True),
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("operation_id", sa.BigInteger, nullable=False),
+    sa.Column("digest", sa.BigInteger, nullable=False),
+    sa.Column("observed_at", sa.Double, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.UniqueConstraint("operation_id", "digest", name="events_once"),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("operation_id", sa.BigInteger, nullable=False),
+    sa.Column("run", Name, nullable=False),
+    sa.Column("agent", Name, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("attention", sa.Boolean, nullable=False),
+    sa.Column("succeeded", sa.Boolean, nullable=False),
+    sa.Column("awaits_prompt", sa.Boolean, nullable=False),
+    sa.Column("runtime", Name),
+    sa.Column("project", Name),
+    sa.Column("job", Name),
+    sa.Column("task", Name),
+    sa.Column("started_at", sa.Double, nullable=False, index=True),
+    sa.Column("last_evidence_at", sa.Double, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+    sa.Column("assessment", sa.LargeBinary, nullable=False),
+    sa.UniqueConstraint("operation_id", "run", name="runs_once"),
+    sa.Index("runs_by_state", "state", "attention", "operation_id"),
+    sa.Index("runs_by_job", "job", "started_at"),
+)
+
+blind_periods = sa.Table(
+    "blind_periods",
+    metadata,
+    sa.Column("ended_at", sa.Double, primary_key=True),
+    sa.Column("length_s", sa.Double, nullable=False),
+)
+
+counters = sa.Table(
+    "counters",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.BigInteger, nullable=False),
+)
+
+notes = sa.Table(
+    "notes",
+    metadata,
+    sa.Column("name", Name, primary_key=True),
+    sa.Column("value", sa.LargeBinary, nullable=False),
+)
+
+
+_Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+incidents = sa.Table(
+    "incidents",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("active_cause", sa.Text, unique=True),
+    sa.Column("closed_at", sa.Double, index=True),
+    sa.Column("record", sa.LargeBinary, nullable=False),
+)
+
+incident_operations = sa.Table(
+    "incident_operations",
+    metadata,
+    sa.Column("operation", Name, primary_key=True),
+    sa.Column("incident_id", sa.BigInteger, primary_key=True, index=True),
+)
+
+outbox = sa.Table(
+    "outbox",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("incident_id", sa.BigInteger, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("channel", sa.Text, nullable=False),
+    sa.Column("due_at", sa.Double, nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("sent_at", sa.Double),
+    sa.UniqueConstraint("incident_id", "kind", "channel", name="outbox_once"),
+    sa.Index("outbox_unsent", "sent_at", "due_at"),
+)
+
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, nullable=False, unique=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("roles", sa.JSON, nullable=False),
+    sa.Column("sources", sa.JSON, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("revoked_at", sa.Double),
+)
+
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("csrf_digest", sa.Text),  # None for a link that nobody has followed yet.
+    sa.Column("token_id", sa.Text),  # None for the local operator.
+    sa.Column("expires_at", sa.Double, nullable=False),
+)
+
+operation_writers = sa.Table(
+    "operation_writers",
+    metadata,
+    sa.Column("operation", Name, primary_key=True),
+    sa.Column("family", Name, nullable=False, index=True),
+    sa.Column("sole_writer", sa.Text),
+    sa.Column("claimed_at", sa.Double, nullable=False),
+)
+
+run_writers = sa.Table(
+    "run_writers",
+    metadata,
+    sa.Column("family", Name, primary_key=True),
+    sa.Column("run", Name, primary_key=True),
+    sa.Column("writer", sa.Text, nullable=False),
+)
+
+
+recoveries = sa.Table(
+    "recoveries",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("incident_id", sa.BigInteger, nullable=False, index=True),
+    sa.Column("operation", Name, nullable=False, index=True),
+    sa.Column("state", sa.Text, nullable=False),
+    # Each of these three is null unless it applies, so that a look for work reads only the work.
+    sa.Column("due_at", sa.Double, index=True),
+    sa.Column("ready_via", sa.Text, index=True),
+    sa.Column("sent_at", sa.Double, index=True),
+    sa.Column("record", sa.LargeBinary, nullable=False),
+)
+
+recovery_log = sa.Table(
+    "recovery_log",
+    metadata,
+    sa.Column("recovery_id", sa.BigInteger, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("entry", sa.LargeBinary, nullable=False),
+)

@@ -1,1 +1,0 @@
-"""The evidence log, and the verdicts derived from it, on SQLite or PostgreSQL."""

@@ -1,0 +1,78 @@
+"""How Headway itself is doing."""
+
+from collections.abc import Iterator
+
+from litestar import Response, get
+from litestar.di import NamedDependency
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from headway.model.time import as_datetime
+from headway.model.verdicts import ENDED, TROUBLED
+from headway.server.diagnostics import BlindPeriod, SourcesStatus
+from headway.server.monitor import Monitor
+from headway.storage import queries
+from headway.storage.queries import Stats
+from headway.web.bodies import refusal
+
+_STATES = sorted({"working", "waiting", *ENDED, *TROUBLED})
+
+
+@get("/healthz", summary="200 while the database can be written, else 503")
+async def healthz(monitor: NamedDependency[Monitor]) -> dict[str, str]:
+    if monitor.store_fault:
+        raise refusal(503, f"cannot write to the database: {monitor.store_fault}")
+    return {"status": "ok"}
+
+
+@get("/api/v1/stats", summary="Counts of events, of runs by state, and of operations not yet judged")
+async def get_stats(monitor: NamedDependency[Monitor]) -> Stats:
+    return await monitor.query(queries.stats)
+
+
+@get("/api/v1/sources", summary="Which channels the server hears from, and what it could not read")
+async def get_sources(monitor: NamedDependency[Monitor]) -> SourcesStatus:
+    return await monitor.at_desk(_sight, monitor)
+
+
+def _sight(monitor: Monitor) -> SourcesStatus:
+    desk = monitor.desk
+    return SourcesStatus(
+        started_at=as_datetime(monitor.started_at),
+        channels={source: as_datetime(at) for source, at in sorted(desk.channels.items())},
+        blind=[BlindPeriod(as_datetime(gap.observed_at), gap.elapsed_s or 0.0) for gap in desk.blind[-10:]],
+        problems=[
+            *filter(None, [monitor.store_fault]),
+            *(f"alerts to {name} are failing: {cause}" for name, cause in list(monitor.channel_faults.items())),
+            *map(str, monitor.follower.problems.values()),
+            *desk.problems,
+        ],
+        skipped=dict(monitor.intake.skipped.most_common(20)),
+        tasks=[task.name for task in monitor.config.tasks],
+        stands_alone=not (monitor.is_collector or monitor.database.is_shared),
+    )
+
+
+class _Counts:
+    def __init__(self, stats: Stats) -> None:
+        self._stats = stats
+
+    def collect(self) -> Iterator[Metric]:
+        stats = self._stats
+        runs = GaugeMetricFamily("headway_runs", "Stored runs, by state.", labels=["state"])
+        for state in _STATES:
+            runs.add_metric([state], stats.runs.get(state, 0))
+        yield runs
+        yield GaugeMetricFamily("headway_runs_needing_attention", "Runs that need a person.", stats.attention)
+        yield GaugeMetricFamily("headway_events", "Stored events.", stats.events)
+        yield GaugeMetricFamily(
+            "headway_unjudged_operations", "Operations with evidence not yet judged.", stats.unjudged
+        )
+
+
+@get("/metrics", summary="Prometheus metrics", media_type="text/plain")
+async def metrics(monitor: NamedDependency[Monitor]) -> Response[bytes]:
+    registry = CollectorRegistry()
+    registry.register(_Counts(await monitor.query(queries.stats)))
+    ProcessCollector(registry=registry)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST.partition("; charset")[0])

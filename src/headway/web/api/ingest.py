@@ -1,0 +1,122 @@
+"""The ways in. A 200 means that the evidence is committed."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, TypeVar
+
+from litestar import Response, post
+from litestar.di import NamedDependency
+from litestar.exceptions import HTTPException
+from litestar.openapi import ResponseSpec
+from litestar.params import QueryParameter
+
+from headway.auth.authorize import Sender
+from headway.otlp.receiver import status_reply
+from headway.runtimes.body_limits import TooLarge, weigh_json, weigh_protobuf
+from headway.server import clock
+from headway.server.ingest import Door
+from headway.server.monitor import Monitor, Overloaded
+from headway.server.parse_events import Receipt
+from headway.storage.database import StoreUnavailable
+from headway.web.access import authenticator_of, principal_of
+from headway.web.bodies import AnyRequest, body_of, let_go_of_frames, refusal
+
+MAX_EVENTS_BODY = 16 << 20
+MAX_OTLP_BODY = 64 << 20
+
+_BEHIND = "For a collector: keep each `observed_at`, which is by a clock so many seconds behind the server's."
+_PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+
+Result = TypeVar("Result")
+Signal = Literal["traces", "logs", "metrics"]
+
+
+async def _take_in(monitor: Monitor, read: Callable[[], Result], body: bytes, *, derived: bool) -> Result:
+    def read_or_let_go() -> Result:
+        try:
+            return read()
+        except ValueError as error:
+            let_go_of_frames(error)
+            raise
+
+    try:
+        return await monitor.take_in(read_or_let_go, derived=derived, size=len(body))
+    except Overloaded:
+        raise refusal(429, "Headway is behind; send it again") from None
+    except StoreUnavailable as error:
+        raise refusal(503, f"nothing was stored: {error}") from None
+    except TooLarge as error:
+        raise refusal(413, str(error)) from None
+    except ValueError as error:
+        raise refusal(400, str(error)) from None
+
+
+async def _sender(request: AnyRequest) -> Sender:
+    return Sender(principal_of(request), await authenticator_of(request).callers())
+
+
+@post(
+    "/api/v1/events",
+    status_code=200,
+    request_max_body_size=None,
+    summary="Add native events",
+    responses={
+        400: ResponseSpec(Receipt, description="Some items were bad.", generate_examples=False),
+        403: ResponseSpec(Receipt, description="Some items were not this sender's to send.", generate_examples=False),
+    },
+)
+async def add_events(
+    request: AnyRequest,
+    monitor: NamedDependency[Monitor],
+    door: NamedDependency[Door],
+    behind_s: Annotated[float | None, QueryParameter(ge=-1e10, le=1e10, description=_BEHIND)] = None,
+) -> Response[Receipt]:
+    """The body is one JSON object, an array of them, or one a line. The good items of a batch are kept."""
+    async with body_of(request, MAX_EVENTS_BODY, weigh_json) as body:
+        sender, now = await _sender(request), clock.now()
+        receipt = await _take_in(monitor, lambda: door.take_events(sender, body, now, behind_s), body, derived=False)
+    return Response(receipt, status_code=403 if receipt.forbidden else 400 if receipt.rejected else 200)
+
+
+async def _export(signal: Signal, request: AnyRequest, monitor: Monitor, door: Door) -> Response[bytes]:
+    stated = request.content_type[0].lower()
+    is_json = stated == _JSON
+    media_type = _JSON if is_json else _PROTOBUF
+    try:
+        if "writer" not in principal_of(request).roles:
+            raise refusal(403, "telemetry needs the role writer")
+        if stated not in (_JSON, _PROTOBUF, "application/protobuf"):
+            raise refusal(415, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
+        async with body_of(request, MAX_OTLP_BODY, weigh_json if is_json else weigh_protobuf) as body:
+            sender, now = await _sender(request), clock.now()
+            reply, objection = await _take_in(
+                monitor, lambda: door.take_export(sender, signal, body, now, is_json=is_json), body, derived=True
+            )
+        if objection:
+            raise refusal(403, objection)
+    except HTTPException as error:
+        body = b""
+        let_go_of_frames(error)
+        reply = status_reply(error.detail, is_json=is_json)
+        return Response(reply, status_code=error.status_code, media_type=media_type, headers=error.headers)
+    return Response(reply, media_type=media_type)
+
+
+@post("/v1/traces", status_code=200, request_max_body_size=None, summary="OTLP/HTTP traces, in protobuf or JSON")
+async def export_traces(
+    request: AnyRequest, monitor: NamedDependency[Monitor], door: NamedDependency[Door]
+) -> Response[bytes]:
+    return await _export("traces", request, monitor, door)
+
+
+@post("/v1/logs", status_code=200, request_max_body_size=None, summary="OTLP/HTTP logs, in protobuf or JSON")
+async def export_logs(
+    request: AnyRequest, monitor: NamedDependency[Monitor], door: NamedDependency[Door]
+) -> Response[bytes]:
+    return await _export("logs", request, monitor, door)
+
+
+@post("/v1/metrics", status_code=200, request_max_body_size=None, summary="OTLP/HTTP metrics, in protobuf or JSON")
+async def export_metrics(
+    request: AnyRequest, monitor: NamedDependency[Monitor], door: NamedDependency[Door]
+) -> Response[bytes]:
+    return await _export("metrics", request, monitor, door)

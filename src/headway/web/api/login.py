@@ -1,0 +1,70 @@
+"""Let a browser in. Sessions are in the database, so any replica knows them."""
+
+import msgspec
+from litestar import Response, get, post
+from litestar.datastructures import Cookie
+from litestar.di import NamedDependency
+
+from headway.auth import tokens
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.web.access import LOG_IN, authenticator_of, cookie_name, principal_of, unknown_caller
+from headway.web.bodies import AnyRequest, read_body, refusal
+from headway.web.pages.rendering import Html, page
+
+LINK_LASTS_S = 300.0
+SESSION_LASTS_S = 14 * 86400.0
+MAX_BODY = 1024
+
+_NO_STORE = {"Cache-Control": "no-store"}
+
+
+class Link(msgspec.Struct, frozen=True):
+    path: str
+
+
+class Entry(msgspec.Struct, frozen=True):
+    name: str
+    csrf: str
+
+
+@post("/api/v1/logins", status_code=200, summary="Make a link that logs one browser in as the caller")
+async def make_link(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Response[Link]:
+    if not request.headers.get("authorization", "").strip().lower().startswith("bearer"):
+        raise refusal(403, "a session cannot open another; this needs the token itself")
+    code = await monitor.write(tokens.add_link, principal_of(request).token_id, clock.now() + LINK_LASTS_S)
+    # After the #, the code reaches no proxy's log, and no preview of the link uses it up.
+    return Response(Link(f"/login#{code}"), headers=_NO_STORE)
+
+
+@get("/login", include_in_schema=False)
+async def login_page(monitor: NamedDependency[Monitor]) -> Html:
+    return await page(monitor, "login.html")
+
+
+@post("/login", status_code=200, request_max_body_size=None, include_in_schema=False)
+async def log_in(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Response[Entry]:
+    """The body is a token, or the code of a link."""
+    keyring, secret = authenticator_of(request), (await read_body(request, MAX_BODY)).decode(errors="replace").strip()
+    caller = await keyring.holder_of(secret)
+    if caller is None and (link := await monitor.write(tokens.follow_link, secret, clock.now())):
+        caller = await keyring.opener_of(link)
+    if caller is None:
+        raise unknown_caller("that token or link is unknown, used up or too old; `headway login` makes a new link")
+    if caller.roles.isdisjoint(LOG_IN.roles):
+        raise refusal(403, "the pages need a viewer's or an operator's token")
+    cookie, csrf = await monitor.write(tokens.open_session, caller.token_id, clock.now(), SESSION_LASTS_S)
+    return Response(Entry(caller.name, csrf), headers=_NO_STORE, cookies=[_cookie(request, cookie, SESSION_LASTS_S)])
+
+
+@post("/logout", status_code=200, include_in_schema=False)
+async def log_out(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Response[dict[str, str]]:
+    if cookie := request.cookies.get(cookie_name(request)):
+        await monitor.write(tokens.close_session, cookie)
+    return Response({}, cookies=[_cookie(request, "", 0)])
+
+
+def _cookie(request: AnyRequest, value: str, lasts_s: float) -> Cookie:
+    # Behind a proxy, only the browser's own Origin tells that the pages come over TLS.
+    is_secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    return Cookie(cookie_name(request), value=value, max_age=int(lasts_s), httponly=True, secure=is_secure)

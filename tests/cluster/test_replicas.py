@@ -1,0 +1,114 @@
+"""Two desks on one PostgreSQL."""
+
+import threading
+
+import pytest
+import time_machine
+
+from headway.config import Config, Task
+from headway.config.schema import Match
+from headway.server import clock
+from headway.storage import replicas
+from headway.storage.database import Database, StoreUnavailable
+from headway.storage.event_log import Append
+from tests.live import Server, until
+from tests.server.harness import Office
+from tests.story import Story
+
+pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
+
+
+@pytest.fixture
+def other(database):
+    return Office(database)
+
+
+def test_a_run_that_reaches_both_in_turn_is_judged_whole_by_either(office, other):
+    story = Story().start("a").repeats(7)
+    for number, event in enumerate(story.events()):
+        (office, other)[number % 2].hear([event])
+    assert other.runs() == story.report().runs
+
+
+def test_a_link_that_one_has_learned_reaches_the_other_s_judge(office, other):
+    one, two = Story("one").start("a").waits_on("b", blocker_operation="two"), Story("two").start("b")
+    office.hear(two.events())
+    other.hear(one.events())
+    office.hear(two.at("1s").waits_on("a", blocker_operation="one").events())
+    assert office.verdicts() == {"a": "uncertain/fresh_cycle", "b": "uncertain/fresh_cycle"}
+
+
+def test_what_one_is_judging_the_other_passes_over(office, other, database):
+    office.desk.store([Append(Story("held").start("held").events() + Story("free").start("free").events())])
+    due = office.desk.due(office.now)
+    with database.transaction() as connection:
+        replicas.claim(connection, {id: name for id, name in due.items() if name == "held"}, office.now)
+        other.desk.judge(due, other.now)
+        assert (list(other.verdicts()), other.stats.unjudged) == (["free"], 1)
+
+
+def test_evidence_that_comes_while_its_operation_is_being_judged_is_not_overlooked(office, other):
+    story = Story().start("a")
+    office.desk.store([Append(story.events())])
+    adding = threading.Thread(target=other.desk.store, args=[[Append(story.fails().events())]])
+
+    def add_meanwhile(connection, *_):
+        adding.start()
+        until(lambda: connection.exec_driver_sql("select count(*) from pg_locks where not granted").scalar())
+
+    office.desk.reviewers.append(add_meanwhile)
+    office.desk.judge(office.desk.due(office.now), office.now)
+    office.desk.reviewers.pop()
+    adding.join()
+    office.work()
+    assert office.verdicts() == {"a": "failed/failed"}
+
+
+def test_the_lead_hears_of_a_run_under_contract_that_another_has_judged(office, other):
+    office.config = other.config = Config(tasks=(Task(name="report", match=Match(agent=("reporter",))),))
+    office.desk.leads, heard = True, []
+    office.desk.listeners.append(lambda runs, now: heard.extend(run.id for run in runs) or ())
+    other.hear(Story("one").start("reporter").events() + Story("two").start("unrelated").events())
+    office.work()
+    assert (heard, office.stats.unjudged) == (["reporter"], 0)
+
+
+def test_replicas_were_blind_only_if_all_were_away(office, other):
+    office.hear(Story().start("a", heartbeat_s=30).events())
+    other.wait_until("85s")
+    office.wake_at("91s")
+    assert (office.verdicts(), office.desk.blind) == ({"a": "unreachable/heartbeat_lapsed"}, [])
+    office.wake_at("10m")
+    other.wake_at("10m")
+    assert len(other.desk.blind) == 1
+
+
+def test_one_leads_at_a_time(database):
+    first, second = replicas.LeaderLock(database), replicas.LeaderLock(database)
+    assert (first.hold(), second.hold(), first.hold()) == (True, False, True)
+    first.release()
+    assert until(second.hold)
+    second.release()
+
+
+def test_the_database_s_clock_is_the_collector_s(database, monkeypatch):
+    monkeypatch.setattr(clock, "_ahead_s", 0.0)
+    with time_machine.travel("2001-01-01"), database.transaction() as connection:
+        reading = replicas.read_clock(connection)
+        clock.follow(*reading)
+        assert clock.now() == pytest.approx(reading[0], abs=5)
+
+
+def test_a_loop_that_reaches_two_servers_is_a_loop(database, postgres_url, tmp_path):
+    arguments = ("--database", postgres_url)
+    with Server(tmp_path / "one", *arguments) as one, Server(tmp_path / "two", *arguments) as two:
+        for number, row in enumerate(Story().start("a").repeats(4).rows):
+            (one, two)[number % 2].send([row]).raise_for_status()
+        assert one.verdicts() == two.verdicts() == {"a": "stuck/loop"}
+
+
+def test_a_bad_url_is_refused_without_repeating_its_password(database):
+    for url in ("mysql://me:s3cret@localhost/db", "s3cret"):
+        with pytest.raises(StoreUnavailable, match="must look like") as refusal:
+            Database(url)
+        assert "s3cret" not in str(refusal.value)

@@ -1,0 +1,103 @@
+import time
+from queue import Queue
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from headway.config.checks import CommandCheck, FileCheck, JudgmentCheck
+from headway.model.events import ClaimedDone
+from headway.outcomes.checks.run import as_evidence, attempt, start_checks
+from headway.outcomes.context import CheckContext
+
+CLAIM = ClaimedDone(id="claim", run="r", operation="r", source="agent", observed_at=1)
+
+
+@pytest.fixture
+def site(tmp_path):
+    return CheckContext(folder=tmp_path, began_at=time.time() - 60)
+
+
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        ({"argv": ("test", "-f", "a b; c")}, "passed"),
+        ({"argv": ("false",)}, "failed"),
+        ({"argv": ("no-such-program",)}, "inconclusive"),
+        ({"argv": ("./a b; c",)}, "inconclusive"),
+        ({"shell": "no-such-program"}, "inconclusive"),
+        ({"shell": "kill -9 $$"}, "inconclusive"),
+        ({"shell": "cat"}, "passed"),
+        ({"shell": "echo 12 passed >&2", "contains": ("passed",)}, "passed"),
+        ({"shell": "echo no tests ran", "contains": ("passed",)}, "failed"),
+        ({"shell": "echo passed; head -c 5000000 /dev/zero", "contains": ("passed",)}, "inconclusive"),
+    ],
+)
+def test_command(site, command, result):
+    (site.folder / "a b; c").touch()
+    assert attempt(CommandCheck(**command), site).result == result
+
+
+@pytest.mark.parametrize(("rest", "result"), [("wait", "inconclusive"), ("true", "passed")])
+def test_nothing_outlives_a_check(site, rest, result):
+    assert attempt(CommandCheck(shell=f"sleep 60 & echo $! > pid; {rest}", timeout=0.5), site).result == result
+    try:
+        status = psutil.Process(int((site.folder / "pid").read_text())).status
+        deadline = time.monotonic() + 5
+        while status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+    except psutil.NoSuchProcess:
+        pass
+
+
+def test_command_is_not_run_in_a_folder_that_only_the_agent_named(site):
+    assert attempt(CommandCheck(shell="touch ran"), replace(site, allows_commands=False)).result == "inconclusive"
+    assert not (site.folder / "ran").exists()
+
+
+def test_slow_check_delays_no_other(site):
+    found = Queue()
+    slow, quick = CommandCheck(name="slow", shell="sleep 60"), CommandCheck(name="quick", shell="true")
+    start_checks([(slow, site), (quick, site)], lambda check, finding: found.put((check.title, finding.result)))
+    assert found.get(timeout=20) == ("quick", "passed")
+    site.called_off.set()
+    assert found.get(timeout=20) == ("slow", "inconclusive")
+
+
+def test_what_a_check_writes_is_not_the_agents_work(site):
+    found = {}
+    pairs = [(CommandCheck(shell="echo x > out"), site), (FileCheck(path="out"), site)]
+    for thread in start_checks(pairs, lambda check, finding: found.update({check.title: finding.result})):
+        thread.join()
+    assert found == {"command": "passed", "file": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("shell", "result"),
+    [
+        ("""echo thinking; echo '{"result": "passed", "uncertainty": 0.2}'""", "passed"),
+        ("""echo '{"result": "failed", "uncertainty": 0.1}'""", "failed"),
+        ("""echo '{"result": "passed", "uncertainty": 0.6}'""", "inconclusive"),
+        ("""echo '{"result": "passed"}'""", "inconclusive"),
+        ("""echo '{"result": "passed", "uncertainty": 0}'; exit 1""", "inconclusive"),
+        ("echo looks good to me", "inconclusive"),
+    ],
+)
+def test_evaluator(site, shell, result):
+    assert attempt(JudgmentCheck(rubric="style", shell=shell, max_uncertainty=0.5), site).result == result
+
+
+def test_judgment_is_recorded_with_its_rubric_version_and_uncertainty(site):
+    check = JudgmentCheck(rubric="style/2", shell="""echo '{"result": "passed", "uncertainty": 0.2}'""")
+    event = as_evidence(check, attempt(check, site), CLAIM, id="c", at=2)
+    assert (event.rubric, event.version, event.uncertainty) == ("style/2", check.hash, 0.2)
+    assert event.depends_on == ("claim",)
+
+
+def test_output_stays_out_of_evidence(site):
+    check = CommandCheck(shell="echo MARKER; pwd; exit 3")
+    finding = attempt(check, site)
+    evidence = repr(as_evidence(check, finding, CLAIM, id="c", at=2)) + finding.detail
+    assert "MARKER" in finding.output
+    assert "MARKER" not in evidence
+    assert str(site.folder) not in evidence

@@ -1,0 +1,136 @@
+import hashlib
+import os
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from headway.config.checks import FileCheck, JunitCheck
+from headway.outcomes.checks.run import attempt, files_before
+from headway.outcomes.context import CheckContext
+from tests.outcomes.world import junit_report, moment_between_writes
+
+
+@pytest.fixture
+def site(tmp_path):
+    return CheckContext(folder=tmp_path, began_at=time.time() - 60)
+
+
+@pytest.mark.parametrize(
+    ("content", "demands", "result"),
+    [
+        (b"Total: 3\n", {}, "passed"),
+        (b"", {}, "failed"),
+        (b" \r\n", {}, "failed"),
+        pytest.param(b"\n" * 5000, {}, "failed", id="blank-lines"),
+        ("cafe\u0301".encode(), {"contains": ("caf\u00e9",)}, "passed"),
+        (b"", {"allow_empty": True}, "passed"),
+        (b"Total: 3\n", {"contains": ("Total", "3")}, "passed"),
+        (b"Total: 3\n", {"contains": ("Total", "4")}, "failed"),
+        ("\ufeffSumma\r\nkäll".encode(), {"contains": ("Summa\nkäll",)}, "passed"),
+        ("Total".encode("utf-16"), {"contains": ("Total",)}, "inconclusive"),
+        pytest.param(b"x" * (2**20 - 2) + b"Total", {"contains": ("Total",)}, "passed", id="across-chunks"),
+        (b"abc", {"sha256": hashlib.sha256(b"abc").hexdigest().upper()}, "passed"),
+        (b"abd", {"sha256": hashlib.sha256(b"abc").hexdigest()}, "failed"),
+        (b'\xef\xbb\xbf{"a": 1}', {"valid_json": True}, "passed"),
+        (b'{"a": 1', {"valid_json": True}, "failed"),
+        (b'{"a": NaN}', {"valid_json": True}, "failed"),
+    ],
+)
+def test_content(site, content, demands, result):
+    (site.folder / "out [1].txt").write_bytes(content)
+    assert attempt(FileCheck(path="out [1].txt", **demands), site).result == result
+
+
+def test_absent_file_fails_but_absent_folder_is_inconclusive(site):
+    check = FileCheck(path="out/report.md")
+    assert attempt(check, site).result == "failed"
+    assert attempt(check, replace(site, folder=site.folder / "deleted")).result == "inconclusive"
+    assert attempt(check, replace(site, folder=None)).result == "inconclusive"
+
+
+def test_pipe_is_not_opened(site):
+    os.mkfifo(site.folder / "out")
+    assert attempt(FileCheck(path="out"), site).detail == "its path names a folder or a device, not a file"
+
+
+def test_yesterdays_report_does_not_pass(site):
+    (site.folder / "out").write_text("old")
+    later = replace(site, began_at=moment_between_writes())
+    assert attempt(FileCheck(path="out"), later).detail == "the file has not changed during this run"
+    assert attempt(FileCheck(path="out", changed=False), later).result == "passed"
+    (site.folder / "out").write_text("old")
+    assert attempt(FileCheck(path="out"), later).result == "passed"
+
+
+def test_old_file_dated_tomorrow_does_not_pass(site):
+    (site.folder / "out").write_text("old")
+    os.utime(site.folder / "out", (time.time() + 86400.5,) * 2)
+    later = replace(site, began_at=moment_between_writes())
+    assert attempt(FileCheck(path="out"), later).result == "failed"
+    (site.folder / "out").chmod(0o600)
+    assert attempt(FileCheck(path="out"), later).result == "inconclusive"
+
+
+def test_download_that_keeps_its_date_passes_only_if_the_start_was_seen(site):
+    check = FileCheck(path="out")
+    watched = replace(site, before=files_before([check], site))
+    (site.folder / "out").write_text("fetched")
+    os.utime(site.folder / "out", (1e9, 1e9))
+    assert (attempt(check, watched).result, attempt(check, site).result) == ("passed", "inconclusive")
+
+
+def test_file_written_an_instant_before_a_watched_start_does_not_pass(site):
+    check = FileCheck(path="out")
+    (site.folder / "out").write_text("old")
+    assert attempt(check, replace(site, before=files_before([check], site))).result == "failed"
+
+
+def test_one_file_must_meet_every_demand_of_a_pattern(site):
+    check = FileCheck(path="report-*.md", contains=("Total",))
+    (site.folder / "report-1.md").write_text("Total")
+    later = replace(site, began_at=moment_between_writes())
+    (site.folder / "report-2.md").write_text("Sorry")
+    assert attempt(check, later).detail == "the file lacks the expected text"
+    (site.folder / "report-3.md").write_text("Total")
+    assert attempt(check, later).result == "passed"
+
+
+@pytest.mark.parametrize(
+    ("report", "result"),
+    [
+        (junit_report(passed=2, skipped=1), "passed"),
+        (junit_report(passed=2, failures=1), "failed"),
+        (junit_report(passed=2, errors=1), "failed"),
+        (junit_report(skipped=3), "failed"),
+        (junit_report(), "failed"),
+        ('<testsuite errors="1"><testcase name="a"/></testsuite>', "failed"),
+        ('<testsuite><error/><testcase name="a"/></testsuite>', "failed"),
+        ("<testsuite><testcase/><testsuite><testcase><failure/></testcase></testsuite></testsuite>", "failed"),
+        ('<testsuite xmlns="urn:x"><testcase/><testcase><failure/></testcase></testsuite>', "failed"),
+        (junit_report(passed=2)[:-9], "inconclusive"),
+        ("<html/>", "inconclusive"),
+        ('<testsuite tests="1"><testcase name="a"/><testcase time="0.1"/></testsuite>', "inconclusive"),
+        ('<testsuite><testcase name="a" status="failed"/></testsuite>', "failed"),
+    ],
+)
+def test_junit_report(site, report, result):
+    (site.folder / "tests.xml").write_text(report)
+    assert attempt(JunitCheck(path="tests.xml"), site).result == result
+
+
+def test_green_report_from_before_the_run_does_not_pass(site):
+    (site.folder / "tests.xml").write_text(junit_report(passed=5))
+    assert attempt(JunitCheck(path="tests.xml"), replace(site, began_at=moment_between_writes())).result == "failed"
+
+
+def test_running_part_of_a_red_suite_does_not_pass(site):
+    (site.folder / "a.xml").write_text(junit_report(failures=1))
+    later = replace(site, began_at=moment_between_writes())
+    (site.folder / "b.xml").write_text(junit_report(passed=1))
+    assert attempt(JunitCheck(path="*.xml"), later).result == "inconclusive"
+
+
+def test_deleting_tests_does_not_pass_a_stated_minimum(site):
+    (site.folder / "tests.xml").write_text(junit_report(passed=2))
+    assert attempt(JunitCheck(path="tests.xml", min_tests=3), site).detail == "2 tests ran, and at least 3 must"

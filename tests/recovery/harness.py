@@ -1,0 +1,87 @@
+"""An office in which recoveries are approved and taken."""
+
+import tomllib
+
+from headway.config import Config
+from headway.config.converting import convert
+from headway.incidents import repository
+from headway.notify import outbox
+from headway.notify.sender import next_message
+from headway.outcomes.checks.run import attempt
+from headway.recovery import dispatch, proposals, worker
+from headway.recovery import repository as recoveries
+from tests.server.harness import Office
+from tests.story import Story
+
+CHANNEL = '[[notify]]\nname = "team"\nwebhook = "http://127.0.0.1:9/"\n'
+SDK, HOOK = "sdk", "claude-code/hook"
+
+
+class Voice(Story):
+    """A story whose runs all write as one source."""
+
+    def __init__(self, operation="op", source=SDK):
+        super().__init__(operation)
+        self.source = source
+
+    def event(self, kind, run=None, **fields):
+        return super().event(kind, run, **{"source": self.source} | fields)
+
+
+class Clinic(Office):
+    def __init__(self, database):
+        super().__init__(database)
+        self._heard = {}
+        self.configure()
+
+    def configure(self, toml=""):
+        self.config = convert(tomllib.loads(f"{toml}\n{CHANNEL}"), Config)
+
+    def task(self, terms, more=""):
+        self.configure(f'[[task]]\nname = "work"\nmatch = {{ agent = "*" }}\n{more}\n[task.recovery]\n{terms}')
+
+    def follow(self, story):
+        """Hear the steps that are new."""
+        events, self._heard[story] = story.events()[self._heard.get(story, 0) :], len(story.rows)
+        self.hear(events)
+
+    def work(self):
+        super().work()
+        dispatch.look_at_what_is_due(self.desk, self.query(recoveries.due, self.now), self.now)
+        for key in self.query(proposals.inquiries):
+            looks = worker.inputs_to_look_for(self.desk, {}, key, self.now)
+            found = {wait: attempt(*look).result == "passed" for wait, look in looks.items()}
+            worker.propose_knowing(self.desk, key, found, self.now)
+
+    @property
+    def recoveries(self):
+        return self.query(lambda connection: recoveries.find_recoveries(connection, limit=1000))[::-1]
+
+    @property
+    def recovery(self):
+        [only] = self.recoveries
+        return only
+
+    @property
+    def incident(self):
+        return self.query(repository.get_incident, self.recovery.incident)
+
+    def approve(self, id=1, message=None):
+        return dispatch.approve(self.desk, id, "ana", message, self.now)
+
+    def take(self, run, via="inbox", *, operation="op", confirm=True):
+        taken = dispatch.take(self.desk, operation, run, via, self.now)
+        for each in taken if confirm else ():
+            dispatch.finish(self.desk, each.id, "taken", "it took it", self.now)
+        return taken
+
+    def messages(self):
+        """Those that are owed by now, each once."""
+        sent = []
+        while taken := self.query(next_message, self.config.channels[0], None, self.now):
+            self.query(outbox.mark_sent, taken[1], self.now)
+            sent.append(taken[0])
+        return sent
+
+    def setbacks(self):
+        return [alert.setback for message in self.messages() for alert in message.alerts if alert.setback]

@@ -1,0 +1,198 @@
+import pytest
+
+from headway.engine.judge import Judge
+from headway.server import judge_cache
+from headway.storage import queries, verdicts
+from headway.storage.database import StoreUnavailable
+from headway.storage.event_log import Append
+from tests.story import EPOCH, Story
+
+
+def beating(name="worker", **fields):
+    return Story(name).at("0s").start(name, heartbeat_s=30, **fields)
+
+
+def test_a_verdict_moves_with_time_alone(office):
+    office.hear(beating().events())
+    office.wait_until("89s")
+    assert office.verdicts() == {"worker": "working/starting"}
+    office.wait_until("91s")
+    assert office.verdicts() == {"worker": "unreachable/heartbeat_lapsed"}
+
+
+def test_only_operations_whose_deadline_has_passed_are_woken(office):
+    office.hear(beating("soon").events() + Story("late").start("late", window_s=3600).events())
+    assert list(office.query(verdicts.due, EPOCH + 100).values()) == ["soon"]
+
+
+def test_a_finished_quiet_run_is_never_woken_again(office):
+    office.hear(Story().start("done").claims_done().events())
+    office.wait_until("10m")
+    assert office.query(verdicts.due, EPOCH + 1e9) == {}
+
+
+def test_trouble_leaves_attention_after_a_day(office):
+    office.hear(Story().start("job").fails().events())
+    office.wait_until("23h 59m")
+    assert office.needing_attention() == ["job"]
+    office.wait_until("24h 1m")
+    assert (office.needing_attention(), office.verdicts()) == ([], {"job": "failed/failed"})
+
+
+@pytest.mark.parametrize("come_back", ["wake_at", "restart"])
+def test_silence_proves_nothing_for_one_window_after_headway_was_away(office, come_back):
+    office.hear(beating().events())
+    getattr(office, come_back)("8h")
+    assert office.verdicts() == {"worker": "uncertain/monitor_was_blind"}
+    office.wait_until("8h 4m 59s")
+    assert office.verdicts() == {"worker": "uncertain/monitor_was_blind"}
+    office.wait_until("8h 5m 1s")
+    assert office.verdicts() == {"worker": "unreachable/heartbeat_lapsed"}
+
+
+def test_a_run_that_slept_with_its_host_is_never_accused(office):
+    story = beating()
+    office.hear(story.events())
+    office.wake_at("8h")
+    office.hear(story.at("8h 2s").calls("ls", "a b").events()[1:])
+    (run,) = office.runs()
+    assert [change.state for change in run.history] == ["working", "uncertain", "working"]
+
+
+def test_what_was_concluded_before_a_restart_stands(office):
+    office.hear(beating().events())
+    office.wait_until("5m")
+    office.restart("1h")
+    office.desk.judge_again(["worker"])
+    office.work()
+    assert office.verdicts() == {"worker": "unreachable/heartbeat_lapsed"}
+
+
+def test_evidence_that_was_stored_but_not_judged_is_judged_after_a_restart(office):
+    office.desk.store([Append(Story().start("a").fails().events())])
+    assert (office.stats.unjudged, office.verdicts()) == (1, {})
+    office.restart("1s")
+    assert (office.stats.unjudged, office.verdicts()) == (0, {"a": "failed/failed"})
+
+
+def test_a_wait_across_operations_joins_them_though_each_was_judged_alone(office):
+    one, other = Story("one").start("a"), Story("other").start("b")
+    one.at("10s").waits_on("b", blocker_operation="other")
+    other.at("20s").waits_on("a", blocker_operation="one")
+    office.hear(one.events() + other.events())
+    office.wait_until("10m")
+    assert office.verdicts() == {"a": "stuck/stale_cycle", "b": "stuck/stale_cycle"}
+    assert [each.diagnosis for each in office.query(queries.find_operations, ["one", "other"])] == ["stale_cycle"] * 2
+
+
+def test_a_run_that_turns_out_to_be_part_of_another_leaves_the_list(office):
+    trace = Story("trace").at("1s").run("node").calls("ls", "a").run("tool").calls("pwd", "b")
+    chat = Story("chat").at("0s").start("root").at("5s").event("joined", alias="node", alias_operation="trace")
+    chat.at("9s").event("joined", alias="tool")
+    chat.rows = [row | {"id": f"chat-{row['id']}"} for row in chat.rows]
+    office.hear(trace.events() + chat.events())
+    assert [(run.operation, run.run, run.steps) for run in office.runs()] == [("chat", "root", 2)]
+    assert office.query(queries.find_operations, ["trace"]) == []
+
+
+def test_a_later_success_of_a_job_mends_its_failure_in_either_order_of_judging(office):
+    failed = Story("monday").start("monday", job="report").fails()
+    mended = Story("tuesday").at("1h").start("tuesday", job="report").claims_done()
+    office.hear(failed.events())
+    assert office.needing_attention() == ["monday"]
+    office.hear(mended.events())
+    assert office.needing_attention() == []
+    office.desk.judge_again(["monday"])
+    office.work()
+    assert [run.attention for run in office.runs()] == [False, False]
+
+
+def test_a_redelivered_event_counts_once_and_a_different_one_is_a_conflict(office):
+    story = Story().start("a").spends(0.5)
+    office.hear(story.events() + story.events())
+    assert (office.stats.events, office.runs()[0].cost_usd) == (2, 0.5)
+    story.rows[-1]["cost_usd"] = 0.7
+    office.hear(story.events())
+    assert (office.verdicts(), office.runs()[0].cost_usd) == ({"a": "uncertain/conflicting_evidence"}, 0.5)
+
+
+def test_an_event_that_headway_derives_again_at_another_price_is_no_conflict(office):
+    story = Story().start("a").spends(0.5)
+    office.desk.store([Append(story.events(), derived=True)])
+    office.work()
+    story.rows[-1]["cost_usd"] = 0.7
+    fresh = office.desk.store([Append(story.beats().events(), derived=True)])
+    office.work()
+    assert [event.kind for event in fresh] == ["heartbeat"]
+    assert (office.verdicts(), office.runs()[0].cost_usd) == ({"a": "working/starting"}, 0.5)
+
+
+def test_a_failed_write_of_verdicts_loses_none(office, monkeypatch):
+    office.hear(Story().start("a").events())
+    office.desk.store([Append(Story().start("a").fails().events())])
+
+    def full(*_):
+        raise StoreUnavailable("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(verdicts, "save", full)
+        with pytest.raises(StoreUnavailable):
+            office.work()
+    office.work()
+    assert office.verdicts() == {"a": "failed/failed"}
+
+
+def test_an_operation_that_trips_the_judge_stops_no_other_and_is_tried_again(office, monkeypatch):
+    advance = Judge.advance
+
+    def tripping(judge, events, now):
+        assert all(event.run != "bad" for event in events)
+        return advance(judge, events, now)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Judge, "advance", tripping)
+        office.hear(Story("bad").start("bad").events() + Story("good").start("good").events())
+    assert list(office.verdicts()) == ["good"]
+    assert "'bad' could not be judged" in office.desk.problems[0]
+    office.wait_until("61s")
+    assert sorted(office.verdicts()) == ["bad", "good"]
+
+
+def test_a_judge_that_was_forgotten_for_memory_comes_back_the_same(office, monkeypatch):
+    story = Story().start("a").repeats(8, every="20s")
+    monkeypatch.setattr(judge_cache, "KEPT_IDLE_S", 1)
+    office.hear(story.events())
+    assert office.runs() == story.report().runs
+
+
+def test_a_listener_acts_by_adding_evidence(office):
+    story = Story().start("a", checks=["tests"]).claims_done()
+    claimed = story.events()
+    check = story.is_checked("tests", depends_on=[story.last_id]).events()[-1]
+    office.desk.listeners.append(lambda runs, now: [check for run in runs if run.verdict.reason == "check_pending"])
+    office.hear(claimed)
+    assert office.verdicts() == {"a": "verified/checks_passed"}
+
+
+def test_retention_keeps_what_is_live_or_needs_attention_and_what_is_judged_with_it(office):
+    stories = [
+        Story("old").start("old").claims_done(),
+        Story("parked").start("parked").asks(parked=True),
+        Story("helper").start("helper").claims_done(),
+        Story("asker").start("asker").asks(parked=True).waits_on("helper", blocker_operation="helper"),
+        Story("slow").start("slow", window_s=1e8),
+        Story("recent").at("39d").start("recent").claims_done(),
+    ]
+    office.hear([event for story in stories for event in story.events()])
+    office.wait_until("40d")
+    before = office.stats.events
+    assert office.desk.drop_expired(office.now - 30 * 86400) == 1
+    assert sorted(office.verdicts()) == ["asker", "helper", "parked", "recent", "slow"]
+    assert office.stats.events == before - 2
+
+
+def test_names_are_kept_exactly(office):
+    name = "ñ/'; drop table runs; --\0%"
+    office.hear(Story(name).start(name, agent=name, job=name).fails().events())
+    assert [(run.operation, run.run) for run in office.runs(name=name[:-1], job=name)] == [(name, name)]
+    assert office.runs(name="%") == []

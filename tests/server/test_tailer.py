@@ -1,0 +1,191 @@
+import json
+import shutil
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+import headway
+from headway.model.time import as_datetime
+from headway.runtimes.reader import ReadContext
+from headway.server.tailer import CLOSED_AFTER_S, Tailer
+from headway.storage.database import Database, StoreUnavailable
+from tests.runtimes.claude_code.replay import END, check_at, moments
+from tests.server.harness import Office
+from tests.story import EPOCH, Story
+
+TRIMMED = Path(__file__).parents[1] / "runtimes/claude_code/captures"
+WHOLE = Path(__file__).parents[3] / "shared/captures/claude-code"
+CAPTURES = sorted(path.parent for path in (WHOLE if WHOLE.is_dir() else TRIMMED).glob("*/timeline.ndjson"))
+
+
+class Watcher(Office):
+    """An office that follows the logs in the test's home."""
+
+    def __init__(self, data, now):
+        super().__init__(Database(data / "headway.db"), now)
+        self.data, self.alive = data, True
+        self.start_follower()
+
+    def start_follower(self):
+        self.intake = ReadContext(is_alive=lambda _: self.alive)
+        self.follower = Tailer(self.desk, self.intake, self.data)
+
+    def look(self, now=None):
+        self.desk.presence.present_at = self.now = max(now or self.now, self.now)
+        self.follower.discover(self.now, retention_s=1e10)
+        read = self.follower.worth_reading(self.now)
+        for name in read:
+            self.follower.read(name, self.now)
+        self.follower.save()
+        self.work()
+        return read
+
+
+@pytest.fixture
+def watcher(tmp_path, monkeypatch):
+    # The captures' own days are long past, and their files are new.
+    monkeypatch.setattr("headway.server.tailer.RECENT_S", 1e10)
+    opened = Watcher(tmp_path, EPOCH)
+    yield opened
+    opened.database.close()
+
+
+def essence(runs):
+    return sorted(
+        (r.operation, r.run, r.state, r.reason, r.attention, r.steps, r.tokens.output, r.findings) for r in runs
+    )
+
+
+def written_at(capture):
+    """Each transcript's rows, with the time by which each had been written."""
+    for path in sorted((capture / "projects").rglob("*.jsonl")):
+        at = EPOCH
+        for number, line in enumerate(path.read_bytes().splitlines(keepends=True)):
+            if stamp := json.loads(line).get("timestamp"):
+                at = max(at, datetime.fromisoformat(stamp).timestamp())
+            yield at, path.relative_to(capture), number, line
+
+
+@pytest.mark.parametrize("restarting", [False, True], ids=["running", "restarting"])
+@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
+def test_following_gives_the_verdicts_of_checking_at_each_cut(capture, restarting, watcher, home):
+    for mark, moment in moments(capture).items():
+        shutil.rmtree(home / ".claude/sessions", ignore_errors=True)
+        checked = check_at(capture, mark, home / ".claude", with_status=True)
+        watcher.alive = moment.alive
+        if restarting:
+            watcher.start_follower()
+        watcher.look(moment.at.timestamp())
+        assert essence(watcher.runs()) == essence(checked.runs), mark
+    assert not watcher.follower.problems
+
+
+@pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
+def test_following_row_by_row_gives_the_verdicts_of_checking(capture, watcher, home, tmp_path):
+    shutil.copytree(capture / "projects", home / ".claude/projects", ignore=shutil.ignore_patterns("*.jsonl"))
+    for at, name, _, line in sorted(written_at(capture)):
+        with (home / ".claude" / name).open("ab") as file:
+            file.write(line)
+        if b'"type":"user"' in line or b'"type":"assistant"' in line:
+            watcher.look(at)
+    checked = check_at(capture, END, tmp_path / "copy", with_status=False, later=timedelta(minutes=2))
+    watcher.look(checked.now.timestamp())
+    assert essence(watcher.runs()) == essence(checked.runs)
+
+
+@pytest.fixture
+def transcript(watcher, home):
+    """A whole conversation that has been read."""
+    checked = check_at(TRIMMED / "a-healthy", END, home / ".claude", with_status=False)
+    watcher.look(checked.now.timestamp())
+    assert [run.state for run in watcher.runs()] == ["unverified"]
+    return next((home / ".claude/projects").rglob("*.jsonl"))
+
+
+def test_a_restart_reads_no_log_that_has_not_changed(watcher, transcript):
+    watcher.start_follower()
+    assert watcher.look() == []
+    with transcript.open("ab") as file:
+        file.write(b"\n")
+    assert len(watcher.look()) == 1
+
+
+@pytest.mark.parametrize("how", ["truncated", "rotated"])
+def test_a_log_that_begins_again_counts_nothing_twice_and_misses_nothing(watcher, transcript, how):
+    before, rows = essence(watcher.runs()), transcript.read_bytes().splitlines(keepends=True)
+    if how == "rotated":
+        transcript.rename(transcript.with_suffix(".old"))
+    transcript.write_bytes(b"".join(rows[:3]))
+    watcher.look()
+    transcript.write_bytes(b"".join(rows))
+    watcher.look()
+    assert essence(watcher.runs()) == before
+
+
+def test_a_log_that_was_emptied_and_has_outgrown_its_old_size_is_read_from_its_start(watcher, transcript):
+    other = next((TRIMMED / "f-sigkill/projects").rglob("*.jsonl")).read_bytes()
+    transcript.write_bytes(other + b"\n" * transcript.stat().st_size)
+    watcher.look()
+    watcher.look()
+    assert len(watcher.runs()) == 2
+
+
+def test_a_deleted_log_keeps_its_runs_and_is_no_problem(watcher, transcript):
+    transcript.unlink()
+    watcher.look()
+    assert (watcher.look(), len(watcher.runs()), watcher.follower.problems) == ([], 1, {})
+    assert str(transcript) not in (watcher.data / "locator.json").read_text()
+
+
+def test_a_quiet_log_is_let_go_and_picked_up_again(watcher, transcript):
+    before = essence(watcher.runs())
+    watcher.look(watcher.now + CLOSED_AFTER_S + 1)
+    assert not watcher.follower.is_reading(str(transcript))
+    with transcript.open("ab") as file:
+        file.write(b"{broken\n")
+    watcher.look()
+    assert essence(watcher.runs()) == before
+    assert [problem.file for problem in watcher.follower.problems.values()] == [transcript.name]
+
+
+def test_a_log_whose_evidence_could_not_be_stored_is_read_again(watcher, home, monkeypatch):
+    checked = check_at(TRIMMED / "a-healthy", END, home / ".claude", with_status=False)
+
+    def full(_):
+        raise StoreUnavailable("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(watcher.desk, "store", full)
+        with pytest.raises(StoreUnavailable):
+            watcher.look(checked.now.timestamp())
+    watcher.look()
+    assert essence(watcher.runs()) == essence(checked.runs)
+
+
+def test_a_process_that_dies_makes_its_run_unreachable(watcher, home):
+    capture, mark = TRIMMED / "d-permission", "approved, tool running"
+    checked = check_at(capture, mark, home / ".claude", with_status=True)
+    watcher.look(checked.now.timestamp())
+    assert [(run.reason, run.terminal.alive) for run in watcher.runs()] == [("tool_running", True)]
+    watcher.alive = False
+    watcher.look(watcher.now + 2)
+    assert [(run.reason, run.terminal.alive, run.since) for run in watcher.runs()] == [
+        ("contact_failed", False, as_datetime(watcher.now))
+    ]
+
+
+def test_it_is_the_person_s_turn_only_while_the_conversation_lives(watcher, home):
+    checked = check_at(TRIMMED / "d-permission", "idle after the turn", home / ".claude", with_status=True)
+    watcher.look(checked.now.timestamp())
+    assert [run.your_turn for run in watcher.runs(your_turn=True)] == [True]
+    shutil.rmtree(home / ".claude/sessions")
+    watcher.restart(watcher.now + 60 - EPOCH)
+    assert watcher.runs(your_turn=True) == []
+
+
+def test_a_check_that_is_slipped_among_a_runtimes_logs_verifies_nothing(watcher, home):
+    (folder := home / ".claude/projects/shop").mkdir(parents=True)
+    Story().start("a", checks=["tests"]).claims_done().after("1s").is_checked("tests").write(folder / "s.jsonl")
+    watcher.look(EPOCH + 5)
+    assert (watcher.verdicts(), headway.check(now="last", since=as_datetime(EPOCH)).runs) == ({}, [])

@@ -1,0 +1,53 @@
+"""Each folder in formats/ is a data folder as a release wrote it, and what that release served from it.
+
+They are never written again: a change of format adds a folder, and a migration for the others.
+"""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from headway.storage.database import Database
+from tests import live
+from tests.recovery.harness import Voice
+
+FORMATS = sorted(Path(__file__).with_name("formats").iterdir())
+TIMELESS = {
+    "runs": "run operation agent parent state reason steps tokens cost_usd started_at history checks job project",
+    "incidents": "id cause opened_at title run state reason why",
+    "recoveries": "id incident run state action message way limits idempotency_key log",
+}
+# What it is by now depends on the date.
+UNFINISHED = "searcher"
+
+
+def timeless(kind, records):
+    kept = [each for each in records if each["run"] not in (UNFINISHED, "spooled")]
+    return sorted(json.dumps([each[name] for name in TIMELESS[kind].split()]) for each in kept)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_released_data_folder_opens_whole(folder, tmp_path):
+    served = json.loads((folder / "served.json").read_text())
+    data = shutil.copytree(folder / "data", tmp_path / "data")
+    (config := tmp_path / "headway.toml").write_text('retention = "3650d"')
+    with live.Server(data, "--config", config, "--require-token") as server:
+        server.http.headers.update(live.bearer(served["token"]))
+        live.until(lambda: server.verdicts().get("spooled") == "failed/failed")
+        assert server.get("stats")["events"] == served["events"] + 2
+        for kind in TIMELESS:
+            assert timeless(kind, server.get(kind)[kind]) == timeless(kind, served[kind])
+
+    # Verdicts can be rebuilt from the log alone, and new fingerprints still compare with the stored ones.
+    with closing(Database(data / "headway.db")) as database, database.transaction() as connection:
+        connection.exec_driver_sql("delete from runs")
+        connection.exec_driver_sql("update operations set due_at = 0")
+    with live.Server(data, "--config", config) as server:
+        rebuilt = {run["run"]: (run["reason"], run["steps"]) for run in server.runs() if run["run"] != UNFINISHED}
+        stored = {run["run"]: (run["reason"], run["steps"]) for run in served["runs"] if run["run"] != UNFINISHED}
+        assert rebuilt == stored | {"spooled": ("failed", 0)}
+        server.send(Voice("search").run(UNFINISHED).repeats(1, id="third").rows).raise_for_status()
+        assert server.verdicts()[UNFINISHED] == "stuck/loop"
