@@ -151,7 +151,7 @@ def test_a_damaged_export_gives_events_that_can_be_stored_or_a_cause(random):
 @fuzzing
 @given(random=randoms)
 def test_a_damaged_configuration_is_loaded_or_its_file_is_named(random):
-    blocks = [block for page in sorted(TESTS.parent.glob("docs/*.md")) for block in page.read_text().split("```")]
+    blocks = [block for page in sorted(TESTS.parent.glob("docs/**/*.md")) for block in page.read_text().split("```")]
     text = random.choice([block.removeprefix("toml") for block in blocks if block.startswith("toml")])
     for _ in range(random.choice([1, 2])):
         start, end = random.choice([each.span() for each in re.finditer(r'"[^"\n]*"|(?<== )[\w.]+', text)] or [(0, 0)])

@@ -1,9 +1,11 @@
-"""What programs may rely on is listed in public_names.txt. A line is added there on purpose, and never removed.
+"""The names that the user docs show are a promise, and public_names.txt lists them.
 
-python -m tests.test_public_names >> tests/public_names.txt    adds the new ones
+Each line is a group, a colon, and the names in it. JSON fields and configuration keys are grouped by their path in the
+document, so the Python classes behind them are free to change. Add a name when you document it, and never remove one.
 """
 
 import inspect
+import re
 import tempfile
 from pathlib import Path
 
@@ -14,86 +16,103 @@ import headway
 from headway.calibration.groups import Calibration
 from headway.cli.app import app
 from headway.config import Config
-from headway.doctor import Finding
-from headway.engine.timeline import Timeline
 from headway.model.events import KINDS, Event
 from headway.notify.messages import Message
 from tests import live
+from tests.test_docs import PAGES
 
-PINNED = Path(__file__).with_name("public_names.txt")
+LINES = Path(__file__).with_name("public_names.txt").read_text().splitlines()
+PROMISED = {group: names.split() for group, _, names in (line.partition(":") for line in LINES)}
 
 
-def arguments(name, function):
-    yield f"python {name}"
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.name != "self":
-            position = "" if each.kind is each.KEYWORD_ONLY else f" at {place}"
-            yield f"python {name}({each.name}){position}{' required' if each.default is each.empty else ''}"
+def parameters(function):
+    """Positional parameters carry their position, and required ones a `!`, since callers rely on both."""
+    found = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    return [
+        each.name
+        + ("" if each.kind is each.KEYWORD_ONLY else f"@{place}")
+        + ("!" if each.default is each.empty else "")
+        for place, each in enumerate(found)
+    ]
 
 
 def python_names():
-    for name in headway.__all__:
-        if inspect.isfunction(value := getattr(headway, name)):
-            yield from arguments(name, value)
-            continue
-        yield f"python {name}"
-        for member, inner in inspect.getmembers(value):
-            if not member.startswith("_") and not issubclass(value, msgspec.Struct):
-                yield from arguments(f"{name}.{member}", inner) if callable(inner) else [f"python {name}.{member}"]
+    yield "python headway", headway.__all__
+    functions = {name: getattr(headway, name) for name in headway.__all__}
+    functions |= {f"Run.{name}": member for name, member in vars(headway.Run).items() if not name.startswith("_")}
+    yield from ((f"python {name}", parameters(each)) for name, each in functions.items() if inspect.isfunction(each))
 
 
-def flags(command, name="headway"):
-    yield f"command {name}"
-    yield from (f"command {name} {flag}" for each in command.params for flag in each.opts if flag.startswith("-"))
-    for word, inner in getattr(command, "commands", {}).items():
-        yield from flags(inner, f"{name} {word}")
+def commands(command, name="headway"):
+    yield f"command {name}", [flag for each in command.params for flag in each.opts if flag.startswith("-")]
+    for word, subcommand in getattr(command, "commands", {}).items():
+        yield from commands(subcommand, f"{name} {word}")
 
 
-def choices(schema):
-    yield from schema.get("enum", ())
-    for inner in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *filter(None, [schema.get("items")])):
-        yield from choices(inner)
+def fields(path, schema, definitions):
+    """Yield the fields or the allowed values at each path of a JSON schema."""
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    properties = schema.get("properties", {})
+    if len(tag := properties.get("type", {}).get("enum", ())) == 1:
+        path += f"[{tag[0]}]"
+    if names := [*properties, *filter(None, schema.get("enum", ()))]:
+        yield path, names
+    for name, inner in properties.items():
+        yield from fields(f"{path}.{name}", inner, definitions)
+    nested = [
+        *schema.get("anyOf", ()),
+        *schema.get("oneOf", ()),
+        schema.get("items"),
+        schema.get("additionalProperties"),
+    ]
+    for inner in filter(None, nested):
+        yield from fields(path, inner, definitions)
 
 
-def fields(what, schemas):
-    for name, schema in schemas.items():
-        for field, inner in schema.get("properties", {}).items():
-            yield f"{what} {name}.{field}"
-            yield from (f"{what} {name}.{field} = {choice}" for choice in choices(inner))
+def struct_fields(path, struct):
+    [schema], definitions = msgspec.json.schema_components([struct], schema_hook=lambda _: {"type": "string"})
+    return fields(path, schema, definitions)
 
 
 def routes():
     with tempfile.TemporaryDirectory() as home, live.Server(Path(home, "data"), env={"HOME": home}) as server:
-        described = server.get("openapi.json")
-    for path, methods in described["paths"].items():
-        for method, each in methods.items():
-            yield f"route {method.upper()} {path}"
-            queries = (one["name"] for one in each.get("parameters", ()) if one["in"] == "query")
-            yield from (f"route {method.upper()} {path}?{name}" for name in queries)
-    yield from fields("json", described["components"]["schemas"])
+        api = server.get("openapi.json")
+    for path, methods in api["paths"].items():
+        for method, operation in methods.items():
+            route = f"{method.upper()} {path}"
+            yield f"route {route}", [each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"]
+            for status, response in operation["responses"].items():
+                if status.startswith("2") and (body := response.get("content", {}).get("application/json")):
+                    yield from fields(f"reply {route} $", body["schema"], api["components"]["schemas"])
 
 
 def events():
-    yield from (f"event *.{field}" for field in Event.__struct_fields__)
+    yield "event", Event.__struct_fields__
     for name, kind in KINDS.items():
-        yield f"event {name}"
-        yield from (f"event {name}.{field}" for field in set(kind.__struct_fields__) - set(Event.__struct_fields__))
+        yield f"event {name}", [field for field in kind.__struct_fields__ if field not in Event.__struct_fields__]
 
 
-def public_names():
-    def schemas(*types):
-        return msgspec.json.schema_components(types, schema_hook=lambda _: {"type": "string"})[1]
-
-    printed = fields("json", schemas(headway.Report, Timeline, Calibration, Finding, Message))
-    configured = fields("config", schemas(Config))
-    return {*python_names(), *flags(typer.main.get_command(app)), *routes(), *events(), *printed, *configured}
-
-
-def test_nothing_public_is_lost_or_added_by_accident():
-    pinned, present = set(PINNED.read_text().splitlines()), public_names()
-    assert {"lost": sorted(pinned - present), "new": sorted(present - pinned)} == {"lost": [], "new": []}
+def present_names():
+    yield from python_names()
+    yield from commands(typer.main.get_command(app))
+    yield from struct_fields("config $", Config)
+    yield from events()
+    yield from struct_fields("json check $", headway.Report)
+    yield from struct_fields("json calibrate $", Calibration)
+    yield from struct_fields("json webhook $", Message)
+    yield from routes()
 
 
-if __name__ == "__main__":
-    for line in sorted(public_names() - set(PINNED.read_text().splitlines())):
-        print(line)
+def test_no_promised_name_is_lost():
+    present = {(group, name) for group, names in present_names() for name in (None, *names)}
+    promised = [(group, name) for group, names in PROMISED.items() for name in (None, *names)]
+    assert [each for each in promised if each not in present] == []
+
+
+def test_every_promised_name_is_in_the_docs():
+    code = " ".join(span for page in PAGES for span in re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL))
+    shown = set(re.findall(r"[\w-]+", code))
+    words = {(group, re.match(r"[\w-]+", name)[0]) for group, names in PROMISED.items() for name in names}
+    words |= {(group, re.findall(r"[\w-]+", group)[-1]) for group in PROMISED if " " in group and "$" not in group}
+    assert sorted((group, word) for group, word in words if word not in shown) == []
