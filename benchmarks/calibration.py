@@ -19,13 +19,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from headway.calibration.groups import good_run
-from headway.calibration.limits import Limits, choose_limits
-from headway.calibration.progress_gaps import ProgressGaps
+from headway.calibration import Limits, ProgressGaps, choose_limits, good_run
 from headway.detection.fingerprint import Fingerprinter
 from headway.detection.test_output import count_failing_tests
-from headway.engine.attention import findings, has_news
 from headway.engine.judge import Judge
+from headway.engine.run import findings, has_news
 from headway.model import events as ev
 
 SPLITS = 500

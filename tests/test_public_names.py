@@ -13,7 +13,7 @@ import msgspec
 import typer.main
 
 import headway
-from headway.calibration.groups import Calibration
+from headway.calibration import Calibration
 from headway.cli.app import app
 from headway.config import Config
 from headway.model.events import KINDS, Event

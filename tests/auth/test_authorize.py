@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from headway.auth import tokens, writers
+from headway.auth import ownership, tokens
 from headway.auth.authorize import Authorizer, Sender
 from headway.auth.principals import ON_LOOPBACK, Principals
 from headway.engine.report import judge_all, report
@@ -193,7 +193,7 @@ def test_a_name_is_free_again_once_its_evidence_is_dropped(team):
     team.send("ann", Story().start("a").start("kept", operation="other"))
     with team.database.transaction() as connection:
         connection.execute(operations.delete().where(operations.c.name == "op"))
-        writers.drop_unused(connection, EPOCH - 1)
-        assert writers.writer_of(connection, "op", "a") == "ann"
-        writers.drop_unused(connection, EPOCH + 1)
-        assert [writers.writer_of(connection, *key) for key in (("op", "a"), ("other", "kept"))] == [None, "ann"]
+        ownership.drop_unused(connection, EPOCH - 1)
+        assert ownership.writer_of(connection, "op", "a") == "ann"
+        ownership.drop_unused(connection, EPOCH + 1)
+        assert [ownership.writer_of(connection, *key) for key in (("op", "a"), ("other", "kept"))] == [None, "ann"]

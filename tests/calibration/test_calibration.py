@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.calibration import PRINTS, Script, alarms, measured, synthetic_run
-from headway.calibration.limits import Limits, choose_limits, runs_needed
-from headway.calibration.progress_gaps import ProgressGaps
+from headway.calibration import Limits, ProgressGaps, choose_limits, runs_needed
 from headway.model import events as ev
 
 FIVE_PERCENT = Fraction("0.05")

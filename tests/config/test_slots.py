@@ -3,8 +3,7 @@ from itertools import islice
 
 import pytest
 
-from headway.config.schedule import Schedule
-from headway.config.slots import slot_name, slots_after
+from headway.config.schedule import Schedule, slot_name, slots_after
 
 
 def at(text):

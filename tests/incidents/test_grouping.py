@@ -1,8 +1,8 @@
 import pytest
 
 from headway.config import Config
-from headway.config.notify import Alerts, Channel
 from headway.config.schedule import Schedule
+from headway.config.schema import Alerts, Channel
 from headway.incidents import repository
 from headway.model.time import as_datetime
 from headway.notify import outbox

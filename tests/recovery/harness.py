@@ -3,7 +3,7 @@
 import tomllib
 
 from headway.config import Config
-from headway.config.converting import convert
+from headway.config.loading import convert
 from headway.incidents import repository
 from headway.notify import outbox
 from headway.notify.sender import next_message

@@ -8,9 +8,8 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict, replace
 
-from headway import api
-from headway.calibration import groups
-from headway.calibration.groups import Calibration, Group
+from headway import api, calibration
+from headway.calibration import Calibration, Group
 from headway.cli.options import AsJson, Now, Since, fail, reading_logs
 from headway.cli.output import BAD_INPUT, complain, print_json, print_problems
 from headway.engine.explain import counted
@@ -47,7 +46,7 @@ def calibrate(
     rate = _rate(false_alarm_rate)
     with reading_logs(paths, now, since if since or paths else LOOK_BACK) as (reading, on_progress):
         runs = (run for judge in api.judges(reading, DEFAULT_WINDOW_S, on_progress) for run in judge.runs.values())
-        found = replace(groups.calibrate(runs, rate, reading.since), problems=reading.intake.problems)
+        found = replace(calibration.calibrate(runs, rate, reading.since), problems=reading.intake.problems)
     print_problems(found.problems)
     if as_json:
         print_json(found)

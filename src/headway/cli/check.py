@@ -33,7 +33,7 @@ from headway.cli.output import (
     print_json,
     print_problems,
 )
-from headway.config import Config, comparing
+from headway.config import Config, review
 from headway.engine.explain import counted, listing
 from headway.model.records import Report
 from headway.reading import Reading
@@ -70,7 +70,7 @@ def check(
             _, before = _judged(paths, report.now.isoformat(), since, window, old)
         else:
             fail("comparing prices takes two readings, and a pipe allows one; save the input in a file")
-        _show_comparison(comparing.compare(before, report), everything=everything, as_json=as_json)
+        _show_comparison(review.compare(before, report), everything=everything, as_json=as_json)
     if as_json:
         print_json(report)
     else:
@@ -91,7 +91,7 @@ def _judged(
         return reading, api.judge(reading, api.window_seconds(window), on_progress)
 
 
-def _show_comparison(comparison: comparing.Comparison, *, everything: bool, as_json: bool) -> NoReturn:
+def _show_comparison(comparison: review.Comparison, *, everything: bool, as_json: bool) -> NoReturn:
     if as_json:
         print_json(comparison)
     else:

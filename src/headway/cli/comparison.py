@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from headway.cli.output import clock_time, indented, plain
-from headway.config.comparing import Comparison, Side
+from headway.config.review import Comparison, Side
 from headway.engine.explain import counted, short_id, state_text
 
 CHANGES_SHOWN = 50

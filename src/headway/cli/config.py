@@ -96,7 +96,7 @@ def check(
 
 
 def _terms(task: "Task") -> Iterator[str]:
-    from headway.config.slots import slots_after
+    from headway.config.schedule import slots_after
 
     if task.window:
         yield f"window: {duration_text(task.window)}"

@@ -62,12 +62,11 @@ def _own_database(data: Path | None) -> Path:
 
 def _copy(source: Path | str, target: Path | str) -> str:
     from headway.engine.explain import counted
-    from headway.storage import copy as copying
-    from headway.storage.database import Database, StoreUnavailable
+    from headway.storage.database import Database, StoreUnavailable, copy
 
     try:
         with closing(Database(source)) as ours, closing(Database(target)) as theirs:
-            counts = copying.copy(ours, theirs)
+            counts = copy(ours, theirs)
     except StoreUnavailable as error:
         fail(f"nothing was copied: {error}")
     except OSError as error:

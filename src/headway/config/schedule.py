@@ -1,11 +1,15 @@
 """When a task is due."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import pairwise
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
+from msgspec import Struct
 
 from headway.config.values import BadValue, Duration, Table, Text, nearest, unknown
+from headway.model.events import Instant
 from headway.model.parsing import quoted
 
 _SHORTHANDS = {
@@ -89,3 +93,34 @@ def _zone_mistake(name: str) -> str:
     close = by_city.get(name.strip().lower().replace(" ", "_")) or nearest(name, zones)
     hint = f"did you mean {close!r}?" if close else "write it like 'Europe/Madrid' or 'UTC'"
     return f"unknown time zone {quoted(name)}; {hint}"
+
+
+# A scheduler's clock may be a little ahead of Headway's.
+EARLY_S = 10.0
+_CLOCK_CHANGE_S = 3 * 3600
+
+
+class Slot(Struct, frozen=True):
+    at: Instant
+    closes_at: Instant
+    """The end of its grace, or the next slot's opening: one run never fills two slots."""
+
+    @property
+    def opens_at(self) -> Instant:
+        return self.at - EARLY_S
+
+    def is_filled_by(self, started_at: Instant) -> bool:
+        return self.opens_at <= started_at < self.closes_at
+
+
+def slots_after(schedule: Schedule, after: Instant) -> Iterator[Slot]:
+    # Begun well before, since a start inside a repeated hour is ambiguous to the iterator.
+    start = datetime.fromtimestamp(after - _CLOCK_CHANGE_S, ZoneInfo(schedule.timezone))
+    times = (time.timestamp() for time in CronSim(schedule.expression, start))
+    for at, following in pairwise(times):
+        if after < at < following:
+            yield Slot(at, min(at + schedule.grace, following - EARLY_S))
+
+
+def slot_name(task: str, schedule: Schedule, slot: Slot) -> str:
+    return f"{task}@{datetime.fromtimestamp(slot.at, ZoneInfo(schedule.timezone)).isoformat(timespec='minutes')}"

@@ -1,14 +1,109 @@
 """The tables of `headway.toml`."""
 
-from typing import Annotated
+import os
+import re
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from headway.config.checks import Check, Probe, require_distinct_names
-from headway.config.notify import Alerts, Channel, require_web_address
-from headway.config.recovery import NO_TERMS, Terms
+from headway.config.checks import Argv, Check, Probe, asks_a_person, require_distinct_names
 from headway.config.schedule import Schedule
 from headway.config.values import BadValue, Duration, Label, Positive, Table, Text, version_of
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def expanded(text: str) -> str:
+    """Fill in each `${NAME}`, so that secrets can stay out of the file. Raise ValueError if one is not set."""
+
+    def value(match: re.Match[str]) -> str:
+        if not (found := os.environ.get(match[1], "").strip()):
+            raise ValueError(f"the environment variable {match[1]} is not set")
+        return found
+
+    return _VARIABLE.sub(value, text)
+
+
+def require_web_address(text: str | None, key: str) -> None:
+    if text and not text.lower().startswith(("http://", "https://", "${")):
+        raise BadValue("this must begin with http:// or https://", key)
+
+
+class Channel(Table, frozen=True, kw_only=True):
+    name: Label | None = None
+    url: Text | None = None
+    """An Apprise URL."""
+    webhook: Text | None = None
+    secret: Text | None = None
+    owners: tuple[Label, ...] = ()
+    escalations_only: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.url) == bool(self.webhook):
+            raise BadValue("give either `url`, an Apprise URL, or `webhook`")
+        if self.secret and not self.webhook:
+            raise BadValue("only a `webhook` is signed", "secret")
+        if self.url and "://" not in self.url and "${" not in self.url:
+            raise BadValue("an Apprise URL looks like slack://... or mailto://...", "url")
+        require_web_address(self.webhook, "webhook")
+
+    @property
+    def id(self) -> str:
+        """What it is stored and shown as. Its address is often a secret."""
+        if self.name:
+            return self.name
+        kind = "webhook" if self.webhook else (self.url or "").partition("://")[0]
+        return f"{kind[:40]}-{version_of(self.url, self.webhook)[:4]}"
+
+    def hears_of(self, owner: str | None) -> bool:
+        return not self.owners or (owner or "").casefold() in map(str.casefold, self.owners)
+
+
+class Alerts(Table, frozen=True, kw_only=True):
+    escalate_after: Duration | None = None
+    digest: Schedule | None = None
+    ping: Text | None = None
+    ping_every: Duration = 60.0
+    link: Text | None = None
+    """Where the readers of messages reach the dashboard."""
+
+    def __post_init__(self) -> None:
+        require_web_address(self.ping, "ping")
+        require_web_address(self.link, "link")
+
+
+class Terms(Table, frozen=True, kw_only=True):
+    approve: tuple[Literal["nudge", "reopen"], ...] = ()
+    """A standing approval."""
+    attempts: Annotated[int, Meta(ge=0, le=10)] = 1
+    approve_within: Duration | None = None
+    progress_within: Duration | None = None
+    outcome_within: Duration = 24 * 3600.0
+    cost_usd: Annotated[float, Meta(gt=0, le=1e10)] = 2.0
+    safe_to_repeat: bool = False
+    command: Argv = ()
+    webhook: Text | None = None
+    secret: Text | None = None
+    inputs: dict[str, Check] = field(default_factory=dict)
+    """By a wait's reason, the check that passes if what is awaited exists already."""
+
+    def __post_init__(self) -> None:
+        require_web_address(self.webhook, "webhook")
+        if self.command and self.webhook:
+            raise BadValue("give either `command` or `webhook`")
+        if self.command and not self.command[0].strip():
+            raise BadValue("the program's name is empty", "command")
+        if self.secret and not self.webhook:
+            raise BadValue("only a `webhook` is signed", "secret")
+        if self.approve and (self.command or self.webhook):
+            raise BadValue("a `command` or `webhook` needs a person's approval each time", "approve")
+        for reason, check in self.inputs.items():
+            if asks_a_person(check):
+                raise BadValue("this check must need no person", "inputs", reason)
+
+
+NO_TERMS = Terms()
+
 
 MAX_DEFINITIONS = 24
 """Each check has a place among the few versions that a run's start can hold."""

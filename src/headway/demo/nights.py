@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from headway.config import Task
-from headway.config.slots import slot_name, slots_after
+from headway.config.schedule import slot_name, slots_after
 from headway.model.events import Instant
 
 NIGHTS = 14

@@ -5,17 +5,18 @@ that is already counted. Telling needs a memory as long as the run. That memory 
 the summary stays small. Keys are only ever added to it, so going back in time is dropping its newest keys.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from itertools import count
 from math import inf
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from headway.detection.loop_detector import Yield
-from headway.engine import check_results, contract, wrapping
 from headway.engine.order import Entry
-from headway.engine.spend import fuller_report
-from headway.engine.summary import Call, Metric, Summary, Wait
+from headway.engine.summary import Call, Check, Metric, Summary, Wait, fuller_report
 from headway.model import events as ev
+from headway.model.events import ContractBound, Started, has_contract
 
 MAX_OPEN_CALLS = 256
 # A look or two at the code between a red test run and "done" does not make the claim any better.
@@ -42,13 +43,13 @@ class Fold:
             self._lapse_waits(event.observed_at)
         self._note_presence(event)
         if isinstance(event, ev.OutcomeChecked):
-            check_results.record(run, event, entry, self.seen)
-        elif run.is_wrapped and wrapping.absorbs(run, event):
+            record(run, event, entry, self.seen)
+        elif run.is_wrapped and absorbs(run, event):
             self.seen.setdefault(("claim", event.id), event)
         elif handler := _HANDLERS.get(type(event)):
             handler(self, event)
         if run.checks:
-            check_results.seal(run)
+            seal(run)
 
     def _is_first(self, event: ev.Event, *key: object) -> bool:
         return self.seen.setdefault(key, event) is event
@@ -80,16 +81,16 @@ class Fold:
     def _started(self, event: ev.Started) -> None:
         run = self.run
         run.own_sources |= {event.source}
-        run.is_wrapped |= event.source == wrapping.WRAPPER
+        run.is_wrapped |= event.source == ev.WRAPPER
         if not run.started:
             self._renew(event.observed_at)
-        run.started = contract.merged(run.started, event) if run.started else event
+        run.started = merged(run.started, event) if run.started else event
         run.window_s = run.started.window_s or run.window_s
 
     def _contract_bound(self, event: ev.ContractBound) -> None:
         run = self.run
         if run.started and self._is_first(event, "contract"):
-            run.started = contract.amended(run.started, event)
+            run.started = amended(run.started, event)
             run.window_s = run.started.window_s or run.window_s
 
     def _claimed_done(self, event: ev.ClaimedDone) -> None:
@@ -102,7 +103,7 @@ class Fold:
         if run.claimed_after == "failing tests":
             # This claim answers for them. If the run is reopened, its next step puts them behind it.
             run.failing_tests_step = run.steps - STEPS_THAT_FAILING_TESTS_STAY_FRESH
-        check_results.outdate(run)
+        outdate(run)
         self._end_wait(POLL_WAIT, event.observed_at)
         # An exit can overtake the claim that another channel reports.
         if isinstance(run.ending, ev.Closed):
@@ -143,7 +144,7 @@ class Fold:
         run = self.run
         # A wrapper checks once, when its command is gone.
         if not (run.is_wrapped and run.closed):
-            check_results.outdate(run)
+            outdate(run)
             run.worked_at = self._entry.place
         # What a channel reports after the runtime has closed the run can only have happened before.
         if not run.closed:
@@ -350,7 +351,7 @@ class Fold:
             if at <= now:
                 self._end_wait(name, at)
         run.next_lapse = min((at for at in lapses.values() if at > now), default=inf)
-        check_results.seal(run)
+        seal(run)
 
 
 _HANDLERS: dict[type[ev.Event], Callable[[Fold, Any], None]] = {
@@ -372,3 +373,92 @@ _HANDLERS: dict[type[ev.Event], Callable[[Fold, Any], None]] = {
     ev.Closed: Fold._closed,
     ev.Resumed: Fold._resumed,
 }
+
+
+_WORK = (ev.ToolStarted, ev.ToolFinished, ev.Progress)
+
+
+def record(run: Summary, event: ev.OutcomeChecked, entry: Entry, seen: Mapping[tuple[object, ...], ev.Event]) -> None:
+    # A check that names no cause rests on all that was observed before it.
+    sound = not entry.tainted and bool(event.depends_on or not run.faults) and not (run.claim and run.claim_is_tainted)
+    # Work that followed while it ran has undone what it tested.
+    claims = [claim for cause in event.depends_on if (claim := seen.get(("claim", cause)))]
+    is_stale = run.claim not in claims if claims else _tested_earlier_work(run, entry, event.depends_on)
+    if not (is_stale and (event.check, event.source) in run.checks):
+        run.checks.pop((event.check, event.source), None)
+        run.checks[event.check, event.source] = Check(event, counts=sound and not is_stale)
+
+
+def _tested_earlier_work(run: Summary, check: Entry, named: Container[str]) -> bool:
+    causes = [cause for cause in check.causes if cause.event.id in named]
+    names_work = any(isinstance(cause.event, _WORK) and cause.event.run == check.event.run for cause in causes)
+    return names_work and all(cause.place and run.worked_at and cause.place < run.worked_at for cause in causes)
+
+
+def outdate(run: Summary) -> None:
+    if checks := run.checks:
+        run.checks = {key: Check(check.event, counts=False) for key, check in checks.items()}
+
+
+def seal(run: Summary) -> None:
+    settled = run.claim and run.promised_checks and not (run.proof or run.ending or run.waits)
+    if settled and run.claim and (passed := run.passed_checks()):
+        run.proof = (run.claim, *passed)
+
+
+_ENDS_AND_BEGINNINGS = (ev.ClaimedDone, ev.Failed, ev.Cancelled, ev.Closed, ev.Resumed, ev.ContactFailed)
+
+
+def absorbs(run: Summary, event: ev.Event) -> bool:
+    """Take an event of a wrapped run, and return whether that is all there is to it."""
+    if event.source == ev.WRAPPER:
+        if isinstance(event, ev.ClaimedDone):
+            run.ending = run.ending or run.inner_failure
+        return False
+    if not isinstance(event, _ENDS_AND_BEGINNINGS):
+        return False
+    if isinstance(event, ev.ClaimedDone):
+        run.own_sources |= {event.source}
+        run.inner_failure = None
+    elif isinstance(event, ev.Failed):
+        run.inner_failure = event
+        run.ending = run.ending or (event if run.closed else None)
+    elif isinstance(event, ev.Closed | ev.ContactFailed):
+        run.calls.clear()
+        run.waits.clear()
+    return True
+
+
+_OVERRULED_BY_CONTRACT = (
+    "task",
+    "job",
+    "owner",
+    "unattended",
+    "window_s",
+    "window_steps",
+    "infer_progress",
+    "spend_without_progress_usd",
+    "spend_without_progress_tokens",
+)
+
+
+def merged(first: Started, other: Started) -> Started:
+    """Each channel knows some of the labels; the first to state one keeps it. Every promise holds."""
+    labels = {name: value for name, value in asdict(other).items() if not getattr(first, name)}
+    return replace(first, **labels | _promises(first, other))
+
+
+def amended(own: Started, contract: ContractBound) -> Started:
+    """A run keeps the contract that it started with, also one that its wrapper applied."""
+    if has_contract(own):
+        return own
+    return replace(
+        own,
+        versions={**(own.versions or {}), **(contract.versions or {})},
+        **{name: value for name in _OVERRULED_BY_CONTRACT if (value := getattr(contract, name))},
+        **_promises(own, contract),
+    )
+
+
+def _promises(one: Started, other: Started | ContractBound) -> dict[str, tuple[str, ...]]:
+    return {name: tuple(dict.fromkeys(getattr(one, name) + getattr(other, name))) for name in ("checks", "metrics")}

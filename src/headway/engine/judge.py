@@ -13,10 +13,9 @@ from operator import attrgetter
 
 from headway.engine import rules
 from headway.engine.aliases import Aliases
-from headway.engine.attention import has_news
 from headway.engine.graphs import connected_components
 from headway.engine.order import CausalOrder, Entry
-from headway.engine.run import RunState
+from headway.engine.run import RunState, has_news
 from headway.engine.summary import Wait
 from headway.engine.waits import WaitGraph, ended_before
 from headway.model.events import (

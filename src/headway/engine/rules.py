@@ -17,7 +17,7 @@ from headway.engine.order import FAULTS_BY_RANK
 from headway.engine.summary import Summary, Wait
 from headway.model.events import Failed, SlotMissed
 from headway.model.time import Moment
-from headway.model.verdicts import Verdict, verdict
+from headway.model.verdicts import Reason, Verdict, verdict
 
 MISSED_HEARTBEATS = 3
 
@@ -61,7 +61,7 @@ def unreachable(run: Summary, now: Moment) -> Verdict | None:
     if run.claim:
         return None
     if run.contact_failed:
-        reason = "contact_failed"
+        reason: Reason = "contact_failed"
     elif run.started and (beat := run.started.heartbeat_s) and now.reached(run.life_at + MISSED_HEARTBEATS * beat):
         reason = "heartbeat_lapsed"
     else:

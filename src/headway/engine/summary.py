@@ -1,13 +1,14 @@
 """All that the rules know of one run. Its size follows what is open in the run, not the run's length."""
 
+from collections.abc import Sequence
 from copy import copy
 from math import inf
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from headway.detection.loop_detector import Loop, LoopDetector
 from headway.engine.order import UNREAD, Fault, Rank
-from headway.engine.spend import Spend
 from headway.model.events import (
     DEFAULT_WINDOW_S,
     Cancelled,
@@ -23,9 +24,98 @@ from headway.model.events import (
     Started,
     ToolFinished,
     ToolStarted,
+    Usage,
     WaitStarted,
 )
 from headway.model.time import Moment
+
+SLICES_PER_WINDOW = 60
+
+
+class Slice(Struct, frozen=True, gc=False, array_like=True):
+    """A short stretch of time. Slices keep the window's cost bounded in size, and good to a sixtieth of it."""
+
+    at: Instant
+    usd: float
+    unpriced: int
+    progress: int
+
+
+class Spend(Struct):
+    """Each sum has a count of the requests in it whose price is unknown."""
+
+    at: Instant | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    usd: float = 0.0
+    unpriced: int = 0
+    usd_since_progress: float = 0.0
+    unpriced_since_progress: int = 0
+    tokens_since_progress: int = 0
+    slices: tuple[Slice, ...] = ()
+
+    def add(self, usage: Usage, counted: Usage | None, window_s: float) -> None:
+        """Count a request, less the part that an earlier report of it has `counted`."""
+        self.at = max(self.at or 0, usage.observed_at)
+        self._count_tokens(usage, 1)
+        usd, unpriced = usage.cost_usd or 0.0, int(usage.cost_usd is None)
+        if counted:
+            self._count_tokens(counted, -1)
+            usd -= counted.cost_usd or 0.0
+            unpriced -= counted.cost_usd is None
+        self.usd += usd
+        self.unpriced += unpriced
+        self.usd_since_progress += usd
+        self.unpriced_since_progress = max(self.unpriced_since_progress + unpriced, 0)
+        self._slice(usage.observed_at, usd, unpriced, 0, window_s)
+
+    def progressed(self, at: Instant, window_s: float) -> None:
+        self.usd_since_progress, self.unpriced_since_progress, self.tokens_since_progress = 0.0, 0, 0
+        self._slice(at, 0.0, 0, 1, window_s)
+
+    def _count_tokens(self, usage: Usage, sign: int) -> None:
+        self.input_tokens += sign * usage.input_tokens
+        self.output_tokens += sign * usage.output_tokens
+        self.cache_read_tokens += sign * usage.cache_read_tokens
+        self.cache_write_tokens += sign * usage.cache_write_tokens
+        self.tokens_since_progress += sign * (
+            usage.input_tokens + usage.output_tokens + usage.cache_read_tokens + usage.cache_write_tokens
+        )
+
+    def _slice(self, at: Instant, usd: float, unpriced: int, progress: int, window_s: float) -> None:
+        slices = self.slices
+        if slices and at < (last := slices[-1]).at + window_s / SLICES_PER_WINDOW:
+            kept, new = slices[:-1], Slice(last.at, last.usd + usd, last.unpriced + unpriced, last.progress + progress)
+        else:
+            kept, new = slices[-SLICES_PER_WINDOW:], Slice(at, usd, unpriced, progress)
+        self.slices = kept + (new,)  # noqa: RUF005 (unpacking copies it twice)
+
+
+def fuller_report(one: Usage, other: Usage) -> Usage:
+    """Merge two reports of one request. Counts grow while a reply streams, so the larger is the truer."""
+    costs = [usage.cost_usd for usage in (one, other) if usage.cost_usd is not None]
+    return replace(
+        other,
+        input_tokens=max(one.input_tokens, other.input_tokens),
+        output_tokens=max(one.output_tokens, other.output_tokens),
+        cache_read_tokens=max(one.cache_read_tokens, other.cache_read_tokens),
+        cache_write_tokens=max(one.cache_write_tokens, other.cache_write_tokens),
+        cost_usd=max(costs, default=None),
+    )
+
+
+def whole_sum(usd: float, unpriced: int) -> float | None:
+    """None where a price is unknown: a partial sum would read as the whole."""
+    return None if unpriced > 0 else round(usd, 8)
+
+
+def cost_per_progress(slices: Sequence[Slice], since: Instant) -> float | None:
+    recent = [each for each in slices if each.at >= since]
+    progress = max(sum(each.progress for each in recent), 1)
+    return whole_sum(sum(each.usd for each in recent) / progress, sum(each.unpriced for each in recent))
+
 
 # Past this many unreadable calls, a loop seen before them is no longer "its latest calls".
 HIDDEN_CALLS_THAT_END_A_LOOP = 3

@@ -15,7 +15,7 @@ from headway.engine.run import RunState
 from headway.engine.summary import Wait
 from headway.model.events import Instant, ListedWait
 from headway.model.time import Moment
-from headway.model.verdicts import ENDED, TROUBLED, Verdict, verdict
+from headway.model.verdicts import ENDED, TROUBLED, Reason, Verdict, verdict
 
 # Two agents that answer each other form a cycle for an instant.
 CYCLE_SETTLES_S = 10.0
@@ -43,7 +43,7 @@ class Edge(Struct, frozen=True):
 class Cycle(Struct, frozen=True):
     members: list[RunState]
     """In the order of their waits, from the first by name."""
-    reason: str
+    reason: Reason
 
 
 class WaitGraph:
@@ -131,7 +131,7 @@ class WaitGraph:
             or now.reached(min(progress + waits) + YEAR_S)
             or now.reached(stale_at - error_s) != now.reached(stale_at + error_s)
         )
-        reason = "cycle_unproven" if doubtful else "stale_cycle" if now.reached(stale_at) else "fresh_cycle"
+        reason: Reason = "cycle_unproven" if doubtful else "stale_cycle" if now.reached(stale_at) else "fresh_cycle"
         return Cycle(_walk(members, edges), reason)
 
     def root_causes(self) -> dict[RunState, RunState]:
@@ -152,7 +152,7 @@ class WaitGraph:
         return causes
 
 
-def _because(reason: str, edge: Edge) -> Verdict:
+def _because(reason: Reason, edge: Edge) -> Verdict:
     return verdict(reason, edge.wait.event.wait)
 
 

@@ -10,9 +10,8 @@ import sqlalchemy as sa
 
 from headway.cluster import repository
 from headway.config import Config
-from headway.engine.attention import has_news
 from headway.engine.report import succeeded
-from headway.engine.run import RunState
+from headway.engine.run import RunState, has_news
 from headway.incidents import repository as incidents
 from headway.incidents.model import Incident, Member, Status
 from headway.incidents.root_cause import Cause, RootCause, root_cause_of

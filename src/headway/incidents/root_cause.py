@@ -2,8 +2,7 @@
 
 from msgspec import Struct
 
-from headway.engine.attention import findings
-from headway.engine.run import RunState
+from headway.engine.run import RunState, findings
 from headway.engine.waits import WaitGraph
 from headway.model.events import Instant
 from headway.model.verdicts import TROUBLED

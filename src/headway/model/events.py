@@ -16,7 +16,13 @@ DEFAULT_WINDOW_S = 300.0
 NEXT_PROMPT = "next_prompt"
 RECOVERY_MARK = "[Headway]"
 """A prompt that begins so is a recovery's message. It wakes the run, and is no new task."""
+WRAPPER = "headway/run"
+"""The source of the events that `headway run` writes."""
+CONTRACT, FOLDER = "contract", "contract_folder"
+"""The keys in `Started.versions` that hold the hashes of the run's task and of the task's folder."""
 
+RunKey = tuple[str, str]
+"""Identifies a run: (operation, run id). A run id is unique only within its operation."""
 Instant = float
 """Seconds since the Unix epoch."""
 
@@ -229,6 +235,11 @@ class Dismissed(Event, frozen=True, kw_only=True):
 
 class MonitorBlind(Event, frozen=True, kw_only=True):
     """Headway saw nothing for the `elapsed_s` before this event. It concerns every run, and is none itself."""
+
+
+def has_contract(event: Event) -> bool:
+    """Return whether the event records a contract. Both keys are needed: a sender may use `contract` itself."""
+    return isinstance(event, Started) and {CONTRACT, FOLDER} <= (event.versions or {}).keys()
 
 
 _CLASSES: list[type[Event]] = [*Event.__subclasses__(), ContractBound, ListedWait]

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from headway.model.events import BlockerType, CheckResult
-from headway.model.verdicts import Confidence, Finding, State
+from headway.model.events import BlockerType, CheckResult, RunKey
+from headway.model.verdicts import Confidence, Finding, Reason, State
 
 Diagnosis = Literal[
     "needs_human", "external_wait", "stale_cycle", "uncertain_cycle", "broken_wait", "normal_wait", "no_wait"
@@ -31,7 +31,7 @@ class Signals(Struct, frozen=True):
 class Change(Struct, frozen=True):
     at: datetime
     state: State
-    reason: str
+    reason: Reason
     steps: int
 
 
@@ -84,7 +84,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     operation: str
     agent: str
     state: State
-    reason: str
+    reason: Reason
     since: datetime
     attention: bool
     your_turn: bool
@@ -122,6 +122,10 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     host: str | None
     trace_id: str | None
     terminal: Terminal | None
+
+    @property
+    def key(self) -> RunKey:
+        return self.operation, self.run
 
 
 class EdgeRecord(Struct, frozen=True):

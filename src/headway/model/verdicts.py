@@ -19,6 +19,16 @@ State = Literal[
     "cancelled",
     "missed",
 ]
+Reason = Literal[
+    "starting", "progress", "active", "tool_running",
+    "needs_human", "human_overdue", "on_agent", "on_external",
+    "loop", "no_progress", "tool_overdue", "stale_cycle", "blocker_ended", "wait_overdue",
+    "contact_failed", "heartbeat_lapsed",
+    "check_failed", "checks_passed", "no_check_declared", "failed", "cancelled", "no_run_in_slot",
+    "conflicting_evidence", "causal_cycle", "missing_predecessor", "sequence_gap", "monitor_was_blind",
+    "check_pending", "tool_silent", "silent", "progress_regressed", "no_progress_signal",
+    "fresh_cycle", "cycle_unproven", "blocker_unknown", "wait_without_deadline",
+]  # fmt: skip
 Confidence = Literal["high", "medium", "low"]
 Finding = Literal["ended_on_failure", "spend_without_progress"]
 
@@ -35,7 +45,7 @@ class Meaning(NamedTuple):
 
 _RESEND = "Have the source send its events again."
 
-MEANINGS = {
+MEANINGS: dict[Reason, Meaning] = {
     "starting": Meaning("working", "medium"),
     "progress": Meaning("working", "high"),
     "active": Meaning("working", "low", missing="the content of its tool calls"),
@@ -86,7 +96,7 @@ MEANINGS = {
     "monitor_was_blind": Meaning("uncertain", "low", "Give it one window.", "evidence from while Headway was away"),
 }
 
-RESTS_ON_SILENCE = frozenset(
+RESTS_ON_SILENCE: frozenset[Reason] = frozenset(
     {
         "heartbeat_lapsed",
         "tool_overdue",
@@ -105,7 +115,7 @@ RESTS_ON_SILENCE = frozenset(
 
 class Verdict(Struct, frozen=True, gc=False):
     state: State
-    reason: str
+    reason: Reason
     subject: str | None = None
     """The call, wait or check that decided it."""
     leaning: State | None = None
@@ -116,5 +126,5 @@ class Verdict(Struct, frozen=True, gc=False):
         return self.reason in ("needs_human", "human_overdue")
 
 
-def verdict(reason: str, subject: str | None = None, leaning: State | None = None) -> Verdict:
+def verdict(reason: Reason, subject: str | None = None, leaning: State | None = None) -> Verdict:
     return Verdict(MEANINGS[reason].state, reason, subject, leaning)

@@ -6,7 +6,7 @@ import time
 import httpx
 import msgspec
 
-from headway.config.notify import Channel, expanded
+from headway.config.schema import Channel, expanded
 from headway.notify.messages import Message
 
 TIMEOUT_S = 10.0

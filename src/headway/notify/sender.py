@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from cronsim import CronSim
 
 from headway.config import Config
-from headway.config.notify import Channel, expanded
+from headway.config.schema import Channel, expanded
 from headway.incidents import repository
 from headway.model.events import Instant
 from headway.notify import messages, outbox

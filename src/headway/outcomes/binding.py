@@ -8,9 +8,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.config import Task
-from headway.engine.contract import CONTRACT, FOLDER, has_contract
 from headway.engine.run import RunState
-from headway.model.events import ClaimedDone, ContractBound, Instant, SlotMissed, Started, WaitEnded
+from headway.model.events import (
+    CONTRACT,
+    FOLDER,
+    ClaimedDone,
+    ContractBound,
+    Instant,
+    SlotMissed,
+    Started,
+    WaitEnded,
+    has_contract,
+)
 from headway.outcomes.context import NO_FOLDER, CheckContext
 from headway.outcomes.matching import (
     ANOTHER_WORKTREE,

@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 
 from headway.client import home
 from headway.config import Config
-from headway.engine.attention import FORGOTTEN_AFTER_S
-from headway.engine.run import RunState
+from headway.engine.run import FORGOTTEN_AFTER_S, RunState
 from headway.model.events import Event, Instant
 from headway.outcomes.binding import FRESH_S, Binder
 from headway.outcomes.check_runner import CheckRunner, OnDesk

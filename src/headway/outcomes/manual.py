@@ -4,9 +4,8 @@ import os
 
 from headway.config.checks import JudgmentCheck, asks_a_person
 from headway.config.values import unknown
-from headway.engine.attention import FORGOTTEN_AFTER_S
 from headway.engine.explain import state_text
-from headway.engine.run import RunState
+from headway.engine.run import FORGOTTEN_AFTER_S, RunState
 from headway.model.events import CheckResult, ClaimedDone, Instant
 from headway.outcomes.binding import Binding, ready_at
 from headway.outcomes.check_runner import OVERTAKEN, Round, checkable_claim

@@ -12,8 +12,7 @@ from msgspec.structs import asdict, replace
 from headway.client.git_project import git_project
 from headway.config.schema import Match, Task
 from headway.config.values import version_of
-from headway.engine.contract import CONTRACT, FOLDER
-from headway.model.events import ContractBound, Event, Started
+from headway.model.events import CONTRACT, FOLDER, ContractBound, Event, Started
 
 SOURCE = "headway/contract"
 ANOTHER_WORKTREE = "the run is in another worktree than its task's `folder`; make that a pattern with `*`"

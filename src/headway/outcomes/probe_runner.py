@@ -8,8 +8,7 @@ from functools import partial
 from itertools import count
 from math import inf
 
-from headway.engine.attention import FORGOTTEN_AFTER_S
-from headway.engine.run import RunState
+from headway.engine.run import FORGOTTEN_AFTER_S, RunState
 from headway.model.events import Instant
 from headway.outcomes.binding import Binding
 from headway.outcomes.check_runner import OnDesk

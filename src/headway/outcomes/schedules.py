@@ -13,8 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.config import Task
-from headway.config.schedule import Schedule
-from headway.config.slots import Slot, slot_name, slots_after
+from headway.config.schedule import Schedule, Slot, slot_name, slots_after
 from headway.config.values import version_of
 from headway.engine.run import RunState
 from headway.model.events import DEFAULT_WINDOW_S, Cancelled, Event, Instant, SlotMissed, Started

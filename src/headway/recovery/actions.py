@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway.engine.explain import blocker_name, dollars, listing, state_text
 from headway.engine.run import RunState
-from headway.engine.spend import whole_sum
+from headway.engine.summary import whole_sum
 from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import RECOVERY_MARK, Instant
 from headway.model.time import Moment, duration_text

@@ -6,9 +6,8 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from headway.config.checks import asks_a_person
-from headway.engine.contract import CONTRACT
 from headway.engine.run import RunState
-from headway.model.events import Instant
+from headway.model.events import CONTRACT, Instant
 from headway.model.time import as_datetime
 from headway.outcomes.binding import FOLDER_KNOWN_WITHIN_S
 from headway.outcomes.matching import matches_by_folder

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from headway.config import Config
-from headway.engine.assess import assess, edge_record
 from headway.engine.explain import blocker_name
 from headway.engine.judge import Judge
+from headway.engine.report import assess, edge_record
 from headway.engine.run import RunState
 from headway.incidents.model import Incident
 from headway.model.events import Instant

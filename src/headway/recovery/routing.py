@@ -8,12 +8,10 @@ import sqlalchemy as sa
 
 from headway.client import sdk
 from headway.config import Config, Task
-from headway.config.recovery import NO_TERMS, Terms
+from headway.config.schema import NO_TERMS, Terms
 from headway.config.values import version_of
-from headway.engine.contract import CONTRACT
 from headway.engine.run import RunState
-from headway.engine.wrapping import WRAPPER
-from headway.model.events import Instant
+from headway.model.events import CONTRACT, WRAPPER, Instant
 from headway.outcomes.matching import task_for
 from headway.recovery.actions import Remedy
 from headway.recovery.model import Action, Limits, Way

@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from headway.config import Task
-from headway.config.notify import expanded
+from headway.config.schema import expanded
 from headway.notify.channels import Unanswered, Undelivered, post
 from headway.recovery.model import Recovery, Result
 from headway.recovery.routing import openclaw_method

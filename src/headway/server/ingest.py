@@ -2,7 +2,7 @@
 
 import logging
 
-from headway.auth import writers
+from headway.auth import ownership
 from headway.auth.authorize import Authorizer, Sender
 from headway.auth.tokens import LOCAL
 from headway.model.events import Instant
@@ -53,7 +53,7 @@ class Door:
         if writer not in self._receivers:
             receiver, waits = Receiver(self._monitor.intake), open_pauses(self._monitor)
             with self._monitor.database.transaction() as connection:
-                receiver.recall([w for w in waits if writers.writer_of(connection, w.operation, w.run) == writer])
+                receiver.recall([w for w in waits if ownership.writer_of(connection, w.operation, w.run) == writer])
             self._receivers[writer] = receiver
         return self._receivers[writer]
 

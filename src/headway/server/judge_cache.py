@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from headway.engine.assess import Assessment, assess, describe_operations
 from headway.engine.judge import Judge, linked_operation
+from headway.engine.report import Assessment, assess, describe_operations
 from headway.engine.run import RunState
 from headway.model.events import Event, Instant, MonitorBlind
 from headway.model.records import RunRecord

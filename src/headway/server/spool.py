@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from headway.auth import tokens, writers
+from headway.auth import ownership, tokens
 from headway.auth.authorize import Sender
 from headway.auth.principals import LOCAL_VERIFIER, LOCAL_WRITER, Principal, Principals
 from headway.client import credentials, spool
@@ -79,5 +79,5 @@ async def drop_old_history(monitor: Monitor) -> None:
         await asyncio.sleep(min(max(retention_s / 10, 1), 60))
         while await monitor.at_desk(monitor.desk.drop_expired, clock.now() - retention_s):
             pass
-        await monitor.write(writers.drop_unused, clock.now() - CLAIM_AWAITS_EVIDENCE_S)
+        await monitor.write(ownership.drop_unused, clock.now() - CLAIM_AWAITS_EVIDENCE_S)
         await asyncio.sleep(min(retention_s / 10, RETENTION_EVERY_S))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 import sqlalchemy as sa
 from msgspec import Struct
 
-from headway.engine.attention import FORGOTTEN_AFTER_S
+from headway.engine.run import FORGOTTEN_AFTER_S
 from headway.model.events import Instant
 from headway.model.records import OperationRecord, RunRecord
 from headway.model.verdicts import ENDED, State

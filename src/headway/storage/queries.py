@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.engine.assess import Assessment
+from headway.engine.report import Assessment
 from headway.model.events import Instant
 from headway.model.records import OperationRecord, RunRecord, Terminal
 from headway.storage import key_value

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from headway.engine.assess import Assessment
-from headway.engine.report import succeeded
+from headway.engine.report import Assessment, succeeded
 from headway.model.events import Instant
 from headway.model.records import OperationRecord, Terminal
 from headway.model.verdicts import ENDED

@@ -27,7 +27,7 @@ from litestar.connection import ASGIConnection
 from litestar.exceptions import HTTPException
 from litestar.handlers import BaseRouteHandler
 
-from headway.auth import writers
+from headway.auth import ownership
 from headway.auth.principals import ON_LOOPBACK, Principal
 from headway.auth.tokens import LOCAL, Role, digest_of
 from headway.web.authenticator import Authenticator
@@ -81,7 +81,7 @@ async def speaks_for(request: Connection, operation: str, run: str) -> bool:
         return False
     if not (await authenticator_of(request).callers()).are_several_writers:
         return True
-    return caller.name == (await request.app.state["monitor"].query(writers.writer_of, operation, run) or LOCAL)
+    return caller.name == (await request.app.state["monitor"].query(ownership.writer_of, operation, run) or LOCAL)
 
 
 async def admit(request: Connection, handler: BaseRouteHandler) -> None:

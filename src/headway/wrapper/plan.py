@@ -13,8 +13,7 @@ from headway.config import Config, Task
 from headway.config.checks import Check, CommandCheck, FileCheck, HttpCheck
 from headway.config.schema import MAX_DEFINITIONS
 from headway.config.values import BadValue, nearest
-from headway.engine.wrapping import WRAPPER
-from headway.model.events import Event, Instant, Started
+from headway.model.events import WRAPPER, Event, Instant, Started
 from headway.model.parsing import label, quoted
 from headway.outcomes.matching import (
     ANOTHER_WORKTREE,

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from headway.client import home
 from headway.config.checks import Check, asks_a_person
-from headway.engine.assess import assess
 from headway.engine.judge import Judge
+from headway.engine.report import assess
 from headway.model import events as ev
 from headway.model.records import RunRecord
 from headway.outcomes.checks.run import as_evidence, files_before, start_checks

@@ -7,7 +7,7 @@ from litestar import post
 from litestar.di import NamedDependency
 from litestar.params import FromPath
 
-from headway.auth import writers
+from headway.auth import ownership
 from headway.cluster.hosts import AnothersHost, hear_from
 from headway.model.parsing import quoted
 from headway.model.records import Terminal
@@ -39,7 +39,7 @@ async def hear_host(request: AnyRequest, monitor: NamedDependency[Monitor], name
     if terminals is None:
         return {"now": clock.now()}
     if (await authenticator_of(request).callers()).are_several_writers:
-        own = await monitor.query(writers.owned_by, caller.name, list(terminals))
+        own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
         terminals = {operation: terminals[operation] for operation in own}
     try:
         await monitor.at_desk(lambda: hear_from(monitor.desk, host, caller.name, terminals, clock.now()))

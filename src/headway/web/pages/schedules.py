@@ -8,9 +8,8 @@ import sqlalchemy as sa
 from litestar import get
 from litestar.di import NamedDependency
 
-from headway.config.schedule import Schedule
+from headway.config.schedule import Schedule, slots_after
 from headway.config.schema import Task
-from headway.config.slots import slots_after
 from headway.model.records import RunRecord
 from headway.model.time import as_datetime
 from headway.outcomes.matching import job_of

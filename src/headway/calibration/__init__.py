@@ -1,1 +1,0 @@
-"""Propose windows and spend limits from past runs. No I/O."""
