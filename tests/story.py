@@ -11,9 +11,9 @@ from itertools import count
 
 from headway.engine.report import judge_all, report
 from headway.model.parsing import duration
+from headway.runtimes.api import Environment
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
-from headway.runtimes.reader import ReadContext
 
 EPOCH = datetime(2026, 7, 24, 18, tzinfo=UTC).timestamp()
 
@@ -109,8 +109,8 @@ class Story:
         return self.event("outcome_checked", check=check, result=result, source=source, **fields)
 
     def events(self):
-        intake = ReadContext()
-        return [to_event(normalised(row), intake) for row in self.rows]
+        environment = Environment()
+        return [to_event(normalised(row), environment) for row in self.rows]
 
     def report(self, at=None):
         """As of an offset, or of the latest step."""

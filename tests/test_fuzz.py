@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from headway import api, config
 from headway.model.events import KINDS
 from headway.otlp.receiver import Receiver
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import Environment
 from headway.storage.codec import encode_event
 from tests import live
 from tests.otlp import telemetry
@@ -142,10 +142,10 @@ def test_a_damaged_file_still_gives_a_report(kind, random):
 @given(random=randoms)
 def test_a_damaged_export_gives_events_that_can_be_stored_or_a_cause(random):
     signal, body, is_json = damaged_export(random)
-    intake = ReadContext()
+    events = []
     with suppress(ValueError):
-        Receiver(intake).receive(signal, body, is_json=is_json, received_at=1.8e9)
-    assert all(map(encode_event, intake.events))
+        _, events = Receiver(Environment(), ()).receive(signal, body, is_json=is_json, received_at=1.8e9)
+    assert all(map(encode_event, events))
 
 
 @fuzzing

@@ -45,16 +45,16 @@ def window_seconds(window: timedelta | float | str | None) -> float:
 
 
 def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Report:
-    intake = reading.intake
-    events = with_limits(intake.events, reading.config.tasks, intake.folders)
-    found = report(_judges(events, reading.now, window_s, on_progress), reading.now, intake.terminals)
+    batch = reading.batch
+    events = with_limits(batch.events, reading.config.tasks, batch.folders)
+    found = report(_judges(events, reading.now, window_s, on_progress), reading.now, batch.terminals)
     if reading.since is not None:
         since = as_datetime(max(reading.since, 0))
         runs = [run for run in found.runs if run.last_evidence_at >= since or run.your_turn or _still_asks(run)]
         kept = {run.operation for run in runs}
         found = replace(found, runs=runs, operations=[each for each in found.operations if each.operation in kept])
-    not_yet_seen = sum(event.observed_at > reading.now for event in intake.events)
-    return replace(found, problems=intake.problems, skipped=dict(intake.skipped), not_yet_seen=not_yet_seen)
+    not_yet_seen = sum(event.observed_at > reading.now for event in batch.events)
+    return replace(found, problems=batch.problems, skipped=dict(batch.skipped), not_yet_seen=not_yet_seen)
 
 
 def _still_asks(run: RunRecord) -> bool:
@@ -63,7 +63,7 @@ def _still_asks(run: RunRecord) -> bool:
 
 def judges(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Iterator[Judge]:
     """Of the evidence as it is, under no task's limits."""
-    return _judges(reading.intake.events, reading.now, window_s, on_progress)
+    return _judges(reading.batch.events, reading.now, window_s, on_progress)
 
 
 def _judges(events: Sequence[Event], now: Instant, window_s: float, on_progress: OnProgress | None) -> Iterator[Judge]:
@@ -77,7 +77,7 @@ def _judges(events: Sequence[Event], now: Instant, window_s: float, on_progress:
 
 def evidence(reading: Reading) -> list[Event]:
     """The runs' events as the judge sees them: observed by now, in that order, and under their true names."""
-    seen = (event for event in reading.intake.events if event.observed_at <= reading.now)
+    seen = (event for event in reading.batch.events if event.observed_at <= reading.now)
     events = sorted((event for event in seen if not isinstance(event, MonitorBlind)), key=attrgetter("observed_at"))
     aliases = Aliases()
     aliases.learn(events)

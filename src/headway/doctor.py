@@ -16,9 +16,9 @@ from headway.engine.explain import counted, listing
 from headway.install.service import is_installed
 from headway.model.time import duration_text
 from headway.reading import RECENT_S, read
+from headway.runtimes.api import Runtime
 from headway.runtimes.claude_code.install import is_connected
-from headway.runtimes.logs import all_sources
-from headway.runtimes.reader import ReadContext, Source
+from headway.runtimes.registry import load_runtimes
 from headway.server.diagnostics import SourcesStatus
 
 # A hook fires with every call, so one that lags the transcript by this much has stopped.
@@ -38,7 +38,7 @@ def examine(
     data: Path, url: str | None, sight: SourcesStatus | None, unread_because: str | None = None
 ) -> list[Finding]:
     """`sight` is what the server said, if one answered and let this caller read."""
-    runtimes = [source for source in all_sources(ReadContext()) if source.usual_folders()]
+    runtimes = [source for source in load_runtimes()[0] if source.folders()]
     channels = sight.channels if sight else {}
     unread = Finding("server", "blind", f"At {url}, but it does not say what it sees: {unread_because}.")
     findings = [unread] if unread_because else [*_server(data, url, sight)]
@@ -53,7 +53,7 @@ def examine(
     return findings + list(_problems(sight))
 
 
-def _names(sources: list[Source]) -> list[str]:
+def _names(sources: list[Runtime]) -> list[str]:
     return [source.name for source in sources]
 
 
@@ -117,11 +117,11 @@ def _configuration(sight: SourcesStatus | None) -> Iterator[Finding]:
         yield Finding("contracts", "blind", 'No task is declared, so "done" is only ever a claim.', "headway init")
 
 
-def _runtime(source: Source, channels: dict[str, datetime]) -> Iterator[Finding]:
-    folders = source.usual_folders()
+def _runtime(source: Runtime, channels: dict[str, datetime]) -> Iterator[Finding]:
+    folders = source.folders()
     own = {name: at for name, at in channels.items() if name.partition("/")[0] == source.name}
     if present := [folder for folder in folders if folder.is_dir()]:
-        recent = counted(len(set(source.recent_files(time.time() - RECENT_S))), "recent log")
+        recent = counted(len(set(source.log_paths(time.time() - RECENT_S))), "recent log")
         yield Finding(source.name, "ok", f"{recent} in {present[0]}.")
     elif not own:
         yield Finding(source.name, "absent", f"Not found in {folders[0]}.")
@@ -132,9 +132,9 @@ def _runtime(source: Source, channels: dict[str, datetime]) -> Iterator[Finding]
         yield from _claude_code(source, own)
 
 
-def _claude_code(source: Source, channels: dict[str, datetime]) -> Iterator[Finding]:
+def _claude_code(source: Runtime, channels: dict[str, datetime]) -> Iterator[Finding]:
     name, connect = source.name, "headway connect claude-code"
-    projects, sessions = source.usual_folders()
+    projects, sessions = source.folders()
     if projects.is_dir() and not sessions.is_dir():
         yield Finding(name, "blind", "It writes no status files, so a killed process looks slow.", "claude update")
     if not is_connected():
@@ -154,8 +154,8 @@ def _problems(sight: SourcesStatus | None) -> Iterator[Finding]:
     if sight:
         problems, skipped = sight.problems, sight.skipped
     else:
-        intake = read(()).intake
-        problems, skipped = list(map(str, intake.problems[:20])), intake.skipped
+        batch = read(()).batch
+        problems, skipped = list(map(str, batch.problems[:20])), batch.skipped
     for problem in problems:
         yield Finding("problems", "broken", problem)
     if skipped:

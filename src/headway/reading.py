@@ -17,9 +17,9 @@ from headway.config import Config, load_usual
 from headway.model.events import Instant
 from headway.model.parsing import duration, instant
 from headway.model.records import Problem, Process
+from headway.runtimes.api import Batch, Environment, File
 from headway.runtimes.logs import Logs
 from headway.runtimes.processes import is_alive
-from headway.runtimes.reader import File, ReadContext
 from headway.runtimes.tail import cause_of
 
 RECENT_S = 24 * 3600.0
@@ -30,7 +30,8 @@ OnProgress = Callable[[str, int, int], None]
 
 
 class Reading(Struct, frozen=True):
-    intake: ReadContext
+    batch: Batch
+    """All that the logs gave."""
     now: Instant
     since: Instant | None
     looked_in: list[Path]
@@ -46,15 +47,16 @@ def read(
     config: Config | None = None,
     on_progress: OnProgress | None = None,
 ) -> Reading:
-    """Raise ValueError for a bad time. What is wrong with the input itself is listed in `intake.problems`."""
+    """Raise ValueError for a bad time. What is wrong with the input itself is listed in `batch.problems`."""
     paths, clock = list(paths), time.time()
     at_last = isinstance(now, str) and now.strip().lower() == "last"
     at = clock if now is None or at_last else _instant(now)
     cutoff = _cutoff(since, at) if paths else _cutoff(since, at) or at - RECENT_S
-    intake = ReadContext(is_alive=_was_alive if at_last or at < clock else is_alive)
-    config = config or _usual_config(intake)
-    intake.prices.own = config.rates
-    logs = Logs(intake, only_runtimes=not paths)
+    found, followed = Batch(), set[str]()
+    environment = Environment(is_alive=_was_alive if at_last or at < clock else is_alive, followed=followed)
+    config = config or _usual_config(found)
+    environment.prices.own = config.rates
+    logs = Logs(environment, only_runtimes=not paths)
     with ExitStack() as cleanup:
         if not paths:
             logs.add_usual(cutoff or 0)
@@ -62,30 +64,34 @@ def read(
             try:
                 logs.add_named(_as_file(os.fspath(path), cleanup))
             except OSError as error:
-                intake.problems.append(Problem(os.fspath(path), None, cause_of(error)))
-        if on_progress:
-            intake.on_read = _counter(on_progress, logs.size)
-        for log in logs.by_key.values():
-            log.read()
+                found.problems += [*logs.take_problems(), Problem(os.fspath(path), None, cause_of(error))]
+        found.problems += logs.take_problems()
+        for key in logs:
+            found.has_more = True
+            while found.has_more:
+                found.extend(logs.read(key))
+                if on_progress:
+                    on_progress("Reading", found.size, max(logs.size, found.size))
+        followed.update(operation for operation, _ in found.folders)
         if at_last:
-            last = max(intake.latest, max((event.observed_at for event in intake.events), default=0))
+            last = max(found.latest, max((event.observed_at for event in found.events), default=0))
             at = last if last > 0 else clock
             cutoff = _cutoff(since, at)
         elif now is None:
             # What was written while it was being read is not in the future.
             at = time.time()
-        for log in logs.by_key.values():
-            log.settle(at)
-    looked_in = [] if paths else [folder for source in logs.sources for folder in source.usual_folders()[:1]]
-    return Reading(intake, at, cutoff, looked_in, config)
+        for key in logs:
+            found.extend(logs.settle(key, at))
+    looked_in = [] if paths else [folder for runtime in logs.runtimes for folder in runtime.folders()[:1]]
+    return Reading(found, at, cutoff, looked_in, config)
 
 
-def _usual_config(intake: ReadContext) -> Config:
+def _usual_config(found: Batch) -> Config:
     try:
         return load_usual()
     except ValueError as error:
         place, _, cause = str(error).partition(": ")
-        intake.problems.append(Problem(place, None, cause))
+        found.problems.append(Problem(place, None, cause))
         return Config()
 
 
@@ -122,14 +128,3 @@ def _spooled(pipe: BinaryIO, cleanup: ExitStack) -> Path:
     shutil.copyfileobj(pipe, copy)
     copy.flush()
     return Path(copy.name)
-
-
-def _counter(on_progress: OnProgress, total: int) -> Callable[[int], None]:
-    done = 0
-
-    def count(size: int) -> None:
-        nonlocal done
-        done += size
-        on_progress("Reading", done, max(total, done))
-
-    return count

@@ -11,9 +11,9 @@ import pytest
 import headway
 from headway.client import outgoing, sender, spool
 from headway.engine.report import judge_all, report
+from headway.runtimes.api import Environment
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
-from headway.runtimes.reader import ReadContext
 
 DONE = "unverified/no_check_declared"
 
@@ -30,7 +30,7 @@ class Outbox:
         return list(spooled.values())
 
     def runs(self, later=0.0):
-        events = [to_event(normalised(event), ReadContext()) for event in self.events()]
+        events = [to_event(normalised(event), Environment()) for event in self.events()]
         now = time.time() + later
         return {run.agent: run for run in report(judge_all(events, now), now, {}).runs}
 

@@ -10,9 +10,9 @@ from headway.cluster import hosts
 from headway.cluster.forwarder import as_native
 from headway.config import Config
 from headway.model.records import Terminal
+from headway.runtimes.api import Environment
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
-from headway.runtimes.reader import ReadContext
 from tests.incidents.test_grouping import EVERYONE, titles
 from tests.live import Server, bearer, until
 from tests.story import Story
@@ -73,7 +73,7 @@ def test_an_event_arrives_as_it_was_stored():
     story.event("tool_finished", output_hash="own").asks(due_in_s=5).progresses(value=0).is_checked("t")
     for event in story.events():
         sent = json.loads(msgspec.json.encode(as_native(event, "box")))
-        assert to_event(normalised(sent), ReadContext()) == event
+        assert to_event(normalised(sent), Environment()) == event
 
 
 def test_a_collector_checks_on_its_host_and_holds_evidence_while_the_centre_is_away(tmp_path):

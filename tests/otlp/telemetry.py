@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from headway.engine.order import same_event
 from headway.engine.report import judge_all
 from headway.otlp.receiver import Receiver
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import Environment
 
 CAPTURES = Path(__file__).with_name("captures")
 SHARED = Path(__file__).parents[3] / "shared" / "captures"
@@ -105,12 +105,12 @@ class Sink:
     """A server in small: it keeps the first event under each id, and its receiver can be restarted."""
 
     def __init__(self, *exports):
-        self.intake, self.stored, self.now = ReadContext(), {}, T0
-        self.receiver = Receiver(self.intake)
+        self.followed, self.stored, self.now = set(), {}, T0
+        self.receiver = Receiver(Environment(), self.followed)
         self.send(*exports)
 
     def restart(self, *, recall=True):
-        self.receiver = Receiver(self.intake)
+        self.receiver = Receiver(Environment(), self.followed)
         if recall:
             self.receiver.recall(wait.event for run in self.runs() for wait in run.summary.waits.values())
         return self
@@ -120,8 +120,7 @@ class Sink:
             self.now += after
             body = as_protobuf(request) if protobuf else json.dumps(request).encode()
             signal = SIGNALS[next(iter(request))]
-            self.reply = self.receiver.receive(signal, body, is_json=not protobuf, received_at=self.now)
-            events, self.intake.events = self.intake.events, []
+            self.reply, events = self.receiver.receive(signal, body, is_json=not protobuf, received_at=self.now)
             for event in [] if lost else events:
                 assert same_event(self.stored.setdefault(event.id, event), event)
                 assert msgspec.msgpack.decode(msgspec.msgpack.encode(event), type=type(event)) == event

@@ -11,14 +11,14 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import headway
 from headway.otlp.receiver import Receiver, status_reply
 from headway.otlp.router import TABLES
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import Environment
 from tests.otlp.telemetry import CAPTURES, Sink, agent, as_protobuf, attributes, chat, export, exports_in, span, tool
 
 HEALTHY = [export(chat(2, 1, 1), tool(3, 1, 2)), export(agent(1, 0, 3))]
 
 
 def receive(body, *, is_json, signal="traces"):
-    return Receiver(ReadContext()).receive(signal, body, is_json=is_json, received_at=1.0)
+    return Receiver(Environment(), ()).receive(signal, body, is_json=is_json, received_at=1.0)[0]
 
 
 @pytest.mark.parametrize("signal", ["traces", "logs", "metrics"])

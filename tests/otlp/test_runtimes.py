@@ -30,7 +30,7 @@ def test_claude_codes_logs_may_follow_the_span_that_ends_their_turn():
 
 def test_claude_code_leaves_starts_and_ends_to_a_transcript_that_is_read():
     lead, sink = Sink(*CLAUDE).runs()[0], Sink()
-    sink.intake.folders[lead.key] = "somewhere"
+    sink.followed.add(lead.operation)
     assert {event.kind for event in sink.send(*CLAUDE).stored.values()} == {
         "started",
         "usage",
@@ -52,7 +52,7 @@ def test_codex_alone_names_its_runs_by_turn_and_cannot_tell_that_the_last_one_en
 
 def test_codex_gives_way_to_a_rollout_that_is_read():
     sink = Sink()
-    sink.intake.folders["01a2ae0e-2b4b-7572-babe-53fe0c28bbff", "a turn"] = "somewhere"
+    sink.followed.add("01a2ae0e-2b4b-7572-babe-53fe0c28bbff")
     assert not sink.send(*CODEX).stored
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from headway.config import load
 from headway.outcomes.contracts import Contracts
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import Environment
 from headway.storage.event_log import Append
 from tests.server.harness import Office
 from tests.story import EPOCH, Story, seconds
@@ -20,7 +20,7 @@ class Contracted:
         self.folder, self.path = folder / "work", folder / "headway.toml"
         self.folder.mkdir(exist_ok=True)
         self.origin = now or time.time() - 60
-        self.story, self.intake = Story(), ReadContext()
+        self.story, self.environment, self.folders = Story(), Environment(), {}
         self.office = Office(database, self.origin)
         self._told = 0
         self.edit(toml)
@@ -30,7 +30,9 @@ class Contracted:
         self.finished = finished = SimpleQueue()
         config, desk = load(self.path), self.office.desk
         desk.leads = True
-        self.contracts = Contracts(desk, self.intake, config, self.path, key=b"key", on_desk=finished.put)
+        self.contracts = Contracts(
+            desk, self.environment, self.folders, config, self.path, key=b"key", on_desk=finished.put
+        )
         self.contracts.start(self.office.now)
         self._work()
 

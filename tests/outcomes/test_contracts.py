@@ -101,9 +101,9 @@ def test_limit_in_tokens_serves_a_model_with_no_price(contracted):
 
 def test_own_prices_follow_the_file(contracted):
     server = contracted('[prices."Home-Made"]\ninput = 1\noutput = 2')
-    assert server.intake.prices.cost("local/home-made", 0, 10**6, 10**6, 10**6) == 4
+    assert server.environment.prices.cost("local/home-made", 0, 10**6, 10**6, 10**6) == 4
     server.edit('[prices."home-made"]\ninput = 0\noutput = 0')
-    assert server.wait_until("2s").intake.prices.cost("home-made", 0, 10**6, 10**6) == 0
+    assert server.wait_until("2s").environment.prices.cost("home-made", 0, 10**6, 10**6) == 0
 
 
 def test_runs_own_promises_add_to_its_contract_and_never_replace_it(contracted):
@@ -217,8 +217,8 @@ def test_each_worktree_is_checked_in_its_own_folder(contracted):
     server = contracted(REPORT.replace('"work"', '"work/*"'))
     for name in ("good", "bad"):
         (server.folder / name).mkdir()
-        server.intake.folders["op", name] = str(server.folder / name)
-    server.intake.folders["op", "outside"] = str(server.folder.parent)
+        server.folders["op", name] = str(server.folder / name)
+    server.folders["op", "outside"] = str(server.folder.parent)
     (server.folder / "good/report.md").write_text("Total")
     for name in ("good", "bad", "outside"):
         claims(server, name)
@@ -237,7 +237,7 @@ def test_folder_that_is_learned_after_the_claim_is_checked_then(contracted):
     server = contracted(REPORT.replace('folder = "work"\n', ""))
     (server.folder / "report.md").write_text("Total")
     assert claims(server).finish_checks().verdicts() == {"r": "uncertain/check_pending"}
-    server.intake.folders["op", "r"] = str(server.folder)
+    server.folders["op", "r"] = str(server.folder)
     server.story.start("r", source="transcript")
     assert server.tell().finish_checks().verdicts() == {"r": "verified/checks_passed"}
 
@@ -245,7 +245,7 @@ def test_folder_that_is_learned_after_the_claim_is_checked_then(contracted):
 @pytest.mark.parametrize("is_bound_first", [False, True])
 def test_runtime_inside_a_wrapper_is_checked_in_its_folder_when_the_wrapper_claims(contracted, is_bound_first):
     server = contracted(REPORT.replace('folder = "work"\n', "").replace('agent = "writer"', 'runtime = "claude-code"'))
-    server.intake.folders["session", "prompt"] = str(server.folder)
+    server.folders["session", "prompt"] = str(server.folder)
     server.story.start("w", source="headway/run").at("1s").start("prompt", operation="session", runtime="claude-code")
     if is_bound_first:
         server.tell()

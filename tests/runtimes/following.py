@@ -4,8 +4,19 @@ import msgspec
 
 from headway.engine.order import same_event
 from headway.engine.report import judge_all, report
+from headway.runtimes.api import Batch, Environment, File
 from headway.runtimes.logs import Logs
-from headway.runtimes.reader import File, ReadContext
+
+
+def read_all(logs, now):
+    found = Batch(problems=logs.take_problems())
+    for key in logs:
+        found.extend(logs.read(key))
+        while found.has_more:
+            found.extend(logs.read(key))
+    for key in logs:
+        found.extend(logs.settle(key, now))
+    return found
 
 
 class Follower:
@@ -15,19 +26,19 @@ class Follower:
         self.restart()
 
     def restart(self):
-        self.intake = ReadContext(is_alive=lambda process: self.is_alive(process))
-        self.logs = Logs(self.intake)
+        self.logs = Logs(Environment(is_alive=lambda process: self.is_alive(process)))
+        self.found = Batch()
 
     def look(self, now):
         self.logs.add_named(File(self.folder, self.folder.name))
-        for log in self.logs.by_key.values():
-            log.read()
-        self.unsettled = any([log.settle(now) for log in self.logs.by_key.values()])  # noqa: C419
-        for event in self.intake.events:
+        batch = read_all(self.logs, now)
+        for event in batch.events:
             assert same_event(self.events.setdefault((event.operation, event.id), event), event)
-        self.problems += self.intake.problems
-        self.intake.events, self.intake.problems = [], []
-        return report(judge_all(self.events.values(), now), now, self.intake.terminals)
+        self.unsettled = batch.unsettled
+        self.problems += batch.problems
+        self.found.terminals |= batch.terminals
+        self.found.folders |= batch.folders
+        return report(judge_all(self.events.values(), now), now, self.found.terminals)
 
     @property
     def evidence(self):

@@ -7,7 +7,7 @@ import pytest
 
 import headway
 from headway.model.time import as_datetime
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import Environment
 from headway.server.tailer import CLOSED_AFTER_S, Tailer
 from headway.storage.database import Database, StoreUnavailable
 from tests.runtimes.claude_code.replay import END, check_at, moments
@@ -28,8 +28,8 @@ class Watcher(Office):
         self.start_follower()
 
     def start_follower(self):
-        self.intake = ReadContext(is_alive=lambda _: self.alive)
-        self.follower = Tailer(self.desk, self.intake, self.data)
+        self.environment = Environment(is_alive=lambda _: self.alive)
+        self.follower = Tailer(self.desk, self.environment, self.data)
 
     def look(self, now=None):
         self.desk.presence.present_at = self.now = max(now or self.now, self.now)

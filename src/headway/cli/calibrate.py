@@ -46,7 +46,7 @@ def calibrate(
     rate = _rate(false_alarm_rate)
     with reading_logs(paths, now, since if since or paths else LOOK_BACK) as (reading, on_progress):
         runs = (run for judge in api.judges(reading, DEFAULT_WINDOW_S, on_progress) for run in judge.runs.values())
-        found = replace(calibration.calibrate(runs, rate, reading.since), problems=reading.intake.problems)
+        found = replace(calibration.calibrate(runs, rate, reading.since), problems=reading.batch.problems)
     print_problems(found.problems)
     if as_json:
         print_json(found)
@@ -56,7 +56,7 @@ def calibrate(
         sys.stdout.buffer.flush()
         for refusal in _refusals(found):
             complain(refusal)
-    if later := sum(event.observed_at > reading.now for event in reading.intake.events):
+    if later := sum(event.observed_at > reading.now for event in reading.batch.events):
         complain(f"left out {counted(later, 'event')} from after the time of judging; `--now last` takes in all")
     raise typer.Exit(BAD_INPUT if found.problems else 0 if found.proposed else TOO_FEW_RUNS)
 

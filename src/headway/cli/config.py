@@ -73,7 +73,7 @@ def check(
             runs |= {(run.operation, run.run): run for run in remote.runs(since=since or "1d")}
     matched: dict[str | None, list[RunRecord]] = {}
     for key, run in sorted(runs.items(), key=lambda item: item[1].started_at, reverse=True):
-        task = task_for(loaded.tasks, run, reading.intake.folders.get(key))
+        task = task_for(loaded.tasks, run, reading.batch.folders.get(key))
         matched.setdefault(task.name if task else None, []).append(run)
     for task in loaded.tasks:
         out.print()

@@ -30,8 +30,7 @@ def serve(
 ) -> None:
     """Watch your agents live: follow their logs, take in events and OTLP, and keep every verdict current."""
     from headway.config import default_path
-    from headway.runtimes.logs import all_sources
-    from headway.runtimes.reader import ReadContext
+    from headway.runtimes.registry import load_runtimes
     from headway.web import server
     from headway.web.middleware import is_loopback
 
@@ -43,7 +42,7 @@ def serve(
     def announce(url: str, grpc: str | None) -> None:
         also = f" and for OTLP/gRPC on {grpc}," if grpc else ""
         print(f"Headway is listening on {url},{also} with its data in {folder}.")
-        if not any(folder.is_dir() for source in all_sources(ReadContext()) for folder in source.usual_folders()):
+        if not any(folder.is_dir() for runtime in load_runtimes()[0] for folder in runtime.folders()):
             print("No Claude Code, Codex or OpenClaw was found here. To see Headway at work, try `headway demo`.")
         print("`headway status` shows the runs, and `headway doctor` what it can and cannot see.", flush=True)
         if not (is_loopback(host) or tls_cert):

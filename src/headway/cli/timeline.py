@@ -58,11 +58,11 @@ def timeline(
     if found is None:
         with reading_logs(paths, now, since) as (reading, _):
             found, notes = api.timeline(reading), nothing_found("timeline", reading)
-        print_problems(reading.intake.problems)
+        print_problems(reading.batch.problems)
         if run:
             operation = find_run(run, api.judge(reading, api.window_seconds(None)).runs).operation
             found = summarised([each for each in found.operations if each.operation == operation])
-        found = replace(found, problems=reading.intake.problems)
+        found = replace(found, problems=reading.batch.problems)
     if as_json:
         print_json(found)
     elif found.operations:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from headway.runtimes.reader import File
+from headway.runtimes.api import File
 
 LARGEST_EXPORT = 64 << 20
 

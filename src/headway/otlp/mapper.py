@@ -16,7 +16,7 @@ from headway.otlp.lru import LruCache
 from headway.otlp.pauses import Paused, Pauses
 from headway.otlp.span_tree import MOST_PER_TRACE, TRACES_REMEMBERED, Node, Run, Trace, Tree
 from headway.otlp.spans import SOURCE, SpanWriter
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import BatchBuilder
 
 # A run whose last span was lost would otherwise be kept alive for as long as its process.
 METRICS_VOUCH_FOR_S = 24 * 3600.0
@@ -25,11 +25,11 @@ _PROCESSES_REMEMBERED = 2000
 
 
 class Agents:
-    def __init__(self, intake: ReadContext) -> None:
-        self._write = SpanWriter(intake)
+    def __init__(self, batch: BatchBuilder) -> None:
+        self._write = SpanWriter(batch)
         self._tree = Tree(self._write.join)
         self._pauses = Pauses()
-        self._once = DeduplicationCache(intake)
+        self._once = DeduplicationCache(batch)
         self._by_process: LruCache[str, dict[Trace, None]] = LruCache(_PROCESSES_REMEMBERED)
         self._failed_last: LruCache[str, str] = LruCache(TRACES_REMEMBERED)
 

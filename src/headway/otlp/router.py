@@ -1,12 +1,14 @@
 """Hand each record of an export to the part that knows its sender."""
 
+from collections.abc import Container
+
 from headway.model.events import Instant
 from headway.otlp import dialects
 from headway.otlp.export import Export, Span, Tables
 from headway.otlp.mapper import Agents
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.claude_code import telemetry
 from headway.runtimes.codex import telemetry as codex
-from headway.runtimes.reader import ReadContext
 
 TABLES = Tables(dialects.RESOURCE, dialects.SPAN | telemetry.SPAN, dialects.SPAN_EVENT, telemetry.LOG | codex.LOG)
 
@@ -16,9 +18,9 @@ _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 class Reader:
     """Without a time of receipt, each record is observed at its own time."""
 
-    def __init__(self, intake: ReadContext) -> None:
-        self.agents = Agents(intake)
-        self._claude_code, self._codex = telemetry.ClaudeCode(intake), codex.Codex(intake)
+    def __init__(self, batch: BatchBuilder, followed: Container[str]) -> None:
+        self.agents = Agents(batch)
+        self._claude_code, self._codex = telemetry.ClaudeCode(batch, followed), codex.Codex(batch, followed)
 
     def take_frameworks(self, export: Export, received_at: Instant | None) -> None:
         """Take the spans and metrics of agent frameworks, and leave in the export what `take_runtimes` reads."""

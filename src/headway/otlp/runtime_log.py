@@ -5,40 +5,25 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from headway.model import events as ev
-from headway.runtimes.reader import ReadContext
-
-
-class Followed:
-    """The operations whose own log Headway reads. It tells their starts and ends sooner and better than telemetry."""
-
-    def __init__(self, intake: ReadContext) -> None:
-        self._intake = intake
-        self._operations: set[str] = set()
-        self._runs = 0
-
-    def __contains__(self, operation: str) -> bool:
-        folders = self._intake.folders
-        if operation not in self._operations and len(folders) != self._runs:
-            self._operations, self._runs = {name for name, _ in folders}, len(folders)
-        return operation in self._operations
+from headway.runtimes.api import BatchBuilder
 
 
 class RecordWriter:
     """Writes the events of one record. Their ids follow from the record's key, their kind and their run."""
 
     def __init__(
-        self, intake: ReadContext, source: str, operation: str, identity: object, at: float, received_at: float | None
+        self, batch: BatchBuilder, source: str, operation: str, identity: object, at: float, received_at: float | None
     ) -> None:
         self.key = xxh3_64_hexdigest(repr((operation, identity, at)).encode())
         self.operation, self.at = operation, at
-        self._intake, self._source = intake, source
+        self._batch, self._source = batch, source
         self._observed_at = at if received_at is None else received_at
 
     def write(self, kind: type[ev.Event], run: str, about: str = "", /, **fields: Any) -> None:
         """`about` must hold whatever else the event says that the record alone does not."""
         # Events of one instant are taken in the order of their ids, and a start belongs first.
         tag = "begun" if kind is ev.Started else kind.__struct_config__.tag
-        self._intake.events.append(
+        self._batch.events.append(
             kind(
                 id=f"{self.key}:{tag}:{xxh3_64_hexdigest(f'{run} {about}'.encode())}",
                 run=run,
@@ -60,4 +45,4 @@ class RecordWriter:
             observed_at=self._observed_at,
             alias_operation=self.operation,
         )
-        self._intake.events.append(link)
+        self._batch.events.append(link)

@@ -9,7 +9,7 @@ from headway.model import events as ev
 from headway.otlp import dialects, values
 from headway.otlp.dialects import Content
 from headway.otlp.span_tree import Node, Run
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import BatchBuilder
 
 SOURCE = "otlp"
 VERSION = "otlp/1"
@@ -20,19 +20,19 @@ Kind = TypeVar("Kind", bound=ev.Event)
 class SpanWriter:
     """A span's evidence goes under the conversation that the span names, or else under its trace."""
 
-    def __init__(self, intake: ReadContext) -> None:
+    def __init__(self, batch: BatchBuilder) -> None:
         self.received_at: float | None = None
         """None for a file, where each record's own time stands in."""
-        self._intake = intake
+        self._batch = batch
 
     def add(self, event: ev.Event) -> None:
-        self._intake.events.append(event)
+        self._batch.events.append(event)
 
     def _write(self, kind: type[Kind], id: str, run: str, operation: str, at: float, **fields: Any) -> Kind:
         observed_at = at if self.received_at is None else self.received_at
         fields.setdefault("event_at", at or None)
         event = kind(id=id, run=run, operation=operation, source=SOURCE, observed_at=observed_at, **fields)
-        self._intake.events.append(event)
+        self._batch.events.append(event)
         return event
 
     def about(
@@ -80,7 +80,9 @@ class SpanWriter:
         response = values.identifier(fields["response"]) if "response" in fields else None
         # A span can lose its counts to the limit on attributes, and then its cost is unknown.
         is_counted = "input_tokens" in fields or "output_tokens" in fields
-        cost = self._intake.prices.cost(model, span.end, fresh, output, read, written) if is_counted else None
+        cost = (
+            self._batch.environment.prices.cost(model, span.end, fresh, output, read, written) if is_counted else None
+        )
         return ev.Usage(
             id=node.name,
             run=node.parent,
@@ -99,7 +101,7 @@ class SpanWriter:
         )
 
     def call(self, node: Node, content: Content) -> ev.ToolFinished:
-        span, prints = node.span, self._intake.fingerprints
+        span, prints = node.span, self._batch.environment.fingerprints
         return ev.ToolFinished(
             id=node.name,
             run=node.parent,

@@ -14,7 +14,7 @@ from headway.outcomes.binding import FRESH_S, Binder
 from headway.outcomes.check_runner import CheckRunner, OnDesk
 from headway.outcomes.probe_runner import ProbeRunner
 from headway.outcomes.schedules import ScheduleMonitor
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import Environment
 from headway.server import clock
 from headway.server.config_history import ConfigHistory
 from headway.server.evaluator import Evaluator
@@ -40,7 +40,8 @@ class Contracts:
     def __init__(
         self,
         desk: Evaluator,
-        intake: ReadContext,
+        environment: Environment,
+        folders: dict[tuple[str, str], str],
         config: Config,
         path: Path | None,
         *,
@@ -49,11 +50,11 @@ class Contracts:
         keeps_time: bool = True,
     ) -> None:
         self.editions = ConfigHistory(config, path, desk.problems)
-        self.binder = Binder(desk, self.editions, intake.folders)
-        self.checker = CheckRunner(desk, intake.folders, on_desk)
+        self.binder = Binder(desk, self.editions, folders)
+        self.checker = CheckRunner(desk, folders, on_desk)
         self.prober = ProbeRunner(desk, key, on_desk)
-        self.timekeeper = ScheduleMonitor(desk, intake.folders)
-        self.desk, self._intake = desk, intake
+        self.timekeeper = ScheduleMonitor(desk, folders)
+        self.desk, self._environment = desk, environment
         self._priced_by: Config | None = None
         self._leads, self._keeps_time = desk.leads, keeps_time and desk.leads
 
@@ -105,7 +106,7 @@ class Contracts:
     def _refresh(self, now: Instant) -> None:
         self.editions.refresh(now)
         if self._priced_by is not self.editions.latest:
-            self._priced_by, self._intake.prices.own = self.editions.latest, self.editions.latest.rates
+            self._priced_by, self._environment.prices.own = self.editions.latest, self.editions.latest.rates
         if self._keeps_time:
             self.timekeeper.adopt(self.editions.latest.tasks, now)
 
@@ -139,7 +140,14 @@ async def apply_contracts(monitor: Monitor, *, keeps_time: bool = True) -> None:
         if monitor not in in_force:
             key, config, path = home.key(str(monitor.data)), monitor.config, monitor.config_path
             contracts = Contracts(
-                monitor.desk, monitor.intake, config, path, key=key, on_desk=on_desk, keeps_time=keeps_time
+                monitor.desk,
+                monitor.environment,
+                monitor.folders,
+                config,
+                path,
+                key=key,
+                on_desk=on_desk,
+                keeps_time=keeps_time,
             )
             contracts.start(clock.now())
             in_force[monitor] = contracts

@@ -16,7 +16,7 @@ from headway.outcomes.matching import task_for
 from headway.recovery.actions import Remedy
 from headway.recovery.model import Action, Limits, Way
 from headway.runtimes.claude_code.hook import reporter
-from headway.runtimes.openclaw.turn import RUNTIME as OPENCLAW
+from headway.runtimes.openclaw import RUNTIME as OPENCLAW
 from headway.runtimes.openclaw.turn import SOURCE as OPENCLAW_SOURCE
 from headway.storage.queries import Filter, find_runs
 

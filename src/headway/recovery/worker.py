@@ -115,7 +115,7 @@ async def _deliver(monitor: Monitor, id: int) -> None:
 
 
 async def _inquire(monitor: Monitor, key: Key) -> None:
-    looks = await monitor.at_desk(_at_present, inputs_to_look_for, monitor.desk, monitor.intake.folders, key)
+    looks = await monitor.at_desk(_at_present, inputs_to_look_for, monitor.desk, monitor.folders, key)
     findings = await asyncio.gather(*(_aside(partial(attempt, *look)) for look in looks.values()))
     found = {wait: finding.result == "passed" for wait, finding in zip(looks, findings, strict=True)}
     await monitor.at_desk(_at_present, propose_knowing, monitor.desk, key, found)

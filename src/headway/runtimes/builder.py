@@ -3,16 +3,16 @@
 from typing import Any, TypeVar
 
 from headway.model.events import Event, Instant
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import BatchBuilder
 
 Kind = TypeVar("Kind", bound=Event)
 
 
 class RunWriter:
-    def __init__(self, intake: ReadContext, *, source: str, operation: str, run: str) -> None:
+    def __init__(self, batch: BatchBuilder, *, source: str, operation: str, run: str) -> None:
         self.operation, self.run = operation, run
         self.last: Event | None = None
-        self._intake, self._source = intake, source
+        self._batch, self._source = batch, source
 
     def write(self, kind: type[Kind], id: str, at: Instant, *, after: Event | None = None, **fields: Any) -> Kind:
         """Each event depends on the one before it, and on `after`, its cause in another run."""
@@ -29,5 +29,5 @@ class RunWriter:
         fields["source"], fields["depends_on"] = self._source, causes
         fields["observed_at"], fields["event_at"] = observed_at, at
         event = self.last = kind(**fields)
-        self._intake.events.append(event)
+        self._batch.events.append(event)
         return event

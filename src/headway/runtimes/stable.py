@@ -10,18 +10,18 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from headway.model.events import Event, Instant
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.api import BatchBuilder
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
 
 
 class StableWriter:
-    def __init__(self, intake: ReadContext, *, source: str, operation: str, run: str) -> None:
+    def __init__(self, batch: BatchBuilder, *, source: str, operation: str, run: str) -> None:
         self.operation, self.run = operation, run
         self.last_at: Instant = 0.0
         self._last_id: str | None = None
         self._noted: set[str] = set()
-        self._intake, self._source = intake, source
+        self._batch, self._source = batch, source
 
     def write(self, kind: type[Event], at: Instant, **fields: Any) -> None:
         """Add the next step of the log. It depends on the one before."""
@@ -41,6 +41,6 @@ class StableWriter:
         return f"{kind.__struct_config__.tag}:{xxh3_64_hexdigest(_encode((self.run, about, fields)))}"
 
     def _add(self, kind: type[Event], id: str, at: Instant, fields: dict[str, Any]) -> None:
-        self._intake.events.append(
+        self._batch.events.append(
             kind(id=id, run=self.run, operation=self.operation, source=self._source, observed_at=at, **fields)
         )

@@ -5,14 +5,16 @@ import json
 import re
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from io import BufferedReader, FileIO
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from headway.model.records import Problem
-from headway.runtimes.reader import File, ReadContext
+from headway.runtimes.api import BatchBuilder, File
 
 GZIP_MAGIC = b"\x1f\x8b"
 NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8"
@@ -89,9 +91,9 @@ def _find(text: str, wanted: str, start: int) -> int:
 class JsonLines:
     """A file of records that may still be growing, and may be truncated or replaced."""
 
-    def __init__(self, file: File, intake: ReadContext) -> None:
+    def __init__(self, file: File, batch: BatchBuilder) -> None:
         self.file = file
-        self._intake = intake
+        self._batch = batch
         self._inode = -1
         self._offset = self._line = 0
 
@@ -109,7 +111,7 @@ class JsonLines:
             self.complain(None, cause_of(error))
 
     def complain(self, line: int | None, cause: str) -> None:
-        self._intake.problems.append(Problem(self.file.name, line, cause))
+        self._batch.problems.append(Problem(self.file.name, line, cause))
 
     def _texts(self) -> Iterator[tuple[int, bytes]]:
         lines = self._lines()
@@ -165,7 +167,14 @@ class JsonLines:
 
     def _advance(self, size: int) -> None:
         self._offset += size
-        self._intake.on_read(size)
+        self._batch.size += size
+
+
+def changed_since(paths: Iterable[Path], since: float) -> Iterator[Path]:
+    for path in paths:
+        with suppress(OSError):
+            if path.stat().st_mtime >= since:
+                yield path
 
 
 def cause_of(error: Exception) -> str:

@@ -24,13 +24,14 @@ class Door:
         self._told: dict[tuple[str, str], str] = {}
 
     def take_events(self, sender: Sender, body: bytes, now: Instant, spooled_ahead_s: float | None = None) -> Receipt:
-        receipt = read_events(
+        receipt, admitted = read_events(
             body,
-            self._monitor.intake,
+            self._monitor.environment,
             now,
             lambda events: self._gate.admit(sender, events, now),
             spooled_ahead_s=spooled_ahead_s,
         )
+        self._monitor.pending += admitted
         for first in receipt.forbidden[:1]:
             self._tell(sender, "evidence", f"was refused: {first.cause}")
         for first in receipt.not_counted[:1]:
@@ -41,17 +42,16 @@ class Door:
         self, sender: Sender, signal: Signal, body: bytes, now: Instant, *, is_json: bool
     ) -> tuple[bytes, str | None]:
         """Return the reply, and why some of the export was refused, if it was."""
-        intake = self._monitor.intake
-        reply = self._receiver(sender.caller.name).receive(signal, body, is_json=is_json, received_at=now)
-        admitted, refused, _ = self._gate.admit(sender, intake.events, now)
-        intake.events = list(admitted)
+        reply, events = self._receiver(sender.caller.name).receive(signal, body, is_json=is_json, received_at=now)
+        admitted, refused, _ = self._gate.admit(sender, events, now)
+        self._monitor.pending += admitted
         if cause := next(iter(refused.values()), None):
             self._tell(sender, "telemetry", f"was refused: {cause}")
         return reply, cause
 
     def _receiver(self, writer: str) -> Receiver:
         if writer not in self._receivers:
-            receiver, waits = Receiver(self._monitor.intake), open_pauses(self._monitor)
+            receiver, waits = Receiver(self._monitor.environment, self._monitor.followed), open_pauses(self._monitor)
             with self._monitor.database.transaction() as connection:
                 receiver.recall([w for w in waits if ownership.writer_of(connection, w.operation, w.run) == writer])
             self._receivers[writer] = receiver

@@ -14,7 +14,7 @@ only by adding evidence. What it has to work with:
   `desk.judge_again` to hear of runs again after a restart, `store.notes` for a little state of its own.
 - `await monitor.query(function, ...)` reads the store beside the desk, as with `queries.find_runs`, and
   `monitor.write` changes it in one transaction at the desk.
-- `monitor.config`, which a job may replace, and `monitor.intake.folders`, where each run works.
+- `monitor.config`, which a job may replace, and `monitor.folders`, where each run works.
 """
 
 import asyncio
@@ -33,11 +33,11 @@ from headway.client import home
 from headway.config import Config
 from headway.model.events import Event
 from headway.otlp.receiver import Receiver
+from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
-from headway.runtimes.reader import ReadContext
 from headway.server import clock
 from headway.server.evaluator import Evaluator
-from headway.server.tailer import Tailer
+from headway.server.tailer import FollowedOperations, Tailer
 from headway.storage import replicas
 from headway.storage.database import Database, StoreUnavailable
 from headway.storage.event_log import Append
@@ -75,11 +75,14 @@ class Monitor:
             clock.follow(*self._in_transaction(replicas.read_clock))
             key = self._in_transaction(lambda connection: replicas.agree_on_key(connection, key))
             _keep_key(data, key)
-        self.intake = ReadContext(key=key, is_alive=is_alive)
+        self.environment = Environment(key=key, is_alive=is_alive)
+        self.pending: list[Event] = []
         self.started_at = clock.now()
         self.desk = Evaluator(self.database, self.started_at, lambda: self.config)
-        self.receiver = Receiver(self.intake)
-        self.follower = Tailer(self.desk, self.intake, data)
+        self.follower = Tailer(self.desk, self.environment, data)
+        self.folders = self.follower.run_folders
+        self.followed = FollowedOperations(self.folders)
+        self.receiver = Receiver(self.environment, self.followed)
         self.store_fault: str | None = None
         """Why the latest write failed, if it did."""
         self.channel_faults: dict[str, str] = {}
@@ -153,10 +156,10 @@ class Monitor:
             return work(connection)
 
     async def record(self, events: Iterable[Event]) -> None:
-        await self.take_in(lambda: self.intake.events.extend(events), derived=True)
+        await self.take_in(lambda: self.pending.extend(events), derived=True)
 
     async def take_in(self, read: Callable[[], Result], *, derived: bool, size: int = 0) -> Result:
-        """Have `read` leave events in the intake, and return its result once they are committed.
+        """Have `read` leave events in `pending`, and return its result once they are committed.
 
         `size` is how many bytes a sender has it holding until then. Headway's own evidence is never turned away.
         """
@@ -178,13 +181,13 @@ class Monitor:
         began, batches, results = time.monotonic(), [], []
         for _ in range(len(self._queue)):
             read, derived, done = self._queue.popleft()
-            self.intake.events = []
+            self.pending = []
             try:
                 results.append((done, read()))
-                batches.append(Append(self.intake.events, derived))
+                batches.append(Append(self.pending, derived))
             except Exception as error:
                 done.set_exception(error)
-        self.intake.events = []
+        self.pending = []
         try:
             if any(batch.events for batch in batches):
                 self.desk.store(batches)

@@ -9,10 +9,10 @@ import msgspec
 
 from headway.auth.authorize import Admission
 from headway.model.events import Event, Instant, MonitorBlind
+from headway.runtimes.api import Environment
 from headway.runtimes.body_limits import MAX_RECORDS, TooLarge
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
-from headway.runtimes.reader import ReadContext
 from headway.runtimes.tail import decode, is_document, split_document
 
 MAX_DEPTH = 100
@@ -41,8 +41,8 @@ class Receipt(msgspec.Struct, omit_defaults=True):
 
 
 def read_events(
-    body: bytes, intake: ReadContext, now: Instant, admit: Admit, *, spooled_ahead_s: float | None = None
-) -> Receipt:
+    body: bytes, environment: Environment, now: Instant, admit: Admit, *, spooled_ahead_s: float | None = None
+) -> tuple[Receipt, list[Event]]:
     """An event from the spool has its own `observed_at`, by a clock that the collector's is so far ahead of."""
     items = list(islice(_items(body.removeprefix(BOM_UTF8)), MAX_RECORDS + 1))
     if len(items) > MAX_RECORDS:
@@ -54,7 +54,7 @@ def read_events(
             rejected.insert(REJECTIONS_LISTED - 1, Rejection(item, line, cause))
             break
         try:
-            event = _event(text, intake, now if spooled_ahead_s is None else None)
+            event = _event(text, environment, now if spooled_ahead_s is None else None)
         except ValueError as error:
             rejected.append(Rejection(item, line, str(error)))
             continue
@@ -68,15 +68,14 @@ def read_events(
         return [Rejection(places[index], items[places[index] - 1][0], causes[index]) for index in first]
 
     admitted, forbidden, not_counted = admit(events)
-    intake.events += admitted
-    return Receipt(len(admitted), rejected[:REJECTIONS_LISTED], listed(forbidden), listed(not_counted))
+    return Receipt(len(admitted), rejected[:REJECTIONS_LISTED], listed(forbidden), listed(not_counted)), list(admitted)
 
 
-def _event(text: bytes, intake: ReadContext, received_at: Instant | None) -> Event:
+def _event(text: bytes, environment: Environment, received_at: Instant | None) -> Event:
     record = decode(text, msgspec.json.decode)
     if text.count(b"{") + text.count(b"[") > MAX_DEPTH and _is_deeper(record, MAX_DEPTH):
         raise ValueError(f"JSON is nested more than {MAX_DEPTH} deep")
-    event = to_event(normalised(record), intake, received_at=received_at)
+    event = to_event(normalised(record), environment, received_at=received_at)
     if isinstance(event, MonitorBlind):
         raise ValueError("only the server itself can say that it was blind")
     return event

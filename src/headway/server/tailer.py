@@ -5,6 +5,7 @@ from its start if it ever changes. So is one that was truncated or replaced, or 
 the store drops what it already has.
 """
 
+from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -14,8 +15,8 @@ from msgspec.structs import replace
 from headway.model.events import Event, Instant, WaitEnded
 from headway.model.records import Problem, Terminal
 from headway.reading import RECENT_S
+from headway.runtimes.api import Environment, File
 from headway.runtimes.logs import Logs
-from headway.runtimes.reader import File, ReadContext
 from headway.server import tail_checkpoint
 from headway.server.evaluator import PROBLEMS_KEPT, Evaluator
 from headway.server.tail_checkpoint import Followed, Signature, signature
@@ -29,10 +30,18 @@ FOLDERS_KEPT = 10_000
 _ENDING_BYTES = 256
 
 
-class _Logs(Logs):
-    def forget(self, key: tuple[str, Hashable]) -> None:
-        del self.by_key[key]
-        self._known.clear()
+class FollowedOperations:
+    """The operations whose own log is read: those that have a run with a known folder."""
+
+    def __init__(self, folders: dict[tuple[str, str], str]) -> None:
+        self._folders = folders
+        self._operations: set[str] = set()
+        self._runs = 0
+
+    def __contains__(self, operation: object) -> bool:
+        if operation not in self._operations and len(self._folders) != self._runs:
+            self._operations, self._runs = {name for name, _ in self._folders}, len(self._folders)
+        return operation in self._operations
 
 
 class _Open:
@@ -54,20 +63,21 @@ class _Open:
 class Tailer:
     """Its methods run on the desk's thread."""
 
-    def __init__(self, desk: Evaluator, intake: ReadContext, data: Path) -> None:
+    def __init__(self, desk: Evaluator, environment: Environment, data: Path) -> None:
         self.problems: dict[tuple[str, str], Problem] = {}
-        self._desk, self._intake, self._data = desk, intake, data
-        self._logs = _Logs(intake, only_runtimes=True)
+        self.skipped: Counter[str] = Counter()
+        self._desk, self._data = desk, data
+        self._logs = Logs(environment, only_runtimes=True)
         self._locator = tail_checkpoint.load(data)
         self._open: dict[str, _Open] = {}
         self._log_of = {path: name for name, log in self._locator.logs.items() for path in log.files}
         self._not_logs: dict[str, Signature | None] = {}
         self._unsaved = False
-        intake.folders |= {(operation, run): folder for operation, run, folder in self._locator.folders}
+        self.run_folders = {(operation, run): folder for operation, run, folder in self._locator.folders}
 
     @property
     def folders(self) -> list[Path]:
-        return [folder for source in self._logs.sources for folder in source.usual_folders() if folder.is_dir()]
+        return [folder for folder in self._logs.folders() if folder.is_dir()]
 
     def is_reading(self, path: str) -> bool:
         return self._log_of.get(path.removesuffix("-wal").removesuffix("-shm")) in self._open
@@ -75,7 +85,7 @@ class Tailer:
     def discover(self, now: Instant, retention_s: float) -> None:
         """Open the logs that are new or have changed."""
         since = max(min(now - RECENT_S, self._locator.looked_at or now), now - retention_s)
-        paths = {str(path) for source in self._logs.sources for path in source.recent_files(since)}
+        paths = {str(path) for path in self._logs.log_paths(since)}
         paths.update(path for log in self._locator.logs.values() if log.unsettled for path in log.files)
         signatures = {path: signature(path) for path in paths}
         self._not_logs = {path: seen for path, seen in self._not_logs.items() if signatures.get(path) == seen}
@@ -85,7 +95,7 @@ class Tailer:
             if log is None or (not self.is_reading(path) and (log.unsettled or log.files[path] != signatures[path])):
                 self._add(path, now)
         self._locator.looked_at = now
-        self._collect_problems()
+        self._collect_problems([])
 
     def _add(self, path: str, now: Instant) -> None:
         before = signature(path)
@@ -145,23 +155,24 @@ class Tailer:
             log.files, log.unsettled, reader.changed_at, self._unsaved = signatures, unsettled, now, True
 
     def _take_in(self, reader: _Open, now: Instant) -> bool:
-        intake, log = self._intake, self._logs.by_key[reader.key]
-        intake.events, intake.terminals = [], {}
-        log.read()
-        unsettled = log.settle(now)
-        self._collect_problems()
+        batch = self._logs.read(reader.key)
+        while batch.has_more:
+            batch.extend(self._logs.read(reader.key))
+        batch.extend(self._logs.settle(reader.key, now))
+        self.run_folders |= batch.folders
+        self.skipped.update(batch.skipped)
+        self._collect_problems(batch.problems)
         # A row that was written while the log was being read, or by a fast clock, must not run the judge's ahead.
-        events = [event if event.observed_at <= now else replace(event, observed_at=now) for event in intake.events]
-        intake.events = []
+        events = [event if event.observed_at <= now else replace(event, observed_at=now) for event in batch.events]
         if reader.is_new:
             reader.is_new = False
             events += self._end_forgotten_waits(events, now)
         touched = {event.operation for event in self._desk.store([Append(events, derived=True)])} if events else ()
         known = reader.terminals
-        news = {name: each for name, each in intake.terminals.items() if name in touched or known.get(name) != each}
+        news = {name: each for name, each in batch.terminals.items() if name in touched or known.get(name) != each}
         self._save_terminals(news)
         known |= news
-        return unsettled
+        return batch.unsettled
 
     def _end_forgotten_waits(self, events: list[Event], now: Instant) -> list[WaitEnded]:
         """A prompt that was answered while Headway was away leaves no trace, but that the log no longer shows it."""
@@ -198,12 +209,11 @@ class Tailer:
             del self._locator.logs[name]
         self._save_terminals({op: replace(each, alive=None) for op, each in reader.terminals.items() if each.alive})
 
-    def _collect_problems(self) -> None:
+    def _collect_problems(self, problems: list[Problem]) -> None:
         """One for each file and cause, under the file's own name: its folders' names are private."""
-        for problem in self._intake.problems:
+        for problem in self._logs.take_problems() + problems:
             name = PurePath(problem.file).name
             self.problems.setdefault((name, problem.cause), Problem(name, problem.line, problem.cause))
-        self._intake.problems.clear()
         while len(self.problems) > PROBLEMS_KEPT:
             del self.problems[next(iter(self.problems))]
 
@@ -212,7 +222,7 @@ class Tailer:
             return
         for path in [path for path in self._log_of if not self.is_reading(path) and not signature(path)]:
             self._forget_file(path)
-        folders = self._intake.folders
+        folders = self.run_folders
         for key in list(folders)[:-FOLDERS_KEPT]:
             del folders[key]
         self._locator.folders = [(operation, run, folder) for (operation, run), folder in folders.items()]

@@ -11,10 +11,9 @@ from headway.client import home
 from headway.client.delivery import deliver
 from headway.client.spool import to_ndjson
 from headway.model.events import ContractBound, Event, OutcomeChecked
-from headway.runtimes.logs import Logs
+from headway.runtimes.api import Environment, File
 from headway.runtimes.native.fields import normalised
-from headway.runtimes.native.reader import to_event
-from headway.runtimes.reader import File, ReadContext
+from headway.runtimes.native.reader import NativeReader, to_event
 from headway.wrapper import INBOX_VARIABLE
 
 SOURCE = "headway/emit"
@@ -27,7 +26,7 @@ def send(fields: dict[str, Any], *, artifact: Path | None = None) -> bool:
     if artifact:
         event["artifact_hash"] = _keyed_hash(artifact)
     event["observed_at"] = now
-    to_event(dict(event), ReadContext())
+    to_event(dict(event), Environment())
     if inbox := os.environ.get(INBOX_VARIABLE):
         # Not created: a script that outlives its wrapper must leave no file behind.
         with suppress(OSError), open(os.open(inbox, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
@@ -37,11 +36,12 @@ def send(fields: dict[str, Any], *, artifact: Path | None = None) -> bool:
 
 def emitted(inbox: Path) -> list[Event]:
     """The command can write anything to its wrapper's inbox, but has no say in how it is checked."""
-    logs = Logs(intake := ReadContext())
-    logs.add(File(inbox, "inbox"))
-    for log in logs.by_key.values():
-        log.read()
-    own = (event for event in intake.events if event.source == SOURCE)
+    reader = NativeReader(Environment())
+    reader.add(File(inbox, "inbox"))
+    batch = reader.read()
+    while batch.has_more:
+        batch.extend(reader.read())
+    own = (event for event in batch.events if event.source == SOURCE)
     return [event for event in own if not isinstance(event, OutcomeChecked | ContractBound)]
 
 

@@ -1,66 +1,68 @@
 """Find the logs of the runtimes that a wrapped command starts, and make their runs part of the wrapper's."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from glob import escape
+from glob import glob
 from pathlib import Path
 
 import psutil
 
 from headway.model.events import Event, Instant, Joined, Started
-from headway.runtimes.claude_code.reader import config_folder
-from headway.runtimes.claude_code.status import StatusFiles
+from headway.model.records import Process
+from headway.runtimes.api import Batch, Environment, File, ProcessLogs
 from headway.runtimes.logs import Logs
 from headway.runtimes.processes import is_alive
-from headway.runtimes.reader import File, ReadContext
 
 OPEN_FILES_EVERY_S = 2.0
 READ_EVERY_S = 1.0
 
 
 class Joiner:
-    def __init__(self, started: Started, intake: ReadContext) -> None:
-        self._started, self._intake = started, intake
-        self._logs = Logs(intake, only_runtimes=True)
-        self._status_files = StatusFiles()
-        self._is_ours: dict[int, bool] = {}
-        self._sessions: set[str] = set()
+    def __init__(self, started: Started, environment: Environment) -> None:
+        self.events: list[Event] = []
+        """The runtimes' own events, for the wrapper's verdict. They are not sent: a server reads the logs itself."""
+        self._started = started
+        self._logs = Logs(environment, only_runtimes=True)
+        self._runtimes = [runtime for runtime in self._logs.runtimes if isinstance(runtime, ProcessLogs)]
+        self._descendants: dict[Process, bool] = {}
+        self._patterns: dict[str, bool] = {}
+        """The glob pattern of each log that a child process announced, and whether that log was found."""
         self._files: set[Path] = set()
         self._joined: set[tuple[str, str]] = set()
-        self._events_seen = 0
         self._listed_at = self._read_at = 0.0
 
     def look(self, now: Instant, *, last: bool = False) -> list[Event]:
-        """Return the new links. The runtimes' own evidence is left in the intake: a server reads it for itself."""
-        self._note_sessions()
+        """Read the child processes' logs, and return the links that join their new runs to the wrapper's."""
+        for runtime in self._runtimes:
+            for pattern in runtime.process_logs(self._is_child):
+                self._patterns.setdefault(pattern, False)
         if abs(now - self._listed_at) >= OPEN_FILES_EVERY_S:
             self._listed_at = now
             self._follow(self._open_logs())
         if not last and abs(now - self._read_at) < READ_EVERY_S:
             return []
         self._read_at = now
-        self._follow(self._transcripts())
-        for log in self._logs.by_key.values():
-            log.read()
-            log.settle(now)
-        fresh, self._events_seen = self._intake.events[self._events_seen :], len(self._intake.events)
-        return [link for event in fresh if type(event) is Started for link in self._links(event, now)]
+        for pattern, was_found in self._patterns.items():
+            self._patterns[pattern] = was_found or self._follow(map(Path, glob(pattern, include_hidden=True)))
+        found = Batch()
+        for key in self._logs:
+            found.has_more = True
+            while found.has_more:
+                found.extend(self._logs.read(key))
+            found.extend(self._logs.settle(key, now))
+        self.events += found.events
+        return [link for event in found.events if type(event) is Started for link in self._links(event, now)]
 
-    def _note_sessions(self) -> None:
-        """Claude Code keeps no file open, but names its process in a status file for as long as it runs."""
-        statuses = self._status_files.in_folder(config_folder() / "sessions")
-        self._is_ours = {s.pid: self._is_ours[s.pid] if s.pid in self._is_ours else _descends(s.pid) for s in statuses}
-        # A killed process leaves its file behind, and the number may since have gone to one of ours.
-        self._sessions |= {s.session_id for s in statuses if self._is_ours[s.pid] and is_alive(s.process)}
-
-    def _transcripts(self) -> Iterator[Path]:
-        for session in self._sessions - {path.stem for path in self._files}:
-            yield from (config_folder() / "projects").glob(f"*/{escape(Path(session).name)}.jsonl")
+    def _is_child(self, process: Process) -> bool:
+        if process not in self._descendants:
+            self._descendants[process] = _is_descendant(process.pid)
+        # A killed process leaves its files behind, and its id may since have gone to one of ours.
+        return self._descendants[process] and bool(is_alive(process))
 
     def _open_logs(self) -> Iterator[Path]:
-        folders = [folder.resolve() for source in self._logs.sources for folder in source.usual_folders()]
-        folders = [folder for folder in folders if folder.is_dir()]
+        """Yield the logs in the runtimes' folders that a child process has open for writing."""
+        folders = [folder.resolve() for folder in self._logs.folders() if folder.is_dir()]
         for process in psutil.Process().children(recursive=True) if folders else ():
             with suppress(psutil.Error):
                 for file in process.open_files():
@@ -68,10 +70,11 @@ class Joiner:
                     if is_written and path.suffix == ".jsonl" and any(map(path.is_relative_to, folders)):
                         yield path
 
-    def _follow(self, paths: Iterator[Path]) -> None:
-        for path in set(paths) - self._files:
-            if self._logs.add(File(path, path.name)):
-                self._files.add(path)
+    def _follow(self, paths: Iterable[Path]) -> bool:
+        """Start reading the files that are logs, and return whether any is."""
+        found = {path for path in set(paths) if path in self._files or self._logs.add(File(path, path.name))}
+        self._files |= found
+        return bool(found)
 
     def _links(self, inner: Started, now: Instant) -> Iterator[Joined]:
         own, key = self._started, (inner.operation, inner.run)
@@ -100,7 +103,7 @@ class Joiner:
         )
 
 
-def _descends(pid: int) -> bool:
+def _is_descendant(pid: int) -> bool:
     try:
         return any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents())
     except psutil.Error:

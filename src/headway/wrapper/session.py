@@ -23,8 +23,8 @@ from headway.model.records import RunRecord
 from headway.outcomes.checks.run import as_evidence, files_before, start_checks
 from headway.outcomes.context import CheckContext, Finding
 from headway.outcomes.probes import ProbeReader
+from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
-from headway.runtimes.reader import ReadContext
 from headway.wrapper import INBOX_VARIABLE, RUN_VARIABLE, emitting, retrying
 from headway.wrapper.child import Child
 from headway.wrapper.joining import Joiner
@@ -48,11 +48,11 @@ class WrappedRun:
         self._plan, self._warn = plan, warn
         self._child = Child()
         self._key = _key()
-        self._intake = ReadContext(key=self._key, is_alive=is_alive)
+        self._emitted: list[ev.Event] = []
         self._command_ended = Flag()
         self._findings: dict[str, Finding] = {}
         self._journal = Journal(plan.started, warn)
-        self._joiner = Joiner(plan.started, self._intake)
+        self._joiner = Joiner(plan.started, Environment(key=self._key, is_alive=is_alive))
 
     def run(self, argv: Sequence[str]) -> Outcome:
         with self._child.passing_signals():
@@ -116,7 +116,7 @@ class WrappedRun:
             with suppress(OSError):
                 name = cleanup.enter_context(NamedTemporaryFile(prefix="headway-", suffix=".jsonl")).name
             yield name
-            self._intake.events += emitting.emitted(Path(name)) if name else ()
+            self._emitted += emitting.emitted(Path(name)) if name else ()
             with suppress(FileNotFoundError):
                 cleanup.close()
 
@@ -194,7 +194,7 @@ class WrappedRun:
             thread.join()
 
     def _judge(self, *more: ev.Event) -> RunRecord:
-        events = [*self._journal.events, *self._intake.events, *more]
+        events = [*self._journal.events, *self._joiner.events, *self._emitted, *more]
         now = max(time.time(), *(event.observed_at for event in events))
         judge, own = Judge(), self._plan.started
         judge.advance(events, now)

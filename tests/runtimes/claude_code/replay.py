@@ -14,11 +14,12 @@ import time_machine
 import headway
 from headway.client import home, spool
 from headway.engine.report import judge_all, report
+from headway.runtimes.api import Environment, File
 from headway.runtimes.claude_code.hook import approval, handler
 from headway.runtimes.logs import Logs
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
-from headway.runtimes.reader import File, ReadContext
+from tests.runtimes.following import read_all
 
 END = "the end"
 
@@ -77,11 +78,11 @@ class Replay:
 
     def __init__(self, folder, monkeypatch, *, hooks=True, status=False, transcript=False):
         self.data, self.config = str(folder / "data"), folder / "claude"
-        self.intake = ReadContext(key=home.key(self.data), is_alive=lambda process: True)
-        self.marks = {}
+        self.environment = Environment(key=home.key(self.data), is_alive=lambda process: True)
+        self.events, self.marks = [], {}
         self.now = 1_700_000_000.0
         self._channels = SimpleNamespace(hooks=hooks, status=status, transcript=transcript)
-        self._logs = Logs(self.intake)
+        self._logs = Logs(self.environment)
         self._followed = set()
         self._monkeypatch = monkeypatch
         self._steps = deque()
@@ -110,7 +111,7 @@ class Replay:
 
     def runs(self, mark=None, later=0.0):
         now = (self.marks[mark] if mark else self.now) + later
-        events = self.intake.events + [to_event(normalised(event), self.intake) for event in self.spooled()]
+        events = self.events + [to_event(normalised(event), self.environment) for event in self.spooled()]
         return sorted(report(judge_all(events, now), now, {}).runs, key=lambda run: run.started_at)
 
     def verdicts(self, mark=None, later=0.0):
@@ -151,6 +152,4 @@ class Replay:
         for path in sorted(set(self.config.glob("projects/**/*.jsonl")) - self._followed):
             self._followed.add(path)
             self._logs.add_named(File(path, str(path)))
-        for log in self._logs.by_key.values():
-            log.read()
-            log.settle(self.now)
+        self.events += read_all(self._logs, self.now).events

@@ -3,9 +3,10 @@ import json
 import pytest
 
 import headway
+from headway.runtimes.api import Environment, File
 from headway.runtimes.claude_code import conversation
-from headway.runtimes.claude_code.reader import ClaudeCodeSource
-from headway.runtimes.reader import File, ReadContext
+from headway.runtimes.claude_code.reader import TranscriptReader
+from headway.runtimes.claude_code.status import StatusFiles
 from tests.runtimes.claude_code.replay import outline
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.story import time_at
@@ -92,11 +93,11 @@ def test_the_memory_of_prompts_is_bounded_and_keeps_the_latest(lead, monkeypatch
     monkeypatch.setattr(conversation, "PROMPTS_REMEMBERED", 10)
     for number in range(50):
         lead.user(f"Task {number}", uuid=f"prompt-{number}").says()
-    source = ClaudeCodeSource(ReadContext())
-    log = source.open("session")
+    prompts_seen = {}
+    log = TranscriptReader("session", Environment(), StatusFiles(), prompts_seen)
     log.add(File(lead.path, "transcript"))
     log.read()
-    assert [prompt for prompt, _ in source.prompts_seen] == [f"prompt-{number}" for number in range(40, 50)]
+    assert [prompt for prompt, _ in prompts_seen] == [f"prompt-{number}" for number in range(40, 50)]
 
 
 def test_empty_files_and_files_of_titles_are_normal(lead, check):

@@ -53,9 +53,9 @@ def test_each_call_has_the_transcripts_fingerprints_and_result(replay, name):
         }
 
     played = replay(transcript=True).play(name)
-    from_hooks = calls(to_event(normalised(event), played.intake) for event in played.spooled())
+    from_hooks = calls(to_event(normalised(event), played.environment) for event in played.spooled())
     assert from_hooks
-    assert from_hooks == calls(played.intake.events)
+    assert from_hooks == calls(played.events)
 
 
 @pytest.mark.parametrize("channels", [{}, EVERY_CHANNEL])
@@ -75,7 +75,7 @@ def test_a_prompt_clears_once_approved_while_the_command_still_runs(replay, chan
 def test_hook_and_server_give_a_prompt_one_name(replay):
     played = replay(**EVERY_CHANNEL).play("d-permission")
     [wait] = [event["wait"] for event in played.spooled() if event["kind"] == "wait_started"]
-    assert wait in [event.wait for event in played.intake.events if event.kind == "wait_started"]
+    assert wait in [event.wait for event in played.events if event.kind == "wait_started"]
 
 
 def test_with_no_status_file_a_prompt_lasts_until_its_call_ends(replay):
@@ -170,4 +170,4 @@ def test_a_background_wait_that_hook_and_transcript_both_report_is_one_wait(repl
     events = replay(transcript=True).play("i-background-bash")
     from_hooks = {event["wait"] for event in events.spooled() if event["kind"] == "wait_started"}
     assert from_hooks
-    assert from_hooks <= {event.wait for event in events.intake.events if event.kind == "wait_started"}
+    assert from_hooks <= {event.wait for event in events.events if event.kind == "wait_started"}

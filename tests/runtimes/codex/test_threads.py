@@ -215,4 +215,4 @@ def test_evidence_holds_no_content_and_no_path(thread, sessions):
     follower.look(thread.complete(None, error={"codex_error_info": "a secret in /srv"}).at)
     assert "secret" not in follower.evidence
     assert "/srv" not in follower.evidence
-    assert follower.intake.folders[thread.id, thread.turn] == "/srv/demo/shop/api"
+    assert follower.found.folders[thread.id, thread.turn] == "/srv/demo/shop/api"

@@ -185,4 +185,4 @@ def test_following_each_write_ends_as_one_reading_does(folder, either, monkeypat
     assert essentials(report) == essentials(either.check(100))
     assert "secret" not in follower.evidence
     assert "/srv" not in follower.evidence
-    assert {follower.intake.folders[run.operation, run.run] for run in report.runs} == {"/srv/demo/shop"}
+    assert {follower.found.folders[run.operation, run.run] for run in report.runs} == {"/srv/demo/shop"}

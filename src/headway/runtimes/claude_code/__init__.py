@@ -1,1 +1,3 @@
 """Claude Code: its transcripts, status files, telemetry and hooks."""
+
+RUNTIME = "claude-code"

@@ -7,12 +7,11 @@ from msgspec import Struct
 from headway.client.git_project import git_project
 from headway.model import events as ev
 from headway.model.parsing import label
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.builder import RunWriter
-from headway.runtimes.claude_code import calls
+from headway.runtimes.claude_code import RUNTIME, calls
 from headway.runtimes.claude_code.rows import Block, Message, Row
-from headway.runtimes.reader import ReadContext
 
-RUNTIME = "claude-code"
 SOURCE = "claude-code/transcript"
 OBSERVER = "claude-code/process"
 VERSION = "claude-code/1"
@@ -42,7 +41,7 @@ class OpenCall(Struct):
 
 
 class Lane:
-    def __init__(self, intake: ReadContext, operation: str, *, id: str | None = None, meta: Meta | None = None) -> None:
+    def __init__(self, batch: BatchBuilder, operation: str, *, id: str | None = None, meta: Meta | None = None) -> None:
         self.id = id
         """None for the lead."""
         self.meta = meta or Meta()
@@ -70,7 +69,7 @@ class Lane:
         self._request: str | None = None
         self._request_id: str | None = None
         self._counted = (0, 0, 0, 0)
-        self._intake, self._operation = intake, operation
+        self._batch, self._operation = batch, operation
 
     @property
     def last(self) -> ev.Event | None:
@@ -94,12 +93,12 @@ class Lane:
         if self.writer:
             self.observed_at = at
             event = kind(id=id, run=self.writer.run, operation=self._operation, source=OBSERVER, observed_at=at)
-            self._intake.events.append(event)
+            self._batch.events.append(event)
 
     def start(
         self, run: str, row: Row, at: ev.Instant, *, parent: str | None = None, after: ev.Event | None = None
     ) -> None:
-        self.writer = RunWriter(self._intake, source=SOURCE, operation=self._operation, run=run)
+        self.writer = RunWriter(self._batch, source=SOURCE, operation=self._operation, run=run)
         self.in_turn, self.closed, self.copying, self.command = True, False, False, None
         place = git_project(row.cwd)
         self.write(
@@ -117,7 +116,7 @@ class Lane:
             versions={"adapter": VERSION, "runtime": label(row.version) or "unknown"},
         )
         if row.cwd:
-            self._intake.folders[self._operation, run] = row.cwd
+            self._batch.folders[self._operation, run] = row.cwd
 
     def wake(self, id: str, at: ev.Instant, *, after: ev.Event | None = None, prompt: str | None = None) -> None:
         if self.in_turn or not self.writer:
@@ -199,7 +198,9 @@ class Lane:
             output_tokens=counts[1],
             cache_read_tokens=counts[2],
             cache_write_tokens=counts[3],
-            cost_usd=self._intake.prices.cost(message.model, at, *counts, of_which_written_for_an_hour=for_an_hour),
+            cost_usd=self._batch.environment.prices.cost(
+                message.model, at, *counts, of_which_written_for_an_hour=for_an_hour
+            ),
         )
 
     def open_call(self, call: str, block: Block, at: ev.Instant) -> OpenCall:
@@ -212,7 +213,7 @@ class Lane:
             call=call,
             tool=tool,
             timeout_s=calls.timeout_s(tool, arguments),
-            input=self._intake.fingerprints.of_input(calls.essence(tool, block.input)),
+            input=self._batch.environment.fingerprints.of_input(calls.essence(tool, block.input)),
         )
         if question := calls.QUESTION_TOOLS.get(tool):
             self.ask_person(f"{call}:question", at, question, call)
@@ -232,7 +233,7 @@ class Lane:
             call=call.started.call,
             tool=call.tool,
             ok=result.ok,
-            output=self._intake.fingerprints.of_output(result.text),
+            output=self._batch.environment.fingerprints.of_output(result.text),
             failing_tests=result.failing_tests,
             polling=result.polling,
         )

@@ -4,6 +4,7 @@ from itertools import islice
 
 from headway.model import events as ev
 from headway.model.parsing import label
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.claude_code import calls
 from headway.runtimes.claude_code.agent import Lane, Meta
 from headway.runtimes.claude_code.rows import (
@@ -18,7 +19,6 @@ from headway.runtimes.claude_code.rows import (
     speaker_of,
 )
 from headway.runtimes.claude_code.team import Team
-from headway.runtimes.reader import ReadContext
 
 PROMPTS_REMEMBERED = 50_000
 
@@ -27,14 +27,14 @@ _LAST_WORD = ("end_turn", "stop_sequence", "refusal")
 
 
 class Conversation:
-    def __init__(self, id: str, intake: ReadContext, prompts_seen: dict[tuple[str, ev.Instant], str]) -> None:
+    def __init__(self, id: str, batch: BatchBuilder, prompts_seen: dict[tuple[str, ev.Instant], str]) -> None:
         """`prompts_seen` is shared between conversations. It is all that gives away an older version's forks."""
         self.id = id
-        self.team = Team(Lane(intake, id))
+        self.team = Team(Lane(batch, id))
         self.last_at: ev.Instant = 0.0
         self.wrote_totals = False
         """Its last row is the account that Claude Code writes on exit."""
-        self._intake = intake
+        self._batch = batch
         self._prompts_seen = prompts_seen
         self._rows_seen: set[int] = set()
         self._runs: set[str] = set()
@@ -85,7 +85,7 @@ class Conversation:
         if row.text == "Warmup" or name.startswith(("acompact-", "aprompt_suggestion-", "aside_question-")):
             self._warm_ups.add(name)
             return None
-        child = Lane(self._intake, self.id, id=name, meta=meta)
+        child = Lane(self._batch, self.id, id=name, meta=meta)
         child.is_teammate |= speaker_of(row, row.text) is Speaker.TEAMMATE
         self.team.start_child(child, row, at)
         return child

@@ -1,7 +1,6 @@
 """Find a conversation's files, and read their rows in the order of time."""
 
-import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from heapq import merge
 from operator import itemgetter
@@ -11,66 +10,22 @@ import msgspec
 
 from headway.model.events import Instant
 from headway.model.parsing import instant
-from headway.runtimes.claude_code.agent import RUNTIME, Meta
+from headway.runtimes.api import Batch, BatchBuilder, Environment, File
+from headway.runtimes.claude_code import RUNTIME
+from headway.runtimes.claude_code.agent import Meta
 from headway.runtimes.claude_code.conversation import Conversation
+from headway.runtimes.claude_code.process import Presence
 from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES, Row, decode_row
-from headway.runtimes.claude_code.status import Presence, Status, StatusFiles
-from headway.runtimes.reader import File, LogReader, ReadContext, Sample
+from headway.runtimes.claude_code.status import Status, StatusFiles
 from headway.runtimes.tail import JsonLines, decode
 
-_NO_CONVERSATION = ""
 _COPIES_ARE_OLDER_BY_S = 1.0
 
 
-def config_folder() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
-
-
-class ClaudeCodeSource:
-    name = RUNTIME
-
-    def __init__(self, intake: ReadContext) -> None:
-        self.intake = intake
-        self.status_files = StatusFiles()
-        self.prompts_seen: dict[tuple[str, Instant], str] = {}
-
-    def usual_folders(self) -> list[Path]:
-        return [config_folder() / "projects", config_folder() / "sessions"]
-
-    def recent_files(self, since: Instant) -> Iterable[Path]:
-        projects, sessions = self.usual_folders()
-        live = {status.session_id for status in self.status_files.in_folder(sessions)}
-        found = set()
-        for path in projects.rglob("*.jsonl"):
-            with suppress(OSError):
-                if path.stem in live or path.stat().st_mtime >= since:
-                    lead = _lead_of(path)
-                    found |= {path, lead} if lead.exists() else {path}
-        return found
-
-    def log_key(self, sample: Sample) -> Hashable | None:
-        for record in sample.records:
-            session, kind = record.get("sessionId"), str(record.get("type"))
-            if isinstance(session, str) and (kind in CONVERSATION_TYPES or "pid" in record or "parentUuid" in record):
-                return session
-        # Claude Code leaves files that hold nothing but titles and the like.
-        if sample.is_whole and sample.records and all(str(r.get("type")) in BOOKKEEPING_TYPES for r in sample.records):
-            return _NO_CONVERSATION
-        return None
-
-    def open(self, key: Hashable) -> LogReader:
-        return _ConversationLog(str(key), self)
-
-
-def _lead_of(path: Path) -> Path:
-    folder = next((parent.parent for parent in path.parents if parent.name == "subagents"), None)
-    return folder.with_name(f"{folder.name}.jsonl") if folder and folder.name else path
-
-
 class _Transcript:
-    def __init__(self, file: File, intake: ReadContext) -> None:
-        self._lines = JsonLines(file, intake)
-        self._intake = intake
+    def __init__(self, file: File, batch: BatchBuilder) -> None:
+        self._lines = JsonLines(file, batch)
+        self._batch = batch
         self._at: Instant = 0.0
         self._opened_at: Instant | None = None
         self._agent: str | None = None
@@ -91,7 +46,7 @@ class _Transcript:
                 self._note(row, at)
                 yield self._at, at, row, self
             elif row.type not in BOOKKEEPING_TYPES:
-                self._intake.skipped[f"{RUNTIME} {row.type[:64] or '(no type)'}"] += 1
+                self._batch.skipped[f"{RUNTIME} {row.type[:64] or '(no type)'}"] += 1
 
     def _note(self, row: Row, at: Instant) -> None:
         if not self._at:
@@ -115,9 +70,16 @@ class _Transcript:
         return Meta()
 
 
-class _ConversationLog:
-    def __init__(self, session: str, source: ClaudeCodeSource) -> None:
-        self._session, self._source, self._intake = session, source, source.intake
+class TranscriptReader:
+    def __init__(
+        self,
+        session: str,
+        environment: Environment,
+        status_files: StatusFiles,
+        prompts_seen: dict[tuple[str, Instant], str],
+    ) -> None:
+        self._session, self._batch = session, BatchBuilder(environment)
+        self._status_files, self._prompts_seen = status_files, prompts_seen
         self._transcripts: dict[Path, _Transcript] = {}
         self._status_paths: set[Path] = set()
         self._status_folders: set[Path] = set()
@@ -126,15 +88,15 @@ class _ConversationLog:
 
     def add(self, file: File) -> None:
         path = file.path.resolve()
-        if path.suffix == ".json" and self._source.status_files.of(path):
+        if path.suffix == ".json" and self._status_files.of(path):
             self._status_paths.add(path)
         elif path not in self._transcripts:
-            self._transcripts[path] = _Transcript(file, self._intake)
+            self._transcripts[path] = _Transcript(file, self._batch)
             self._status_folders |= {p.parent / "sessions" for p in path.parents[:4] if p.name == "projects"}
             for child in sorted(path.with_suffix("").joinpath("subagents").rglob("agent-*.jsonl")):
                 self.add(File(child, str(child)))
 
-    def read(self) -> None:
+    def read(self) -> Batch:
         # Statuses first: by the time that one is gone, its transcript is complete.
         self._statuses = self._read_statuses()
         for _, at, row, transcript in merge(*(each.rows() for each in self._transcripts.values()), key=itemgetter(0)):
@@ -145,25 +107,26 @@ class _ConversationLog:
                 conversation.take(row, at, transcript.meta, copied=transcript.predates_the_file(at))
         times = [conversation.last_at for conversation, _ in self._conversations.values()]
         times += [s.status_updated_at / 1000 for s in self._statuses or () if s.session_id in self._conversations]
-        self._intake.latest = max([self._intake.latest, *times])
+        self._batch.latest = max([self._batch.latest, *times])
+        return self._batch.build()
 
-    def settle(self, now: Instant) -> bool:
+    def settle(self, now: Instant) -> Batch:
         unsettled = False
         for conversation, presence in self._conversations.values():
             team = conversation.team
             for lane in team.lanes:
                 team.pass_time(lane, now)
             unsettled |= presence.settle(self._statuses, now) or any(lane.trailing_text for lane in team.lanes)
-        return unsettled
+        return self._batch.build(unsettled=unsettled)
 
     def _conversation(self, id: str) -> Conversation:
         if id not in self._conversations:
-            conversation = Conversation(id, self._intake, self._source.prompts_seen)
-            self._conversations[id] = conversation, Presence(conversation, self._intake)
+            conversation = Conversation(id, self._batch, self._prompts_seen)
+            self._conversations[id] = conversation, Presence(conversation, self._batch)
         return self._conversations[id][0]
 
     def _read_statuses(self) -> list[Status] | None:
-        files = self._source.status_files
+        files = self._status_files
         folders = [folder for folder in self._status_folders if folder.is_dir()]
         if not folders and not self._status_paths:
             return None

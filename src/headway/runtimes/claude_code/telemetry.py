@@ -4,7 +4,7 @@ Logs carry the work. Spans lack the prompt's id, and add only what no log says: 
 Tool results are not in the form that the model read, so no call gets a fingerprint here.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from msgspec import Struct, field
 
@@ -13,10 +13,11 @@ from headway.otlp import values
 from headway.otlp.deduplication import DeduplicationCache
 from headway.otlp.export import Fields, LogRecord, Span
 from headway.otlp.lru import LruCache
-from headway.otlp.runtime_log import Followed, RecordWriter
-from headway.runtimes.claude_code.agent import LEAD, RUNTIME
+from headway.otlp.runtime_log import RecordWriter
+from headway.runtimes.api import BatchBuilder
+from headway.runtimes.claude_code import RUNTIME
+from headway.runtimes.claude_code.agent import LEAD
 from headway.runtimes.claude_code.calls import AGENT_TOOLS
-from headway.runtimes.reader import ReadContext
 
 SOURCE = "claude-code/otlp"
 VERSION = "claude-code-otlp/1"
@@ -85,8 +86,8 @@ class _Turn(Struct):
 
 
 class ClaudeCode:
-    def __init__(self, intake: ReadContext) -> None:
-        self._intake, self._followed, self._once = intake, Followed(intake), DeduplicationCache(intake)
+    def __init__(self, batch: BatchBuilder, followed: Container[str]) -> None:
+        self._batch, self._followed, self._once = batch, followed, DeduplicationCache(batch)
         self._runs: LruCache[str, _Run] = LruCache(_REMEMBERED)
         self._sessions: LruCache[str, _Session] = LruCache(_REMEMBERED)
         self._turns: LruCache[bytes, _Turn] = LruCache(_REMEMBERED)
@@ -104,7 +105,7 @@ class ClaudeCode:
         session, prompt = values.identifier(fields.get("session")), values.identifier(fields.get("prompt"))
         if session and prompt:
             identity = [fields.get(name) for name in ("event", "sequence", "call", "request")]
-            out = RecordWriter(self._intake, SOURCE, session, identity, record.at, received_at)
+            out = RecordWriter(self._batch, SOURCE, session, identity, record.at, received_at)
             self._once.take(out.key, lambda _: self._take(record, prompt, out), None, received_at)
 
     def take_span(self, span: Span, received_at: float | None) -> None:
@@ -192,7 +193,7 @@ class ClaudeCode:
             return
         model, cost = values.name(fields.get("model")), values.amount(fields.get("cost_usd"))
         if cost is None:
-            cost = self._intake.prices.cost(model, record.at, *counts.values())
+            cost = self._batch.environment.prices.cost(model, record.at, *counts.values())
         request = values.identifier(fields.get("request"))
         out.write(ev.Usage, name, request=request, model=model, cost_usd=cost, **counts)
 
@@ -216,7 +217,7 @@ class ClaudeCode:
                 run.delegations = [*run.delegations[-64:], call]
         if record.at < run.claimed_at and self._received_at is not None:
             # This log came after its turn's span, and would pass for new work.
-            again = RecordWriter(self._intake, SOURCE, out.operation, out.key, run.claimed_at, self._received_at)
+            again = RecordWriter(self._batch, SOURCE, out.operation, out.key, run.claimed_at, self._received_at)
             again.write(ev.ClaimedDone, name)
 
     def _end_turn(self, turn: _Turn) -> None:
@@ -224,7 +225,7 @@ class ClaudeCode:
         session = span and values.identifier(span.fields.get("session"))
         if not (span and prompt and session) or session in self._followed:
             return
-        out = RecordWriter(self._intake, SOURCE, session, span.span_id, span.end, self._received_at)
+        out = RecordWriter(self._batch, SOURCE, session, span.span_id, span.end, self._received_at)
         if span.has_error:
             out.write(ev.Failed, prompt, reason=values.error_class(span.fields.get("error")) or "api_error")
         elif turn.stop_reason in _LAST_WORD:

@@ -1,1 +1,3 @@
 """Codex: its rollouts and its telemetry."""
+
+RUNTIME = "codex"

@@ -1,61 +1,27 @@
 """Find a conversation's rollouts, read them, and tie subagents to their parents."""
 
-import os
 import shlex
-from collections.abc import Hashable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from glob import escape
 from pathlib import Path
-
-import msgspec
 
 from headway.model import events as ev
 from headway.model.parsing import instant, label
 from headway.model.records import Terminal
-from headway.runtimes.codex.records import Payload, decode_record, is_side_work, operation_of
-from headway.runtimes.codex.thread import RUNTIME, Thread
-from headway.runtimes.reader import File, LogReader, ReadContext, Sample
+from headway.runtimes.api import Batch, BatchBuilder, Environment, File
+from headway.runtimes.codex.records import decode_record, is_side_work
+from headway.runtimes.codex.thread import Thread
 from headway.runtimes.tail import JsonLines
 
 _NO_TURNS = "it records no turn that Headway understands; this version of Codex is too old or too new"
 _NO_BEGINNING = "it does not begin with the `session_meta` record that names its thread"
-_NO_THREAD = ""
-
-
-class CodexSource:
-    name = RUNTIME
-
-    def __init__(self, intake: ReadContext) -> None:
-        self._intake = intake
-
-    def usual_folders(self) -> list[Path]:
-        return [Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser() / "sessions"]
-
-    def recent_files(self, since: ev.Instant) -> Iterable[Path]:
-        # A resumed thread stays in the folder of the day that it began, so no folder is too old.
-        for path in self.usual_folders()[0].rglob("rollout-*.jsonl"):
-            with suppress(OSError):
-                if path.stat().st_mtime >= since:
-                    yield path
-
-    def log_key(self, sample: Sample) -> Hashable | None:
-        for record in sample.records:
-            if record.get("type") == "session_meta":
-                with suppress(msgspec.ValidationError):
-                    if label((meta := msgspec.convert(record.get("payload"), Payload)).id):
-                        return operation_of(meta)
-        is_rollout = any(r.get("type") in ("response_item", "event_msg") and "payload" in r for r in sample.records)
-        return _NO_THREAD if sample.is_whole and is_rollout else None
-
-    def open(self, key: Hashable) -> LogReader:
-        return _ConversationLog(self._intake)
 
 
 class _Rollout:
-    def __init__(self, file: File, intake: ReadContext) -> None:
+    def __init__(self, file: File, batch: BatchBuilder) -> None:
         self.path = file.path
         self.thread: Thread | None = None
-        self._lines, self._intake = JsonLines(file, intake), intake
+        self._lines, self._batch = JsonLines(file, batch), batch
         self._line, self._at = 0, 0.0
         self._is_side_work = False
         self._complaints: set[str] = set()
@@ -75,12 +41,12 @@ class _Rollout:
                 if not self._at:
                     self._lines.complain(line, f"`timestamp`: {error}")
             if self.thread is None and record.type == "session_meta" and label(record.payload.id):
-                self.thread, self._is_side_work = Thread(record.payload, self._intake), is_side_work(record.payload)
+                self.thread, self._is_side_work = Thread(record.payload, self._batch), is_side_work(record.payload)
             elif self.thread is None:
                 self._complain_once(_NO_BEGINNING)
             elif self._at and not self._is_side_work:
                 self.thread.take(record, self._at)
-        self._intake.latest = max(self._intake.latest, self._at)
+        self._batch.latest = max(self._batch.latest, self._at)
         if self.thread and not self.thread.is_understood:
             self._complain_once(_NO_TURNS)
 
@@ -98,17 +64,17 @@ class _Rollout:
         return folder.parents[2].glob(f"*/*/*/{pattern}") if is_dated else ()
 
 
-class _ConversationLog:
-    def __init__(self, intake: ReadContext) -> None:
-        self._intake = intake
+class RolloutReader:
+    def __init__(self, environment: Environment) -> None:
+        self._batch = BatchBuilder(environment)
         self._rollouts: dict[Path, _Rollout] = {}
         self._sought: set[str] = set()
 
     def add(self, file: File) -> None:
         if (path := file.path.resolve()) not in self._rollouts:
-            self._rollouts[path] = _Rollout(file, self._intake)
+            self._rollouts[path] = _Rollout(file, self._batch)
 
-    def read(self) -> None:
+    def read(self) -> Batch:
         unread = list(self._rollouts.values())
         while unread:
             for rollout in unread:
@@ -120,11 +86,12 @@ class _ConversationLog:
         for thread in threads.values():
             _link_children(thread, threads)
             if thread.run and not thread.is_child:
-                self._intake.terminals[thread.id] = Terminal(resume=f"codex resume {shlex.quote(thread.id)}")
+                self._batch.terminals[thread.id] = Terminal(resume=f"codex resume {shlex.quote(thread.id)}")
+        return self._batch.build()
 
-    def settle(self, now: ev.Instant) -> bool:
+    def settle(self, now: ev.Instant) -> Batch:
         runs = [rollout.thread.run for rollout in self._rollouts.values() if rollout.thread and rollout.thread.run]
-        return any([run.look_for_prompt(now) for run in runs])  # noqa: C419 (every run must be asked)
+        return self._batch.build(unsettled=any([run.look_for_prompt(now) for run in runs]))  # noqa: C419 (every run must be asked)
 
     def _threads(self) -> dict[str, Thread]:
         return {rollout.thread.id: rollout.thread for rollout in self._rollouts.values() if rollout.thread}

@@ -2,6 +2,8 @@
 record by record. A rollout says all that they do: where Headway reads it, the logs of that thread are left out.
 """
 
+from collections.abc import Container
+
 from msgspec import Struct
 
 from headway.model import events as ev
@@ -9,10 +11,9 @@ from headway.otlp import values
 from headway.otlp.deduplication import DeduplicationCache
 from headway.otlp.export import LogRecord
 from headway.otlp.lru import LruCache
-from headway.otlp.runtime_log import Followed, RecordWriter
-from headway.runtimes.codex import calls
-from headway.runtimes.codex.thread import RUNTIME
-from headway.runtimes.reader import ReadContext
+from headway.otlp.runtime_log import RecordWriter
+from headway.runtimes.api import BatchBuilder
+from headway.runtimes.codex import RUNTIME, calls
 
 SOURCE = "codex/otlp"
 VERSION = "codex-otlp/1"
@@ -56,8 +57,8 @@ class _Thread(Struct):
 
 
 class Codex:
-    def __init__(self, intake: ReadContext) -> None:
-        self._intake, self._followed, self._once = intake, Followed(intake), DeduplicationCache(intake)
+    def __init__(self, batch: BatchBuilder, followed: Container[str]) -> None:
+        self._batch, self._followed, self._once = batch, followed, DeduplicationCache(batch)
         self._threads: LruCache[str, _Thread] = LruCache(_THREADS_REMEMBERED)
 
     def take_record(self, record: LogRecord, received_at: float | None) -> None:
@@ -69,7 +70,7 @@ class Codex:
             self._thread(child).root = thread.root
             self._thread(child).parent = thread.turn or thread.run or id
         if thread.root not in self._followed:
-            out = RecordWriter(self._intake, SOURCE, id, (fields["event"], fields.get("call")), record.at, received_at)
+            out = RecordWriter(self._batch, SOURCE, id, (fields["event"], fields.get("call")), record.at, received_at)
             self._once.take(out.key, lambda _: self._take(record, thread, out), None, received_at)
 
     def _thread(self, id: str) -> _Thread:
@@ -131,13 +132,13 @@ class Codex:
         prompt, output, read, written = values.token_counts(record.fields)
         counts = (max(prompt - read - written, 0), output, read, written)
         model = values.name(record.fields.get("model"))
-        cost = self._intake.prices.cost(model, record.at, *counts)
+        cost = self._batch.environment.prices.cost(model, record.at, *counts)
         named = dict(zip(values.TOKEN_FIELDS, counts, strict=True))
         out.write(ev.Usage, self._joined(record, thread, out), model=model, cost_usd=cost, **named)
         thread.replied_last = True
 
     def _result(self, record: LogRecord, run: str, call: str | None, out: RecordWriter) -> None:
-        fields, prints = record.fields, self._intake.fingerprints
+        fields, prints = record.fields, self._batch.environment.fingerprints
         tool, given = values.name(fields.get("tool")) or "tool", fields.get("arguments")
         arguments = calls.object_in(given)
         # `success` is true for a command that exits with 1, so only its absence counts.

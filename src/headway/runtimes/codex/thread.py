@@ -6,13 +6,12 @@ Only this thread's own records decide its steps, so the order in which rollouts 
 from headway.client.git_project import git_project
 from headway.model import events as ev
 from headway.model.parsing import label
-from headway.runtimes.codex import calls, records
+from headway.runtimes.api import BatchBuilder
+from headway.runtimes.codex import RUNTIME, calls, records
 from headway.runtimes.codex.records import Payload, Record, Tokens
 from headway.runtimes.codex.turn import Run
 from headway.runtimes.native.fields import dig
-from headway.runtimes.reader import ReadContext
 
-RUNTIME = "codex"
 VERSION = "codex/1"
 
 _ANSWERS = frozenset({"agent_message", "AgentMessage", "Plan", "exited_review_mode", "ExitedReviewMode"})
@@ -20,7 +19,7 @@ _UNKNOWN_RECORDS_THAT_MAKE_A_FORMAT = 3
 
 
 class Thread:
-    def __init__(self, meta: Payload, intake: ReadContext) -> None:
+    def __init__(self, meta: Payload, batch: BatchBuilder) -> None:
         self.id, self.operation = str(meta.id)[: ev.MAX_NAME], records.operation_of(meta)[: ev.MAX_NAME]
         self.is_child = records.parent_thread(meta) is not None
         self.run: Run | None = None
@@ -28,7 +27,7 @@ class Thread:
         """By subagent's thread, the run that started it."""
         self.dismissed: dict[str, ev.Instant] = {}
         """By subagent's thread, when it was last told to shut down."""
-        self._meta, self._context, self._intake = meta, Payload(), intake
+        self._meta, self._context, self._batch = meta, Payload(), batch
         self._turns: set[str] = set()
         self._turn: str | None = None
         self._unanswered: list[Run] = []
@@ -54,7 +53,7 @@ class Thread:
         elif record.type == "turn_context":
             self._context = payload
             if run and run.in_turn and isinstance(payload.cwd, str):
-                self._intake.folders[self.operation, run.run] = payload.cwd
+                self._batch.folders[self.operation, run.run] = payload.cwd
         elif record.type == "token_usage_record":
             self._itemises_usage = True
             if run and payload.usage:
@@ -68,7 +67,7 @@ class Thread:
 
     def _skip(self, kind: str) -> None:
         self._strays += 1
-        self._intake.skipped[f"{RUNTIME} {kind[:64] or '(no type)'}"] += 1
+        self._batch.skipped[f"{RUNTIME} {kind[:64] or '(no type)'}"] += 1
 
     def _event(self, event: Payload, at: ev.Instant) -> None:
         item = event.item if event.type == "item_completed" and isinstance(event.item, dict) else None
@@ -106,7 +105,7 @@ class Thread:
             return
         if self.run and self.run.in_turn:
             self.run.close(at, "process_ended")
-        self.run = Run(self._intake, self.operation, turn, at)
+        self.run = Run(self._batch, self.operation, turn, at)
         self._unanswered.append(self.run)
         self._start(self.run, label(dig(event.turn_attribution, "parent_turn_id")), at)
 
@@ -130,7 +129,7 @@ class Thread:
             versions={"adapter": VERSION, "runtime": label(meta.cli_version) or "unknown"},
         )
         if folder:
-            self._intake.folders[self.operation, run.run] = folder
+            self._batch.folders[self.operation, run.run] = folder
 
     def _prompt(self, at: ev.Instant) -> None:
         """Codex also begins turns by itself. Only a prompt shows that a person has seen the earlier ones."""

@@ -5,9 +5,9 @@ from typing import Any
 from msgspec import Struct
 
 from headway.model import events as ev
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.codex import calls
 from headway.runtimes.codex.records import Tokens
-from headway.runtimes.reader import ReadContext
 from headway.runtimes.stable import StableWriter
 
 SOURCE = "codex/rollout"
@@ -26,8 +26,8 @@ class OpenCall(Struct):
 
 
 class Run(StableWriter):
-    def __init__(self, intake: ReadContext, operation: str, run: str, at: ev.Instant) -> None:
-        super().__init__(intake, source=SOURCE, operation=operation, run=run)
+    def __init__(self, batch: BatchBuilder, operation: str, run: str, at: ev.Instant) -> None:
+        super().__init__(batch, source=SOURCE, operation=operation, run=run)
         self.began_at = at
         self.in_turn = True
         self.calls: dict[str, OpenCall] = {}
@@ -62,7 +62,7 @@ class Run(StableWriter):
             output_tokens=counts[1],
             cache_read_tokens=counts[2],
             cache_write_tokens=counts[3],
-            cost_usd=self._intake.prices.cost(model, at, *counts),
+            cost_usd=self._batch.environment.prices.cost(model, at, *counts),
         )
 
     def open_call(self, id: str, tool: str, given: object, at: ev.Instant, *, can_prompt: bool) -> OpenCall:
@@ -71,7 +71,7 @@ class Run(StableWriter):
         uses = self._uses[id] = self._uses.get(id, 0) + 1
         name = id if uses == 1 else f"{id[:480]}#{uses}"
         self.calls[id] = OpenCall(name, tool, arguments, can_prompt and calls.asks_to_escalate(arguments))
-        fingerprint = self._intake.fingerprints.of_input(calls.essence(tool, arguments) or given)
+        fingerprint = self._batch.environment.fingerprints.of_input(calls.essence(tool, arguments) or given)
         self.write(ev.ToolStarted, at, call=name, tool=tool, timeout_s=calls.timeout_s(arguments), input=fingerprint)
         if question := calls.QUESTION_TOOLS.get(tool):
             self.write(ev.WaitStarted, at, **_on_person(name, question))
@@ -90,7 +90,7 @@ class Run(StableWriter):
             call=call.id,
             tool=call.tool,
             ok=result.ok,
-            output=None if output is None else self._intake.fingerprints.of_output(result.text),
+            output=None if output is None else self._batch.environment.fingerprints.of_output(result.text),
             failing_tests=result.failing_tests,
             polling=result.polling,
         )

@@ -1,1 +1,3 @@
 """OpenClaw: its sessions, its gateway and its cron jobs."""
+
+RUNTIME = "openclaw"

@@ -8,12 +8,12 @@ from operator import attrgetter
 
 from headway.model import events as ev
 from headway.model.records import Terminal
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.openclaw import schedule
 from headway.runtimes.openclaw.gateway import Gateway
 from headway.runtimes.openclaw.session import heartbeat_job
 from headway.runtimes.openclaw.state import OUTCOMES, Firing, Job, State, seconds
 from headway.runtimes.openclaw.turn import AN_INSTANT_S, Run
-from headway.runtimes.reader import ReadContext
 
 GRACE_S = 600.0
 # A job can be queued behind another that is still running.
@@ -26,11 +26,11 @@ _began_at = attrgetter("began_at")
 
 
 class Cron:
-    def __init__(self, intake: ReadContext) -> None:
+    def __init__(self, batch: BatchBuilder) -> None:
         self.jobs: dict[str, Job] = {}
         self.launching: dict[str, Run] = {}
         """By firing, a run for each one that is under way and has no transcript yet."""
-        self._intake = intake
+        self._batch = batch
         self._unlinked: dict[str, Firing] = {}
         self._settled: set[str] = set()
         self._defined: dict[str, tuple[object, ev.Instant]] = {}
@@ -124,9 +124,9 @@ class Cron:
             run.note(ev.ClaimedDone if outcome == "done" else ev.Cancelled, "", at)
 
     def _start(self, name: str, job_id: str, job: str, agent: str | None, at: ev.Instant) -> Run:
-        run = Run(self._intake, name, name, at)
+        run = Run(self._batch, name, name, at)
         run.start(at, agent=agent or "main", job=job, unattended=True)
-        self._intake.terminals[name] = Terminal(job, resume=history_command(job_id))
+        self._batch.terminals[name] = Terminal(job, resume=history_command(job_id))
         return run
 
     # Slots

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headway.runtimes.reader import File
+from headway.runtimes.api import File
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

@@ -5,9 +5,9 @@ from math import inf
 
 from headway.model import events as ev
 from headway.model.records import Process
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.openclaw.state import Boot, Lease, State
 from headway.runtimes.openclaw.turn import AN_INSTANT_S, Run
-from headway.runtimes.reader import ReadContext
 
 # The lease is renewed twice a minute.
 LEASE_BEAT_MISSED_S = 60.0
@@ -17,11 +17,11 @@ HEARTBEATS_FOR_S = 24 * 3600.0
 
 
 class Gateway:
-    def __init__(self, intake: ReadContext) -> None:
+    def __init__(self, batch: BatchBuilder) -> None:
         self.state = State()
         self.watched_since = -inf
         """When Headway last came back from being suspended. The gateway is likely to have slept as well."""
-        self._intake = intake
+        self._batch = batch
         self._found_dead: dict[Process, ev.Instant] = {}
         self._beat_at: dict[Run, ev.Instant] = {}
         self._numbers_mislead = False
@@ -40,7 +40,7 @@ class Gateway:
         process, lease = process or self.process, self.state.lease
         if process is None or self._numbers_mislead or (lease and lease.host not in (None, platform.node())):
             return None
-        return self._intake.is_alive(process)
+        return self._batch.environment.is_alive(process)
 
     def look_after(self, run: Run, holder: Process | None, now: ev.Instant) -> bool:
         """Record what is known of the process behind an open turn. Return whether it may still be at work."""

@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 
 from headway.model import events as ev
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.openclaw.calls import SEND_TIMEOUT_S
 from headway.runtimes.openclaw.session import Send, Session
 from headway.runtimes.openclaw.state import OUTCOMES, Approval, Ending
 from headway.runtimes.openclaw.turn import AN_INSTANT_S, ASKS_APPROVAL, Run
-from headway.runtimes.reader import ReadContext
 
 # The other agent's turn is queued first, and OpenClaw's clock for the reply starts late.
 SEND_SLACK_S = 60.0
 
 
 class Links:
-    def __init__(self, intake: ReadContext) -> None:
+    def __init__(self, batch: BatchBuilder) -> None:
         self.sessions: dict[str, Session] = {}
         self._by_key: dict[str, dict[str, Session]] = {}
-        self._intake = intake
+        self._batch = batch
 
     def name(self, session: Session, key: str) -> None:
         """One key names a series of sessions: a reset begins a new one."""
@@ -58,7 +58,7 @@ class Links:
         run.note(ev.Joined, "", run.began_at, alias=key)
         run.note(ev.Started, "", run.began_at, parent=parent.run)
         if child.folder:
-            self._intake.folders[parent.operation, run.run] = child.folder
+            self._batch.folders[parent.operation, run.run] = child.folder
 
     def _address(self, session: Session, send: Send) -> bool:
         """Write the wait of a call that blocks on another session. Return whether there is no more to do for it."""
@@ -105,7 +105,7 @@ class Links:
             return
         if ending.turn and run.turn_ids and ending.turn not in run.turn_ids:
             return
-        self._intake.latest = max(self._intake.latest, ending.at)
+        self._batch.latest = max(self._batch.latest, ending.at)
         # A prompt that closed it came later than this, and left open why it had stopped.
         broke_off = run.is_at_work or run.was_cut_short
         if outcome == "failed" and (broke_off or not ending.is_summary):

@@ -1,6 +1,5 @@
 """One OpenClaw state folder, read as one log: its sessions wait on each other, and share a gateway."""
 
-import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -9,19 +8,18 @@ from pathlib import Path
 
 from headway.model.events import Instant
 from headway.model.records import Problem, Terminal
+from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 from headway.runtimes.openclaw.cron import Cron, history_command
 from headway.runtimes.openclaw.database import Unreadable, reading, resting_mark
 from headway.runtimes.openclaw.entries import Entry
 from headway.runtimes.openclaw.gateway import Gateway
+from headway.runtimes.openclaw.layout import AGENT_DATABASE, STATE_DATABASE, absolute, agent_of
 from headway.runtimes.openclaw.links import Links
 from headway.runtimes.openclaw.session import UNKNOWN_AGENT, Neighbours, Session
 from headway.runtimes.openclaw.state import NEWEST_STATE_SCHEMA, Ending, State, read_state
-from headway.runtimes.openclaw.stores import AGENT_DATABASE, JsonlStore, Listing, SqliteStore, Store
+from headway.runtimes.openclaw.stores import JsonlStore, Listing, SqliteStore, Store
 from headway.runtimes.openclaw.turn import Run
 from headway.runtimes.openclaw.unreadable import Doubts, doubt
-from headway.runtimes.reader import File, ReadContext
-
-STATE_DATABASE = Path("state", "openclaw.sqlite")
 
 # The gateway's records are not written in the order of their times.
 REREAD_S = 600.0
@@ -29,27 +27,17 @@ RETRY_FOLLOWS_WITHIN_S = 60.0
 SUSPENDED_AFTER_S = 120.0
 
 
-def as_laid_out(path: Path) -> Path:
-    """Links are not followed: an agent's folder may be on another disk, and its place says whose it is."""
-    return Path(os.path.abspath(path))
-
-
-def agent_of(path: Path) -> str | None:
-    """Whose file it is, if it lies in its usual place."""
-    parts = path.parts
-    return parts[-3] if len(parts) > 4 and parts[-4] == "agents" and parts[-2] in ("agent", "sessions") else None
-
-
-class Home:
-    def __init__(self, folder: Path, intake: ReadContext, since: Callable[[], Instant]) -> None:
-        self._folder, self._intake, self._since = folder, intake, since
+class StateFolderReader:
+    def __init__(self, folder: Path, environment: Environment, since: Callable[[], Instant]) -> None:
+        batch = BatchBuilder(environment)
+        self._folder, self._batch, self._since = folder, batch, since
         self._state_file: File | None = None
         self._is_whole = False
         """Its state database was asked for, and not only some of its sessions."""
         self._stores: dict[Path, Store] = {}
         self._store_of: dict[str, Store] = {}
-        self._links, self._gateway, self._cron = Links(intake), Gateway(intake), Cron(intake)
-        self._doubts = Doubts(intake)
+        self._links, self._gateway, self._cron = Links(batch), Gateway(batch), Cron(batch)
+        self._doubts = Doubts(batch)
         self._neighbours = Neighbours(self._links.had_ended, self._cron.name_of)
         self._busy: dict[str, Session] = {}
         self._state_read_to: Instant = 0.0
@@ -59,18 +47,16 @@ class Home:
         self._is_fresh = False
 
     def add(self, file: File) -> None:
-        path = as_laid_out(file.path)
+        path = absolute(file.path)
         if path.suffix != ".sqlite":
             self._jsonl_store(File(file.path.parent, str(Path(file.name).parent)), agent_of(path)).add(file)
         elif "agent" not in path.name:
             self._state_file, self._is_whole = self._state_file or file, True
         elif path not in self._stores:
-            self._stores[path] = SqliteStore(file, agent_of(path) or UNKNOWN_AGENT, self._intake)
+            self._stores[path] = SqliteStore(file, agent_of(path) or UNKNOWN_AGENT, self._batch)
 
     def _jsonl_store(self, folder: File, agent: str | None) -> JsonlStore:
-        store = self._stores.setdefault(
-            as_laid_out(folder.path), JsonlStore(folder, agent or UNKNOWN_AGENT, self._intake)
-        )
+        store = self._stores.setdefault(absolute(folder.path), JsonlStore(folder, agent or UNKNOWN_AGENT, self._batch))
         assert isinstance(store, JsonlStore)
         return store
 
@@ -89,7 +75,11 @@ class Home:
 
     # Reading
 
-    def read(self) -> None:
+    def read(self) -> Batch:
+        self._read()
+        return self._batch.build()
+
+    def _read(self) -> None:
         self._discover()
         # The state first: by the time that it records a turn's end, the transcript holds all of that turn.
         state = self._read_state()
@@ -120,12 +110,10 @@ class Home:
             return State()
         self._gateway.state = state
         self._cron.take(state)
-        self._intake.problems += [
-            Problem(self._state_file.name, None, f) for f in state.faults if f not in self._faults
-        ]
+        self._batch.problems += [Problem(self._state_file.name, None, f) for f in state.faults if f not in self._faults]
         self._faults = set(state.faults)
         alive_at = [boot.at for boot in state.boots] + ([state.lease.renewed_at] if state.lease else [])
-        self._intake.latest = max([self._intake.latest, *alive_at])
+        self._batch.latest = max([self._batch.latest, *alive_at])
         return state
 
     def _read_sessions(self) -> list[Ending]:
@@ -154,9 +142,7 @@ class Home:
     def _read_session(self, store: Store, listing: Listing) -> None:
         session = self._links.sessions.get(listing.id)
         if session is None:
-            session = self._links.sessions[listing.id] = Session(
-                listing.id, store.agent, self._intake, self._neighbours
-            )
+            session = self._links.sessions[listing.id] = Session(listing.id, store.agent, self._batch, self._neighbours)
         self._store_of[listing.id] = store
         session.label = listing.label or session.label
         if listing.key and listing.key != session.key:
@@ -171,12 +157,12 @@ class Home:
 
     # Time
 
-    def settle(self, now: Instant) -> bool:
+    def settle(self, now: Instant) -> Batch:
         if self._settled_at is not None and now > self._settled_at + SUSPENDED_AFTER_S:
             self._gateway.watched_since = now
         # A lock is released without any change to the file.
         if self._doubts.may_pass and not self._is_fresh:
-            self.read()
+            self._read()
         self._is_fresh = False
         for file, trouble in self._doubts.troubles.items():
             self._doubts.mark(file, self._resting_on(file, latest_too=not trouble.may_pass), now)
@@ -194,7 +180,7 @@ class Home:
                 unsettled |= self._gateway.look_after(run, None, now)
             unsettled |= self._cron.find_missed(self._gateway, now)
         self._settled_at = now if unsettled else None
-        return unsettled
+        return self._batch.build(unsettled=unsettled)
 
     def _settle_session(self, session: Session, now: Instant, *, alive: bool | None, sees_gateway: bool) -> bool:
         unsettled = False
@@ -209,8 +195,8 @@ class Home:
             if run.ended_at and not run.error:
                 del session.unfinished[run]
                 self._gateway.forget(run)
-        if not session.is_subagent and (session.key or session.id not in self._intake.terminals):
-            self._intake.terminals[session.id] = self._terminal(session, alive)
+        if not session.is_subagent:
+            self._batch.terminals[session.id] = self._terminal(session, alive)
         if not (session.unfinished or session.spawned or session.sends):
             del self._busy[session.id]
         return unsettled

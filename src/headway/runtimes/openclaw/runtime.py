@@ -1,15 +1,13 @@
-"""Find OpenClaw's files, and tell which state folder each belongs to."""
+"""The OpenClaw runtime: where its state folder is, and how to recognise the files in one."""
 
 import os
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from headway.model.events import Instant
-from headway.runtimes.openclaw.reader import STATE_DATABASE, Home, agent_of, as_laid_out
-from headway.runtimes.openclaw.stores import AGENT_DATABASE, INDEX, is_trajectory, is_transcript_name
-from headway.runtimes.openclaw.turn import RUNTIME
-from headway.runtimes.reader import LogReader, ReadContext, Sample
+from headway.runtimes.api import Environment, LogReader, Sample
+from headway.runtimes.openclaw import RUNTIME, layout
+from headway.runtimes.tail import changed_since
 
 
 def state_folder() -> Path:
@@ -20,49 +18,47 @@ def state_folder() -> Path:
     return Path(os.environ.get("OPENCLAW_HOME") or "~").expanduser() / name
 
 
-def is_database(path: Path) -> bool:
-    """By name alone: one that is half written must still be reported, and no other program's is ever opened."""
-    return path.name.startswith("openclaw") and path.suffix == ".sqlite"
-
-
-class OpenClawSource:
+class OpenClawRuntime:
     name = RUNTIME
 
-    def __init__(self, intake: ReadContext) -> None:
-        self._intake = intake
+    def __init__(self) -> None:
         self._since: dict[Path, Instant] = {}
 
-    def usual_folders(self) -> list[Path]:
+    def folders(self) -> list[Path]:
         return [state_folder() / "agents", state_folder() / "state"]
 
-    def recent_files(self, since: Instant) -> Iterable[Path]:
-        """The databases whatever their age, for a gateway that has stopped misses its jobs without writing."""
-        folder = as_laid_out(state_folder())
-        # One database holds years of sessions, so its log has to know what counts as recent.
+    def log_paths(self, since: Instant) -> Iterable[Path]:
+        """Include the databases whatever their age: a stopped gateway misses its jobs without writing anything."""
+        folder = layout.absolute(state_folder())
+        # One database holds years of sessions, so its reader has to know what counts as recent.
         self._since[folder] = min(since, self._since.get(folder, since))
-        found = [*folder.glob(str(STATE_DATABASE)), *folder.glob(f"agents/*/agent/{AGENT_DATABASE}")]
-        for path in folder.glob("agents/*/sessions/*"):
-            with suppress(OSError):
-                if (path.name == INDEX or is_transcript_name(path.name)) and path.stat().st_mtime >= since:
-                    found.append(path)
-        return found
+        databases = [*folder.glob(str(layout.STATE_DATABASE)), *folder.glob(f"agents/*/agent/{layout.AGENT_DATABASE}")]
+        files = folder.glob("agents/*/sessions/*")
+        logs = (path for path in files if path.name == layout.INDEX or layout.is_transcript_name(path.name))
+        return [*databases, *changed_since(logs, since)]
 
-    def log_key(self, sample: Sample) -> Hashable | None:
-        path = as_laid_out(sample.file.path)
-        in_place = agent_of(path) is not None
-        if is_database(path) and path.parent.name == STATE_DATABASE.parent.name:
+    def detect(self, sample: Sample) -> Hashable | None:
+        """Return the state folder that the file belongs to, or its own folder if it lies elsewhere."""
+        path = layout.absolute(sample.file.path)
+        in_place = layout.agent_of(path) is not None
+        # By name alone: a half-written database must still be reported, and no other program's is ever opened.
+        is_database = path.name.startswith("openclaw") and path.suffix == ".sqlite"
+        if is_database and path.parent.name == layout.STATE_DATABASE.parent.name:
             return path.parents[1]
-        if is_database(path) or (in_place and path.name == INDEX) or any(map(_is_ours, sample.records)):
+        if is_database or (in_place and path.name == layout.INDEX) or any(map(_is_entry, sample.records)):
             return path.parents[3] if in_place else path.parent
         return None
 
-    def open(self, key: Hashable) -> LogReader:
+    def reader(self, key: Hashable, environment: Environment) -> LogReader:
+        # Imported late, so that a check of other logs starts faster.
+        from headway.runtimes.openclaw.reader import StateFolderReader
+
         assert isinstance(key, Path)
-        return Home(key, self._intake, lambda: self._since.get(key, 0.0))
+        return StateFolderReader(key, environment, lambda: self._since.get(key, 0.0))
 
 
-def _is_ours(record: dict[str, object]) -> bool:
+def _is_entry(record: dict[str, object]) -> bool:
     if record.get("type") == "message":
         return isinstance(record.get("message"), dict) and "parentId" in record
     is_header = record.get("type") == "session" and record.keys() >= {"id", "timestamp", "cwd"}
-    return is_header or is_trajectory(record)
+    return is_header or layout.is_trajectory(record)

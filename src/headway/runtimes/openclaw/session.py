@@ -10,6 +10,8 @@ from msgspec import Struct
 from headway.client.git_project import git_project
 from headway.model import events as ev
 from headway.model.parsing import instant, label
+from headway.runtimes.api import BatchBuilder
+from headway.runtimes.openclaw import RUNTIME
 from headway.runtimes.openclaw.calls import Call
 from headway.runtimes.openclaw.entries import (
     BOOKKEEPING_TYPES,
@@ -20,8 +22,7 @@ from headway.runtimes.openclaw.entries import (
     Prompt,
     prompt_of,
 )
-from headway.runtimes.openclaw.turn import AN_INSTANT_S, RUNTIME, Run
-from headway.runtimes.reader import ReadContext
+from headway.runtimes.openclaw.turn import AN_INSTANT_S, Run
 
 UNKNOWN_AGENT = "openclaw"
 # After this long, another agent's message to a run that has ended begins a new task.
@@ -48,7 +49,7 @@ def heartbeat_job(agent: str) -> str:
 
 
 class Session:
-    def __init__(self, id: str, agent: str, intake: ReadContext, neighbours: Neighbours) -> None:
+    def __init__(self, id: str, agent: str, batch: BatchBuilder, neighbours: Neighbours) -> None:
         self.id, self.agent = id, agent
         self.key: str | None = None
         self.label: str | None = None
@@ -61,7 +62,7 @@ class Session:
         self.spawned: dict[str, Run] = {}
         """By subagent's session key, the run that started it, until the two are linked."""
         self.sends: list[Send] = []
-        self._intake, self._neighbours = intake, neighbours
+        self._batch, self._neighbours = batch, neighbours
         self._task: Run | None = None
         """The latest run that is not a heartbeat: the one that a notice is meant for."""
         self._turns: list[tuple[ev.Instant, Run]] = []
@@ -89,7 +90,7 @@ class Session:
             if self.current and self.current.in_turn and self._is_new(entry.id):
                 self.current.write(ev.Compacted, instant(entry.timestamp))
         elif entry.type not in BOOKKEEPING_TYPES:
-            self._intake.skipped[f"{RUNTIME} {entry.type[:64] or '(no type)'}"] += 1
+            self._batch.skipped[f"{RUNTIME} {entry.type[:64] or '(no type)'}"] += 1
 
     def _is_new(self, *identity: object) -> bool:
         known = len(self._seen)
@@ -104,7 +105,7 @@ class Session:
         text = None if calls else message.text
         if not self._is_new(message.role, message.timestamp or entry.id or at, calls, message.response_id, text):
             return
-        self._intake.latest = max(self._intake.latest, at)
+        self._batch.latest = max(self._batch.latest, at)
         id = entry.id or f"{self.id[:64]}@{at:.3f}"
         if message.role == "user":
             self._prompt(prompt_of(message), message.run_id or id, at)
@@ -153,7 +154,7 @@ class Session:
     def _start(self, prompt: Prompt, id: str, at: ev.Instant) -> Run:
         # OpenClaw knows a firing by the session that it opens.
         name = self.id if prompt.cause is Cause.CRON and not self.runs else id
-        run = Run(self._intake, self.id, f"{name[:480]}@{at:.3f}" if name in self.runs else name, at)
+        run = Run(self._batch, self.id, f"{name[:480]}@{at:.3f}" if name in self.runs else name, at)
         self.runs[run.run] = run
         job = None
         if prompt.cause is Cause.HEARTBEAT:
@@ -171,7 +172,7 @@ class Session:
             # A copy of a transcript must not rename the agent that its original names.
             run.note(ev.Started, "", at + AN_INSTANT_S, agent=self.name)
         if self.folder:
-            self._intake.folders[self.id, run.run] = self.folder
+            self._batch.folders[self.id, run.run] = self.folder
         self._unanswered.append(run)
         self._give_turn(run, at)
         return run

@@ -14,16 +14,15 @@ from msgspec.structs import replace
 from headway.model.events import Instant
 from headway.model.parsing import instant, label
 from headway.model.records import Problem, Process
+from headway.runtimes.api import BatchBuilder, Environment, File
 from headway.runtimes.native.fields import dig
 from headway.runtimes.openclaw.database import Database, Signature, Unreadable, reading, resting_mark, signature
 from headway.runtimes.openclaw.entries import NEWEST_TRANSCRIPT, Entry, decode_entry
+from headway.runtimes.openclaw.layout import INDEX, is_trajectory, is_transcript_name
 from headway.runtimes.openclaw.state import Ending, process_of, seconds
-from headway.runtimes.reader import File, ReadContext
 from headway.runtimes.tail import JsonLines, Record, decode
 
 NEWEST_AGENT_SCHEMA = 23
-AGENT_DATABASE = "openclaw-agent.sqlite"
-INDEX = "sessions.json"
 
 _ROWS_A_QUERY = 500
 _LARGEST_ROW = 1 << 27
@@ -45,11 +44,11 @@ class Listing(Struct, frozen=True):
 
 
 class Store:
-    def __init__(self, file: File, agent: str, intake: ReadContext) -> None:
+    def __init__(self, file: File, agent: str, batch: BatchBuilder) -> None:
         self.file, self.agent = file, agent
         self.newness: str | None = None
         self.endings: list[Ending] = []
-        self._intake = intake
+        self._batch = batch
 
     def sessions(self, since: Instant, cleanup: ExitStack) -> list[Listing]:
         """Raise Unreadable. What the listings read from stays open until `cleanup` closes it."""
@@ -71,8 +70,8 @@ def _summary(session: str, status: object, ended: object) -> Ending | None:
 
 
 class SqliteStore(Store):
-    def __init__(self, file: File, agent: str, intake: ReadContext) -> None:
-        super().__init__(file, agent, intake)
+    def __init__(self, file: File, agent: str, batch: BatchBuilder) -> None:
+        super().__init__(file, agent, batch)
         self._read_up_to: dict[str, tuple[int, object]] = {}
         self._read_at_rest: tuple[object, list[Listing]] = (None, [])
 
@@ -118,13 +117,11 @@ class SqliteStore(Store):
                 self._read_up_to[session] = seq, written
                 try:
                     entry = decode(_unpacked(text, packed), decode_entry)
-                    self._intake.on_read(len(text if isinstance(text, str) else packed))
+                    self._batch.size += len(text if isinstance(text, str) else packed)
                     self._check_version(entry)
                     take(entry)
                 except ValueError as error:
-                    self._intake.problems.append(
-                        Problem(self.file.name, None, f"session {session}, row {seq}: {error}")
-                    )
+                    self._batch.problems.append(Problem(self.file.name, None, f"session {session}, row {seq}: {error}"))
                     take(None)
 
 
@@ -151,18 +148,14 @@ class _Milestone(Struct, rename="camel"):
     data: Any = None
 
 
-def is_trajectory(record: object) -> bool:
-    return bool(dig(record, "traceSchema") == "openclaw-trajectory")
-
-
 def _peek(file: File, decoder: Callable[[bytes], Record]) -> Iterator[Record]:
     """What is wrong with the file is reported when it is read."""
-    return (record for _, record in JsonLines(file, ReadContext()).read(decoder))
+    return (record for _, record in JsonLines(file, BatchBuilder(Environment())).read(decoder))
 
 
 class _Transcript:
-    def __init__(self, file: File, intake: ReadContext) -> None:
-        self.lines = JsonLines(file, intake)
+    def __init__(self, file: File, batch: BatchBuilder) -> None:
+        self.lines = JsonLines(file, batch)
         self.header: Entry | None = None
         self.began_at: Instant = 0.0
         self.signature: Signature | None = None
@@ -174,15 +167,11 @@ class _Transcript:
             self.began_at = instant(self.header and self.header.timestamp)
 
 
-def is_transcript_name(name: str) -> bool:
-    return name.endswith(".jsonl") and not name.endswith(".trajectory.jsonl") and ".checkpoint." not in name
-
-
 class JsonlStore(Store):
     """`file` is the folder."""
 
-    def __init__(self, file: File, agent: str, intake: ReadContext) -> None:
-        super().__init__(file, agent, intake)
+    def __init__(self, file: File, agent: str, batch: BatchBuilder) -> None:
+        super().__init__(file, agent, batch)
         self.is_whole = False
         """Every transcript in the folder is wanted, and not only those that were added."""
         self._transcripts: dict[str, _Transcript] = {}
@@ -198,9 +187,9 @@ class JsonlStore(Store):
         elif ".checkpoint." in name or name in self._transcripts or name in self._trajectories:
             return
         elif any(map(is_trajectory, islice(_peek(file, msgspec.json.decode), 1))):
-            self._trajectories[name] = JsonLines(file, self._intake)
+            self._trajectories[name] = JsonLines(file, self._batch)
         else:
-            self._transcripts[name] = _Transcript(file, self._intake)
+            self._transcripts[name] = _Transcript(file, self._batch)
 
     def _add_named(self, name: str) -> None:
         self.add(File(self.file.path / name, str(Path(self.file.name, name))))
@@ -253,7 +242,7 @@ class JsonlStore(Store):
             rows = decode(path.read_bytes(), msgspec.json.Decoder(dict[str, Any]).decode)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or f"it is damaged or half written ({error})"
-            self._intake.problems.append(Problem(str(Path(self.file.name, INDEX)), None, cause))
+            self._batch.problems.append(Problem(str(Path(self.file.name, INDEX)), None, cause))
         else:
             self._index = {id: (key, row) for key, row in rows.items() if (id := label(dig(row, "sessionId")))}
 

@@ -5,14 +5,13 @@ from typing import Any
 
 from headway.model import events as ev
 from headway.model.parsing import label
+from headway.runtimes.api import BatchBuilder
 from headway.runtimes.native.fields import dig
-from headway.runtimes.openclaw import calls
+from headway.runtimes.openclaw import RUNTIME, calls
 from headway.runtimes.openclaw.calls import Call, Result
 from headway.runtimes.openclaw.entries import Block, Message
-from headway.runtimes.reader import ReadContext
 from headway.runtimes.stable import StableWriter
 
-RUNTIME = "openclaw"
 VERSION = "openclaw/1"
 SOURCE = "openclaw/store"
 
@@ -25,8 +24,8 @@ ASKS_APPROVAL: dict[str, Any] = {"blocker": "you", "blocker_type": "human", "aut
 
 
 class Run(StableWriter):
-    def __init__(self, intake: ReadContext, operation: str, run: str, at: ev.Instant) -> None:
-        super().__init__(intake, source=SOURCE, operation=operation, run=run)
+    def __init__(self, batch: BatchBuilder, operation: str, run: str, at: ev.Instant) -> None:
+        super().__init__(batch, source=SOURCE, operation=operation, run=run)
         self.began_at = self.turn_began_at = at
         self.superseded_at = inf
         """When another run of its session began a turn."""
@@ -156,7 +155,7 @@ class Run(StableWriter):
             output_tokens=counts[1],
             cache_read_tokens=counts[2],
             cache_write_tokens=counts[3],
-            cost_usd=float(stated) if is_priced else self._intake.prices.cost(model, at, *counts),
+            cost_usd=float(stated) if is_priced else self._batch.environment.prices.cost(model, at, *counts),
         )
 
     def open_call(self, block: Block, at: ev.Instant) -> Call:
@@ -164,7 +163,7 @@ class Run(StableWriter):
         uses = self._uses[block.id] = self._uses.get(block.id, 0) + 1
         call = calls.call_of(block, block.id[:480] if uses == 1 else f"{block.id[:480]}#{uses}")
         self.calls[block.id] = call, at
-        fingerprint = self._intake.fingerprints.of_input(call.essence)
+        fingerprint = self._batch.environment.fingerprints.of_input(call.essence)
         self.write(ev.ToolStarted, at, call=call.id, tool=call.tool, timeout_s=call.timeout_s, input=fingerprint)
         if call.tool == "ask_user":
             asks = {"wait": f"{call.id}:asks", "call": call.id, "reason": "a question"}
@@ -176,7 +175,7 @@ class Run(StableWriter):
             return None
         call, since = opened
         result = calls.result_of(call, message)
-        output = self._intake.fingerprints.of_output(result.text)
+        output = self._batch.environment.fingerprints.of_output(result.text)
         self.write(
             ev.ToolFinished,
             at,

@@ -11,8 +11,8 @@ from msgspec import Struct, field
 from headway.engine.order import UNREAD
 from headway.model import events as ev
 from headway.model.records import Problem
+from headway.runtimes.api import BatchBuilder, File
 from headway.runtimes.openclaw.turn import Run
-from headway.runtimes.reader import File, ReadContext
 
 # A store that was readable a moment ago is most likely only busy.
 PATIENCE_S = 30.0
@@ -27,9 +27,9 @@ class Trouble(Struct):
 
 
 class Doubts:
-    def __init__(self, intake: ReadContext) -> None:
+    def __init__(self, batch: BatchBuilder) -> None:
         self.troubles: dict[File, Trouble] = {}
-        self._intake = intake
+        self._batch = batch
         self._was_read: set[File] = set()
 
     @property
@@ -51,7 +51,7 @@ class Doubts:
         known = self.troubles.get(file)
         if known and known.cause == trouble.cause:
             return
-        self._intake.problems.append(Problem(file.name, None, trouble.cause))
+        self._batch.problems.append(Problem(file.name, None, trouble.cause))
         if known:
             trouble.since, trouble.marked = known.since, known.marked
         self.troubles[file] = trouble

@@ -47,7 +47,7 @@ def _sight(monitor: Monitor) -> SourcesStatus:
             *map(str, monitor.follower.problems.values()),
             *desk.problems,
         ],
-        skipped=dict(monitor.intake.skipped.most_common(20)),
+        skipped=dict(monitor.follower.skipped.most_common(20)),
         tasks=[task.name for task in monitor.config.tasks],
         stands_alone=not (monitor.is_collector or monitor.database.is_shared),
     )

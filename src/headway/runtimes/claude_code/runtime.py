@@ -1,0 +1,66 @@
+"""The Claude Code runtime: where its transcripts are, and how to recognise one."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from glob import escape
+from pathlib import Path
+
+from headway.model.events import Instant
+from headway.model.records import Process
+from headway.runtimes.api import Environment, LogReader, Sample
+from headway.runtimes.claude_code import RUNTIME
+from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES
+from headway.runtimes.claude_code.status import StatusFiles
+
+
+class ClaudeCodeRuntime:
+    name = RUNTIME
+
+    def __init__(self) -> None:
+        self._status_files = StatusFiles()
+        self._prompts_seen: dict[tuple[str, Instant], str] = {}
+
+    def folders(self) -> list[Path]:
+        home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
+        return [home / "projects", home / "sessions"]
+
+    def log_paths(self, since: Instant) -> Iterable[Path]:
+        projects, sessions = self.folders()
+        live = {status.session_id for status in self._status_files.in_folder(sessions)}
+        found = set()
+        for path in projects.rglob("*.jsonl"):
+            with suppress(OSError):
+                if path.stem in live or path.stat().st_mtime >= since:
+                    lead = _lead_transcript(path)
+                    found |= {path, lead} if lead.exists() else {path}
+        return found
+
+    def detect(self, sample: Sample) -> Hashable | None:
+        """Return the conversation's id, or an empty key for a file that holds only titles and the like."""
+        for record in sample.records:
+            session, kind = record.get("sessionId"), str(record.get("type"))
+            if isinstance(session, str) and (kind in CONVERSATION_TYPES or "pid" in record or "parentUuid" in record):
+                return session
+        if sample.is_whole and sample.records and all(str(r.get("type")) in BOOKKEEPING_TYPES for r in sample.records):
+            return ""
+        return None
+
+    def reader(self, key: Hashable, environment: Environment) -> LogReader:
+        # Imported late, so that a check of other logs starts faster.
+        from headway.runtimes.claude_code.reader import TranscriptReader
+
+        return TranscriptReader(str(key), environment, self._status_files, self._prompts_seen)
+
+    def process_logs(self, is_wanted: Callable[[Process], bool]) -> Iterable[str]:
+        """Claude Code keeps no file open, but names its process in a status file for as long as it runs."""
+        projects, sessions = self.folders()
+        for status in self._status_files.in_folder(sessions):
+            if is_wanted(status.process):
+                yield f"{escape(str(projects))}/*/{escape(Path(status.session_id).name)}.jsonl"
+
+
+def _lead_transcript(path: Path) -> Path:
+    """Return the main transcript that a subagent's belongs to, or else the path itself."""
+    folder = next((parent.parent for parent in path.parents if parent.name == "subagents"), None)
+    return folder.with_name(f"{folder.name}.jsonl") if folder and folder.name else path

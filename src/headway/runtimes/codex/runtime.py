@@ -1,0 +1,42 @@
+"""The Codex runtime: where its rollouts are, and how to recognise one."""
+
+import os
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from headway.model.events import Instant
+from headway.model.parsing import label
+from headway.runtimes.api import Environment, LogReader, Sample
+from headway.runtimes.codex import RUNTIME
+from headway.runtimes.codex.records import Payload, operation_of
+from headway.runtimes.tail import changed_since
+
+
+class CodexRuntime:
+    name = RUNTIME
+
+    def folders(self) -> list[Path]:
+        return [Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser() / "sessions"]
+
+    def log_paths(self, since: Instant) -> Iterable[Path]:
+        # A resumed thread stays in the folder of the day that it began, so no folder is too old.
+        return changed_since(self.folders()[0].rglob("rollout-*.jsonl"), since)
+
+    def detect(self, sample: Sample) -> Hashable | None:
+        """Return the root thread's id, or an empty key for a rollout that names no thread."""
+        for record in sample.records:
+            if record.get("type") == "session_meta":
+                with suppress(msgspec.ValidationError):
+                    if label((meta := msgspec.convert(record.get("payload"), Payload)).id):
+                        return operation_of(meta)
+        is_rollout = any(r.get("type") in ("response_item", "event_msg") and "payload" in r for r in sample.records)
+        return "" if sample.is_whole and is_rollout else None
+
+    def reader(self, key: Hashable, environment: Environment) -> LogReader:
+        # Imported late, so that a check of other logs starts faster.
+        from headway.runtimes.codex.reader import RolloutReader
+
+        return RolloutReader(environment)
