@@ -3,7 +3,7 @@
     python benchmarks/calibration.py [RUNS.jsonl.gz]
 
 Each split calibrates on some good runs, binds the limits to others as a contract, and watches those through the judge.
-The file is that of benchmarks/detection.py, with each step's `t` and `tokens`. docs/calibration.md has the figures.
+The file is that of benchmarks/detection.py, with each step's `t` and `tokens`. docs/benchmarks.md has the figures.
 """
 
 import gzip

@@ -3,7 +3,7 @@
     python benchmarks/check.py [--megabytes 200] [--rounds 3]
 
 Each figure is the CPU time of a whole process, start-up included, and the mean of its rounds. Exits with 1 if a mark
-is missed. docs/check.md explains the figures.
+is missed. docs/benchmarks.md explains the figures.
 """
 
 import argparse

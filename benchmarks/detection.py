@@ -3,7 +3,7 @@
     python benchmarks/detection.py RUNS.jsonl.gz
 
 Each line of the file is a run: `source`, `label` (`outcome`, `ended`, `looping`) and `steps` (`tool`, `args`,
-`result`, `error`). The rule sees the steps alone. docs/detection.md explains the figures.
+`result`, `error`). The rule sees the steps alone. docs/benchmarks.md explains the figures.
 """
 
 import gzip

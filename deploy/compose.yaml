@@ -1,4 +1,4 @@
-# Not yet tried with a container engine. docs/operating.md has the steps.
+# Not yet tried with a container engine. docs/operating/deployment.md has the steps.
 name: headway
 
 services:
