@@ -81,7 +81,7 @@ def _access(data: str, url: str | None) -> Iterator[Finding]:
         yield Finding("access", status, f"Evidence from this shell would be refused: {objection[1]}.", mend)
     for folder in (data, credentials.private_folder(data)):
         with suppress(OSError):
-            note = Path(credentials.refusal_note(folder))
+            note = Path(credentials.refusal_path(folder))
             ago, waiting = duration_text(time.time() - note.stat().st_mtime), len(spool.files(folder))
             detail = f"The server turned a sender on this host away {ago} ago: {_detail(note.read_bytes())}."
             yield Finding("access", "broken", f"{detail} Spooled files waiting: {waiting}.", mend)
@@ -91,11 +91,8 @@ def _access(data: str, url: str | None) -> Iterator[Finding]:
 
 
 def _objection_to_sending(data: str, url: str) -> tuple[int, str] | None:
-    with suppress(OSError, ValueError):
-        status, reply = transport.post(f"{url}/api/v1/events", b"", 5.0, credentials.token_for("writer", data, url))
-        if status in (401, 403):
-            return status, _detail(reply)
-    return None
+    response = transport.post(f"{url}/api/v1/events", b"", 5.0, credentials.token_for("writer", data, url))
+    return (response[0], _detail(response[1])) if response and response[0] in (401, 403) else None
 
 
 def _detail(reply: bytes) -> str:

@@ -202,7 +202,7 @@ def test_a_token_carries_the_operation_and_the_cause(outbox):
 
 def test_events_and_heartbeats_are_sent_in_the_background(receiver, monkeypatch):
     monkeypatch.setenv("HEADWAY_URL", receiver.url)
-    monkeypatch.setattr("headway.client.sdk._SHORTEST_HEARTBEAT_S", 0.01)
+    monkeypatch.setattr("headway.client.sender.MIN_HEARTBEAT_S", 0.01)
     with headway.run(agent="a", heartbeat_s=0.01):
         eventually(lambda: len(receiver.events) >= 3)
     assert [event["kind"] for event in receiver.events[:3]] == ["started", "heartbeat", "heartbeat"]

@@ -1,42 +1,44 @@
-"""Name the repository and worktree of a working folder, without its path."""
+"""Name the git repository and worktree that a folder belongs to, without revealing its path."""
 
+import os
+from collections import namedtuple
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
-from headway.model.parsing import label
+_MAX_NAME = 512
+# Agents delete these worktrees when they finish, so only the path can still tell. Any runtime may work in one.
+_MANAGED_WORKTREES = "/.claude/worktrees/"
 
 
-class GitProject(NamedTuple):
-    project: str | None = None
-    worktree: str | None = None
+class GitProject(namedtuple("GitProject", ["project", "worktree"], defaults=[None, None])):
+    project: str | None
+    worktree: str | None
 
 
 @lru_cache(maxsize=1024)
 def git_project(folder: str | None) -> GitProject:
+    """Return the names of the folder's repository and linked worktree. Outside git, the project is the folder."""
     if not folder:
         return GitProject()
-    portable = folder.replace("\\", "/")
-    # Agents delete their worktrees when they finish, but this layout is plain from the path alone.
-    repository, marker, worktree = portable.partition("/.claude/worktrees/")
+    repository, marker, worktree = folder.replace("\\", "/").partition(_MANAGED_WORKTREES)
     if marker:
-        return GitProject(label(PurePosixPath(repository).name), label(worktree.partition("/")[0]))
-    try:
-        found = _checkout(Path(folder))
-    except (OSError, ValueError):
-        found = None
-    return found or GitProject(label(PurePosixPath(portable).name))
+        return GitProject(_name(repository), _name(worktree.partition("/")[0]))
+    root = os.path.normpath(folder)
+    while os.path.isabs(root) and os.path.isdir(root):
+        git = os.path.join(root, ".git")
+        if os.path.isfile(git):
+            try:
+                with open(git, encoding="utf-8") as file:
+                    repository, marker, _ = file.read().partition("/.git/worktrees/")
+            except (OSError, ValueError):
+                break
+            return GitProject(_name(repository), _name(root)) if marker else GitProject(_name(root))
+        # A dotfiles repository in the home folder is not the project of everything below it.
+        if os.path.isdir(git) and root != os.path.normpath(os.path.expanduser("~")):
+            return GitProject(_name(root))
+        root = os.path.dirname(root) if _name(root) else ""
+    return GitProject(_name(folder))
 
 
-def _checkout(folder: Path) -> GitProject | None:
-    if not folder.is_absolute() or not folder.is_dir():
-        return None
-    for root in (folder, *folder.parents):
-        git = root / ".git"
-        if git.is_file():
-            repository, marker, _ = git.read_text(encoding="utf-8").partition("/.git/worktrees/")
-            return GitProject(PurePosixPath(repository).name, root.name) if marker else GitProject(root.name)
-        # A repository of dotfiles in the home folder is not the project of everything below it.
-        if git.is_dir() and root != Path.home():
-            return GitProject(label(root.name))
-    return None
+def _name(path: str) -> str | None:
+    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".")]
+    return parts[-1][:_MAX_NAME] if parts else None

@@ -1,11 +1,11 @@
-"""Where Headway keeps its files on this host: what the server and the code inside an agent must agree on."""
+"""The data folder and the small files in it, shared by the server and the code inside agents."""
 
 import os
 import sys
 
 
 def data_folder() -> str:
-    """HEADWAY_DATA, else the platform's folder for a user's data. Not platformdirs: a hook cannot afford it."""
+    """Return HEADWAY_DATA, or the platform's user data folder. platformdirs is too slow to import in a hook."""
     if chosen := os.environ.get("HEADWAY_DATA"):
         return os.path.abspath(os.path.expanduser(chosen))
     if sys.platform == "win32":
@@ -18,24 +18,35 @@ def data_folder() -> str:
 
 
 def key(folder: str) -> bytes:
-    """The secret under which this host fingerprints content, made on first use."""
+    """Return this host's secret key for fingerprints, creating it on first use."""
     path = os.path.join(folder, "key")
     if not os.path.exists(path):
-        _make_key(folder, path)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        temporary = f"{path}.{os.urandom(6).hex()}"
+        write_private(temporary, os.urandom(32).hex().encode() + b"\n", durable=True)
+        try:
+            os.link(temporary, path)  # A link never overwrites, so racing processes end up with the same key.
+        except FileExistsError:
+            pass
+        finally:
+            os.unlink(temporary)
     with open(path, "rb") as file:
         return file.read().strip()
 
 
 def server_url(folder: str) -> str | None:
-    """HEADWAY_URL, else where the server of this folder says that it listens. A guessed port may be anyone's."""
-    url = os.environ.get("HEADWAY_URL", "").strip()
-    if not url:
-        try:
-            with open(os.path.join(folder, "url"), "rb") as file:
-                url = file.read().decode(errors="replace").strip()
-        except OSError:
-            return None
+    """Return HEADWAY_URL, or the address that this folder's server wrote. A default port could be anyone's."""
+    url = os.environ.get("HEADWAY_URL", "").strip() or read_text(os.path.join(folder, "url")) or ""
     return url.rstrip("/") or None
+
+
+def read_text(path: str) -> str | None:
+    """Return a small file's stripped text, or None if it is empty or unreadable."""
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode(errors="replace").strip() or None
+    except OSError:
+        return None
 
 
 def write_private(path: str, data: bytes, *, durable: bool = False) -> None:
@@ -45,15 +56,3 @@ def write_private(path: str, data: bytes, *, durable: bool = False) -> None:
         if durable:
             file.flush()
             os.fsync(file.fileno())
-
-
-def _make_key(folder: str, path: str) -> None:
-    os.makedirs(folder, 0o700, exist_ok=True)
-    draft = f"{path}.{os.urandom(6).hex()}"
-    write_private(draft, os.urandom(32).hex().encode() + b"\n", durable=True)
-    try:
-        os.link(draft, path)  # Unlike a rename it never replaces, so processes that race end up with one key.
-    except FileExistsError:
-        pass
-    finally:
-        os.unlink(draft)

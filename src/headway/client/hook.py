@@ -1,7 +1,7 @@
 """Claude Code's hook: `python -I -S hook.py LIBRARIES [DATA]`, with the payload on standard input.
 
-Skipping `site` saves a quarter of the start, so LIBRARIES names the folder that holds xxhash. Users' settings
-name this file by its path, and a script is compiled on every run: it must stay where it is, and stay short.
+Skipping `site` cuts start-up by a quarter, so LIBRARIES names the folder that holds xxhash. Keep this file at its
+path, which users' settings name, and keep it short, because a script is compiled on every run.
 """
 
 import os
@@ -14,5 +14,5 @@ if __name__ == "__main__":
 
         handle(sys.stdin.buffer.read(), *sys.argv[2:3])
     finally:
-        # Whatever went wrong, Claude Code would show it to the person or the model.
+        # Always succeed silently: Claude Code would show any error to the user or the model.
         os._exit(0)

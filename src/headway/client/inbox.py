@@ -1,4 +1,4 @@
-"""Fetch the recoveries that are approved for this process's runs. Nothing here raises if the server is away."""
+"""Fetch the messages of approved recoveries from the server. Nothing here raises if the server is down."""
 
 import json
 
@@ -11,31 +11,42 @@ if TYPE_CHECKING:
 
 TIMEOUT_S = 2.0
 
-_ROUTE = "/api/v1/inbox"
+
+class Message:
+    def __init__(self, fields: "dict[str, Any]") -> None:
+        self.id, self.idempotency_key = int(fields["id"]), str(fields["idempotency_key"])
+        self.run: tuple[str, str] = fields["operation"], fields["run"]
+        self.wait: str | None = fields["wait"]
+        self.text: str = fields["message"]
 
 
-def ask(
-    folder: str, via: str, runs: "Sequence[tuple[str, str]]", timeout_s: float = TIMEOUT_S, *, only_look: bool = False
-) -> "dict[str, Any] | None":
-    """`runs` are operations and runs. The reply has `letters`, `hold` and `holds_stops`."""
+class InboxResponse:
+    def __init__(self, fields: "dict[str, Any]") -> None:
+        self.messages = [Message(each) for each in fields["letters"]]
+        self.hold = bool(fields.get("hold"))
+        """A message may still come for a run that is about to end. After a peek: a message is ready."""
+        self.holds_stops = bool(fields.get("holds_stops"))
+        """Some task has `hold_stop`."""
+
+
+def fetch(
+    folder: str, via: str, runs: "Sequence[tuple[str, str]]", timeout_s: float = TIMEOUT_S, *, peek: bool = False
+) -> InboxResponse | None:
+    """Take the messages for these (operation, run) pairs. `peek` only asks whether there are any."""
     try:
-        reply = json.loads(_post(folder, _ROUTE, {"via": via, "runs": runs, "only_look": only_look}, timeout_s))
-    except ValueError:
+        return InboxResponse(json.loads(_post(folder, "", {"via": via, "runs": runs, "only_look": peek}, timeout_s)))
+    except (ValueError, KeyError, TypeError):
         return None
-    return reply if isinstance(reply, dict) and isinstance(reply.get("letters"), list) else None
 
 
-def confirm(folder: str, letter: "dict[str, Any]", timeout_s: float = TIMEOUT_S) -> None:
-    """Without this word the server reports a doubt. It never hands the letter out again."""
-    _post(folder, f"{_ROUTE}/{int(letter['id'])}/taken", {"idempotency_key": letter["idempotency_key"]}, timeout_s)
+def acknowledge(folder: str, message: Message, timeout_s: float = TIMEOUT_S) -> None:
+    """Confirm that a message arrived. Otherwise the server reports its delivery as in doubt, and never resends it."""
+    _post(folder, f"/{message.id}/taken", {"idempotency_key": message.idempotency_key}, timeout_s)
 
 
-def _post(folder: str, route: str, body: object, timeout_s: float) -> bytes:
+def _post(folder: str, path: str, body: object, timeout_s: float) -> bytes:
     if not (url := home.server_url(folder)):
         return b""
     token = credentials.token_for("writer", folder, url)
-    try:
-        status, reply = transport.post(url + route, json.dumps(body).encode(), timeout_s, token)
-    except (OSError, ValueError, OverflowError):
-        return b""
-    return reply if status == 200 else b""
+    response = transport.post(f"{url}/api/v1/inbox{path}", json.dumps(body).encode(), timeout_s, token)
+    return response[1] if response and response[0] == 200 else b""

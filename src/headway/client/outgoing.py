@@ -1,7 +1,7 @@
-"""Make an event fit to leave the agent: its content reduced to fingerprints, its fields such as the server takes.
+"""Prepare an event to leave the agent: reduce its content to fingerprints, and make its fields valid.
 
-A rejected event would leave a hole in its run's numbering. So a value that the format forbids is logged and left out,
-and an event that means nothing without it goes as a heartbeat.
+A rejected event would leave a gap in its run's sequence numbers. So an invalid value is logged and left out, and an
+event that means nothing without that value is sent as a heartbeat.
 """
 
 import json
@@ -23,17 +23,15 @@ Fields = dict[str, Any]
 
 _CONTENT = ("input", "output", "artifact")
 _ENVELOPE = frozenset({"kind", *Event.__struct_fields__})
-_FIELD = re.compile(r"at `\$\.(\w+)")
-
-_log = logging.getLogger("headway")
+_INVALID_FIELD = re.compile(r"at `\$\.(\w+)")
 
 
 class _Snapshot(bytes):
-    pass
+    """Marshalled content."""
 
 
 def snapshot(content: object) -> object:
-    """Content is read later, by when the agent may have changed it. Marshalling is the cheapest deep copy."""
+    """Copy content that the agent may change before it is fingerprinted. Marshalling is the cheapest deep copy."""
     if type(content) not in (dict, list, tuple):
         return content
     try:
@@ -42,53 +40,56 @@ def snapshot(content: object) -> object:
         return content.copy() if isinstance(content, dict | list) else content
 
 
-def name(value: object) -> str:
+def to_name(value: object) -> str:
+    """Return the value as text that an event's name fields accept."""
     return str(value).strip()[:MAX_NAME].encode(errors="replace").decode()
 
 
-def prepared(event: Fields, fingerprints: Fingerprinter) -> Fields:
-    fields = {key: _plain(value) for key, value in event.items() if value is not None and key not in _CONTENT}
-    if (content := _as_json(event.get("input"))) is not None and (found := fingerprints.of_input(content)):
-        fields["input_hash"] = to_text(found)
-    if (content := _as_json(event.get("output"))) is not None and (found := fingerprints.of_output(content)):
-        fields["output_hash"] = to_text(found)
+def prepare(event: Fields, fingerprints: Fingerprinter) -> Fields:
+    """Return a valid native event, with fingerprints in place of `input`, `output` and `artifact`."""
+    fields = {key: _to_field(value) for key, value in event.items() if value is not None and key not in _CONTENT}
+    if (content := _to_json(event.get("input"))) is not None and (fingerprint := fingerprints.of_input(content)):
+        fields["input_hash"] = to_text(fingerprint)
+    if (content := _to_json(event.get("output"))) is not None and (fingerprint := fingerprints.of_output(content)):
+        fields["output_hash"] = to_text(fingerprint)
         if (failing := count_failing_tests(content)) is not None:
             fields.setdefault("failing_tests", failing)
-    if (content := _as_json(event.get("artifact"))) is not None and (found := fingerprints.of_input(content)):
-        fields["artifact_hash"] = found[IDENTITY].hex()
-    return _valid(fields)
+    if (content := _to_json(event.get("artifact"))) is not None and (fingerprint := fingerprints.of_input(content)):
+        fields["artifact_hash"] = fingerprint[IDENTITY].hex()
+    return _make_valid(fields)
 
 
 @lru_cache(maxsize=256)
 def warn_once(message: str) -> None:
-    _log.warning("Headway: %s", message)
+    logging.getLogger("headway").warning("Headway: %s", message)
 
 
-def _plain(value: object) -> object:
+def _to_field(value: object) -> object:
     if type(value) in (int, float, bool):
         return value
     if isinstance(value, str):
-        return name(str.__str__(value))
+        return to_name(str.__str__(value))
     if isinstance(value, list | tuple | set | frozenset):
-        return list(map(name, value))
+        return list(map(to_name, value))
     if isinstance(value, dict):
-        return {name(key): name(item) for key, item in value.items()}
+        return {to_name(key): to_name(item) for key, item in value.items()}
     if isinstance(value, timedelta):
         return value.total_seconds()
     try:
         if isinstance(value, SupportsFloat | SupportsIndex):
             return int(number) if (number := float(value)).is_integer() else number
-        return name(value)
+        return to_name(value)
     except Exception:
         return type(value).__name__
 
 
-def _valid(fields: Fields) -> Fields:
+def _make_valid(fields: Fields) -> Fields:
     while True:
         try:
             msgspec.convert(fields, KINDS[fields["kind"]], strict=False)
+            return fields
         except msgspec.ValidationError as error:
-            field = found[1] if (found := _FIELD.search(str(error))) else None
+            field = match[1] if (match := _INVALID_FIELD.search(str(error))) else None
             if field and str(error).startswith("Expected `str") and isinstance(fields[field], int | float):
                 fields[field] = str(fields[field])
             elif field:
@@ -99,22 +100,20 @@ def _valid(fields: Fields) -> Fields:
                 fields = {key: value for key, value in fields.items() if key in _ENVELOPE} | {"kind": "heartbeat"}
             else:
                 raise
-        else:
-            return fields
 
 
-def _as_json(content: object) -> object:
-    """None where it cannot be read, which makes the call a hidden one."""
+def _to_json(content: object) -> object:
+    """Return the content as JSON values, or None if it cannot be converted. The call then has no fingerprint."""
     if content is None or isinstance(content, str):
         return content
     try:
         value = marshal.loads(content) if isinstance(content, _Snapshot) else content
-        return json.loads(json.dumps(value, default=_parts))
+        return json.loads(json.dumps(value, default=_serialize))
     except Exception:  # The agent's own classes may raise anything.
         return None
 
 
-def _parts(value: Any) -> object:
+def _serialize(value: Any) -> object:
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
     if is_dataclass(value) and not isinstance(value, type):
@@ -124,6 +123,6 @@ def _parts(value: Any) -> object:
             return unpack()
     text = str(value)
     if re.fullmatch(r"<.* at 0x[0-9a-fA-F]+>", text):
-        # Addresses are masked, so all such objects would look alike, and their calls like a loop.
-        raise TypeError("its text is only an address")
+        # Fingerprints mask addresses, so all such objects would look alike, and their calls like a loop.
+        raise TypeError("the object's text is only its address")
     return text

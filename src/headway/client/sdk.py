@@ -1,29 +1,26 @@
-"""Report a Python agent's runs from inside it. Every method only adds to a queue: see `sender`."""
+"""The Python SDK: report an agent's runs from inside it. Reporting only adds to a queue; see `sender`."""
 
+import json
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Sequence
 from contextvars import ContextVar
-from functools import lru_cache
-from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from headway.client import sender
-from headway.client.mailbox import Mailbox
-from headway.client.outgoing import Fields, name, snapshot, warn_once
-from headway.client.tokens import Point, from_token, to_token
-from headway.client.workplace import workplace
+from headway.client.git_project import git_project
+from headway.client.inbox_poller import RunInbox
+from headway.client.outgoing import Fields, snapshot, to_name, warn_once
 
 SOURCE = "sdk"
 VERSION = "sdk/1"
-HEARTBEAT_S = 10.0
 
-_SHORTEST_HEARTBEAT_S = 0.5
+_TOKEN_PREFIX = "hw1."
 _UNSET: Any = object()
 _current: ContextVar["Run | None"] = ContextVar("headway.run", default=None)
-_workplace = lru_cache(maxsize=64)(workplace)
 
 
 def run(
@@ -35,7 +32,7 @@ def run(
     id: str | None = None,
     window_s: float | None = None,
     window_steps: int | None = None,
-    heartbeat_s: float | None = HEARTBEAT_S,
+    heartbeat_s: float | None = sender.HEARTBEAT_S,
     checks: Sequence[str] = (),
     metrics: Sequence[str] = (),
     job: str | None = None,
@@ -44,21 +41,21 @@ def run(
 ) -> "Run":
     """Start one attempt by one agent at one task, for use in a `with` block. All names are stored as they are.
 
-    `parent` is a run or a token, and defaults to the run whose block this is in. Peers with no parent meet by naming
-    the same `operation`. `checks` and `metrics` name the outcome checks and progress metrics that the run promises.
+    `parent` is a run or a token, and defaults to the run of the enclosing block. Runs with no parent work together
+    by naming the same `operation`. `checks` and `metrics` name the outcome checks and progress metrics to expect.
     """
-    if not parent and (around := _current.get()) and around._is_open:
-        parent = around
-    cause = parent._point() if isinstance(parent, Run) else from_token(parent) if parent else None
-    id = name(id or "") or os.urandom(8).hex()
-    # Under `headway run`, the program's own runs are children of the one that wraps it.
-    wrapper = None if parent or operation else name(os.environ.get("HEADWAY_RUN", ""))
-    operation = name(operation or "") or (cause.operation if cause else wrapper or id)
+    if not parent and (enclosing := _current.get()) and enclosing._is_open:
+        parent = enclosing
+    cause = parent._position() if isinstance(parent, Run) else _parse_token(parent) if parent else None
+    id = to_name(id or "") or os.urandom(8).hex()
+    # Under `headway run`, the program's own runs are children of the run that wraps it.
+    wrapper = None if parent or operation else to_name(os.environ.get("HEADWAY_RUN", ""))
+    operation = to_name(operation or "") or (cause.operation if cause else wrapper or id)
     if cause and cause.operation != operation:
         cause = None
-    heartbeat_s = max(float(heartbeat_s), _SHORTEST_HEARTBEAT_S) if heartbeat_s else None
+    heartbeat_s = max(float(heartbeat_s), sender.MIN_HEARTBEAT_S) if heartbeat_s else None
     new = Run(operation, id, heartbeat_s, parent if cause and isinstance(parent, Run) else None)
-    project, worktree = _workplace(_working_folder())
+    project, worktree = git_project(_working_folder())
     new._report(
         {
             "kind": "started",
@@ -83,40 +80,45 @@ def run(
     return new
 
 
+class _Position(NamedTuple):
+    """A run's latest event. A token is one of these as text."""
+
+    operation: str
+    run: str
+    event: str
+
+
 class _Block:
-    """Good for `with` and `async with` alike, since nothing in it waits."""
+    """A context manager for both `with` and `async with`, since it never waits. Subclasses define `__exit__`."""
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._end(error)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        raise NotImplementedError
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
-    async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._end(error)
-
-    def _end(self, error: BaseException | None) -> None:
-        raise NotImplementedError
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
 
 
 class Run(_Block):
-    """Made by `headway.run`. Any thread or task may use it."""
+    """A run that `headway.run` started. Any thread or task may use it."""
 
     def __init__(self, operation: str, id: str, heartbeat_s: float | None, parent: "Run | None") -> None:
         self.operation, self.id = operation, id
         self._heartbeat_s, self._parent = heartbeat_s, parent
         self._sender = sender.shared()
-        self._numbering = self._sender.numbering
-        self._boot, self._count, self._last = os.urandom(8).hex(), 0, ""
-        self._pid, self._began = os.getpid(), time.monotonic()
+        self._sequence_lock = self._sender.sequence_lock
+        self._boot_id, self._sequence, self._last_event = os.urandom(8).hex(), 0, ""
+        self._pid, self._started_at = os.getpid(), time.monotonic()
         self._is_open = False
-        self._strand: object = None
-        self._around: Run | None = None
-        self._holding_up: _Wait | None = None
-        self._box: Mailbox | None = None
+        self._context: object = None
+        self._enclosing: Run | None = None
+        self._parent_wait: Wait | None = None
+        self._inbox: RunInbox | None = None
 
     def progress(
         self,
@@ -126,7 +128,7 @@ class Run(_Block):
         better: Literal["higher", "lower"] = "higher",
         artifact: object = None,
     ) -> None:
-        """It counts if `artifact`, the content itself, is new for this metric, or else if `value` is the best yet."""
+        """Report progress. It counts if `artifact` (the content) is new for this metric, or `value` is the best yet."""
         self._report(
             {"kind": "progress", "metric": metric, "value": value, "better": better, "artifact": snapshot(artifact)}
         )
@@ -139,16 +141,16 @@ class Run(_Block):
         output: object = _UNSET,
         ok: bool | None = None,
         timeout_s: float | None = None,
-    ) -> "Call":
-        """Open a call, for use in a `with` block. Given `output` or `ok`, report a call that has finished."""
-        call = Call(self._report, name, self._sender.new_id())
-        opening = {"call": call._id, "tool": name, "input": snapshot(input)}
+    ) -> "ToolCall":
+        """Start a tool call, for use in a `with` block. Given `output` or `ok`, report a call that has finished."""
+        call = ToolCall(self, name)
+        fields = {"call": call._id, "tool": name, "input": snapshot(input)}
         if output is _UNSET and ok is None:
-            self._report({"kind": "tool_started", "timeout_s": timeout_s, **opening})
+            self._report({"kind": "tool_started", "timeout_s": timeout_s, **fields})
         else:
             call._is_open = False
             content = None if output is _UNSET else snapshot(output)
-            self._report({"kind": "tool_finished", "ok": ok is None or bool(ok), "output": content, **opening})
+            self._report({"kind": "tool_finished", "ok": ok is None or bool(ok), "output": content, **fields})
         return call
 
     def usage(
@@ -162,7 +164,7 @@ class Run(_Block):
         cost_usd: float | None = None,
         request: str | None = None,
     ) -> None:
-        """One model request. The four counts do not overlap. With no cost given, the server prices the tokens."""
+        """Report one model request. The four counts do not overlap. Without a cost, the server prices the tokens."""
         self._report(
             {
                 "kind": "usage",
@@ -186,18 +188,18 @@ class Run(_Block):
         due_in_s: float | None = None,
         authority: str | None = None,
         operation: str | None = None,
-    ) -> "_Wait":
-        """Wait, for the length of a `with` block, on one of: an agent (its name, run or run id), a person, a system.
+    ) -> "Wait":
+        """Report a wait that lasts for a `with` block, on an agent (its name, run or run id), a person or a system.
 
-        `authority` names a decision that only a person may take. `operation` is the agent's, where that is another.
+        `authority` names a decision that only a person may take. `operation` is the agent's, if that is another one.
         """
         if isinstance(agent, Run):
             operation, agent = agent.operation, agent.id
-        named = [pair for pair in (("human", person), ("agent", agent), ("external", external)) if pair[1]]
-        if len(named) != 1:
+        blockers = [pair for pair in (("human", person), ("agent", agent), ("external", external)) if pair[1]]
+        if len(blockers) != 1:
             warn_once("`waiting_on` takes exactly one of `agent`, `person` and `external`")
-        blocker_type, blocker = named[0] if named else ("external", "something unnamed")
-        wait = _Wait(self._report, self._sender.new_id(), self._mailbox)
+        blocker_type, blocker = blockers[0] if blockers else ("external", "something unnamed")
+        wait = Wait(self)
         self._report(
             {
                 "kind": "wait_started",
@@ -218,136 +220,153 @@ class Run(_Block):
         self._report({"kind": "claimed_done"})
 
     def inbox(self, timeout_s: float = 0.0) -> list[str]:
-        """The messages of approved recoveries, each once."""
-        return self._mailbox().take(timeout_s)
-
-    def _mailbox(self) -> Mailbox:
-        """Opened at the first look, so that a run which never looks is not taken to have received anything."""
-        with self._sender.numbering:
-            if self._box is None or self._box.pid != os.getpid():
-                self._box = Mailbox(self.operation, self.id)
-            return self._box
+        """Return the messages of approved recoveries, each once. Wait up to `timeout_s` for the first."""
+        return self._open_inbox().take(timeout_s)
 
     def token(self) -> str:
-        """This point in the run, for another process or host to pass as `parent` or to `after`."""
-        # Were the other side's events to arrive first, they would be missing their cause.
-        self._sender.hurry()
-        return to_token(self._point())
+        """Return this point in the run as header-safe text, for another process to pass as `parent` or to `after`."""
+        # If the other process's events arrived first, their cause would be missing.
+        self._sender.wake(urgent=True)
+        return _TOKEN_PREFIX + urlsafe_b64encode(json.dumps(self._position()).encode()).decode().rstrip("=")
 
     def after(self, token: str) -> None:
-        """Say that what follows was caused by the point that another run of this operation sent."""
-        if token and (cause := from_token(token)) and cause.operation == self.operation:
+        """Report that what follows was caused by the point in another run of this operation that `token` names."""
+        if token and (cause := _parse_token(token)) and cause.operation == self.operation:
             self._report({"kind": "heartbeat", "depends_on": [cause.event]})
 
     def __enter__(self) -> Self:
-        self._is_open, self._strand, self._around = True, _strand(), _current.get()
+        self._is_open, self._context, self._enclosing = True, _execution_context(), _current.get()
         _current.set(self)
-        # A parent in another thread or task may be busy meanwhile. In this one it cannot be.
-        if (parent := self._parent) and parent._is_open and parent._strand == self._strand:
-            self._holding_up = parent.waiting_on(agent=self, reason="its result")
+        # A parent in the same thread and task is blocked until this run ends. One elsewhere may keep working.
+        if (parent := self._parent) and parent._is_open and parent._context == self._context:
+            self._parent_wait = parent.waiting_on(agent=self, reason="its result")
         if self._heartbeat_s:
-            self._sender.every(self._heartbeat_s, self._beat)
+            self._sender.every(self._heartbeat_s, self._heartbeat)
         return self
 
-    def _end(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if _current.get() is self:
-            _current.set(self._around)
+            _current.set(self._enclosing)
         was_open, self._is_open = self._is_open, False
-        # A forked process leaves the block too, but the run is its parent's to end.
+        # A forked child leaves the block too, but only the process that started the run ends it.
         if was_open and os.getpid() == self._pid:
-            self._sender.cancel(self._beat)
-            if self._box:
-                self._box.close()
-            if error and (kind := _ending(error)):
-                # Its class alone: the message could quote anything.
-                self._report({"kind": kind, "reason": type(error).__name__})
-            self._report({"kind": "closed", "elapsed_s": time.monotonic() - self._began})
-            if self._holding_up:
-                self._holding_up.end(after=self._last)
-        if not (self._around and self._around._is_open and self._around._pid == os.getpid()):
-            self._sender.secure()
-        self._parent = self._around = self._strand = None
+            self._sender.cancel(self._heartbeat)
+            if self._inbox:
+                self._inbox.close()
+            if error and (ending := _ending_of(error)):
+                # Only the class is reported, because the message could hold private content.
+                self._report({"kind": ending, "reason": type(error).__name__})
+            self._report({"kind": "closed", "elapsed_s": time.monotonic() - self._started_at})
+            if self._parent_wait:
+                self._parent_wait.end(after=self._last_event)
+        if not (self._enclosing and self._enclosing._is_open and self._enclosing._pid == os.getpid()):
+            self._sender.spool_if_worker()
+        self._parent = self._enclosing = self._context = None
 
-    def _beat(self) -> None:
+    def _open_inbox(self) -> RunInbox:
+        """Open the inbox on first use, so that a run which never reads it is not recorded as receiving messages."""
+        with self._sender.sequence_lock:
+            if self._inbox is None or self._inbox.pid != os.getpid():
+                self._inbox = RunInbox(self.operation, self.id)
+            return self._inbox
+
+    def _heartbeat(self) -> None:
         self._report({"kind": "heartbeat"})
 
-    def _point(self) -> Point:
-        return Point(self.operation, self.id, self._last)
+    def _position(self) -> _Position:
+        return _Position(self.operation, self.id, self._last_event)
 
     def _report(self, event: Fields) -> None:
-        with (numbering := self._sender.numbering):
-            if numbering is not self._numbering:
-                # Forked: two processes cannot share one counter.
-                self._numbering, self._boot, self._count = numbering, os.urandom(8).hex(), 0
-                event["depends_on"] = [self._last, *(event.get("depends_on") or ())]
-            self._count = event["source_seq"] = count = self._count + 1
-            self._last = event["id"] = f"{self._boot}:{count}"
-            event["boot_id"], event["source"] = self._boot, SOURCE
+        with (lock := self._sender.sequence_lock):
+            if lock is not self._sequence_lock:
+                # After a fork, start a new sequence: two processes cannot share a counter.
+                self._sequence_lock, self._boot_id, self._sequence = lock, os.urandom(8).hex(), 0
+                event["depends_on"] = [self._last_event, *(event.get("depends_on") or ())]
+            self._sequence = event["source_seq"] = sequence = self._sequence + 1
+            self._last_event = event["id"] = f"{self._boot_id}:{sequence}"
+            event["boot_id"], event["source"] = self._boot_id, SOURCE
             event["operation"], event["run"] = self.operation, self.id
             event["event_at"] = event["observed_at"] = time.time()
             self._sender.put(event)
 
 
-class Call(_Block):
-    """An open tool call. Set `output` before its block ends; an exception, or `ok = False`, makes it a failed one."""
+class ToolCall(_Block):
+    """An open tool call. Set `output` before its block ends. An exception, or `ok = False`, marks it as failed."""
 
-    def __init__(self, report: Callable[[Fields], None], tool: str, id: str) -> None:
+    def __init__(self, run: Run, tool: str) -> None:
         self.output: object = None
         self.ok = True
-        self._report, self._tool, self._id = report, tool, id
-        self._began, self._is_open = time.monotonic(), True
+        self._run, self._tool, self._id = run, tool, run._sender.new_id()
+        self._started_at, self._is_open = time.monotonic(), True
 
-    def _end(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._is_open:
             self._is_open = False
-            self._report(
+            self._run._report(
                 {
                     "kind": "tool_finished",
                     "call": self._id,
                     "tool": self._tool,
                     "ok": error is None and bool(self.ok),
-                    "output": snapshot(self.output) if error is None else _text_of(error),
-                    "elapsed_s": time.monotonic() - self._began,
+                    "output": snapshot(self.output) if error is None else _error_text(error),
+                    "elapsed_s": time.monotonic() - self._started_at,
                 }
             )
 
 
-class _Wait(_Block):
-    def __init__(self, report: Callable[[Fields], None], id: str, mailbox: Callable[[], Mailbox]) -> None:
-        self.id = id
-        self._report, self._began, self._mailbox = report, time.monotonic(), mailbox
+class Wait(_Block):
+    """An open wait. Leaving its block ends it."""
+
+    def __init__(self, run: Run) -> None:
+        self.id = run._sender.new_id()
+        self._run, self._started_at = run, time.monotonic()
         self._message: str | None = None
 
     def woken(self, timeout_s: float = 0.0) -> str | None:
-        """The message of an approved recovery that asks for this wait to end."""
-        self._message = self._message or next(iter(self._mailbox().take(timeout_s, self.id)), None)
+        """Return the message of an approved recovery that asks for this wait to end, if there is one."""
+        self._message = self._message or next(iter(self._run._open_inbox().take(timeout_s, self.id)), None)
         return self._message
 
     def end(self, after: str | None = None) -> None:
-        took = time.monotonic() - self._began
-        self._report({"kind": "wait_ended", "wait": self.id, "elapsed_s": took, "depends_on": after and [after]})
+        elapsed = time.monotonic() - self._started_at
+        causes = after and [after]
+        self._run._report({"kind": "wait_ended", "wait": self.id, "elapsed_s": elapsed, "depends_on": causes})
 
-    def _end(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.end()
 
 
-def _ending(error: BaseException) -> str | None:
+def _parse_token(token: str | bytes) -> _Position | None:
+    """Decode a token. It comes from another program, so a bad one is logged rather than raised."""
+    try:
+        text = (token.decode() if isinstance(token, bytes) else token).strip()
+        position = _Position(*json.loads(urlsafe_b64decode(text.removeprefix(_TOKEN_PREFIX) + "==")))
+        if text.startswith(_TOKEN_PREFIX) and all(part and isinstance(part, str) for part in position):
+            return position
+    except (ValueError, TypeError, AttributeError):
+        pass
+    warn_once("ignoring a token that did not come from `run.token()`")
+    return None
+
+
+def _ending_of(error: BaseException) -> str | None:
+    """Return the kind of event for a run that ended with this exception."""
     if isinstance(error, SystemExit):
         return "failed" if error.code else None
-    # What is no Exception is an order to stop: Ctrl-C, a cancelled task, a closed generator.
+    # Other BaseExceptions are requests to stop: Ctrl-C, a cancelled task, a closed generator.
     return "failed" if isinstance(error, Exception) else "cancelled"
 
 
-def _text_of(error: BaseException) -> str:
-    """To be fingerprinted, so that the same error twice is seen to be the same."""
+def _error_text(error: BaseException) -> str:
+    """Return an exception as text to fingerprint, so that a repeated error is recognised."""
     try:
         return f"{type(error).__name__}: {error}"
     except Exception:
         return type(error).__name__
 
 
-def _strand() -> object:
-    """The process, thread and task that are running this code."""
+def _execution_context() -> object:
+    """Return the current process, thread and asyncio task."""
     asyncio = sys.modules.get("asyncio")
     try:
         task = asyncio and asyncio.current_task()

@@ -1,7 +1,7 @@
-"""Send an agent's events from a background thread, so that the agent pays only for adding one to a queue.
+"""Send an agent's events from a background thread, so that reporting one only adds it to a queue.
 
-`shared().put(event)` takes a native event as a dict with an `observed_at` of `time.time()`. It may hold raw `input`,
-`output` and `artifact`, passed through `outgoing.snapshot`: they are fingerprinted on the thread, and dropped.
+`shared().put(event)` takes a native event as a dict, with `observed_at` from `time.time()`. It may hold raw `input`,
+`output` and `artifact`, copied with `outgoing.snapshot`: the thread fingerprints them and drops the content.
 """
 
 import atexit
@@ -18,16 +18,16 @@ from queue import Empty, SimpleQueue
 
 from headway.client import home, spool
 from headway.client.delivery import deliver, resend
-from headway.client.outgoing import Fields, prepared, warn_once
+from headway.client.outgoing import Fields, prepare, warn_once
 from headway.detection.fingerprint import Fingerprinter
 
-GATHER_S = 0.1
+HEARTBEAT_S = 10.0
+MIN_HEARTBEAT_S = 0.5
+BATCH_DELAY_S = 0.1
 TIMEOUT_S = 2.0
 EXIT_TIMEOUT_S = 0.5
 RETRY_S = 2.0
 MAX_QUEUED = 100_000
-
-Pulse = Callable[[], None]
 
 
 class Sender:
@@ -37,149 +37,144 @@ class Sender:
         self._reset()
 
     def _reset(self) -> None:
-        self.numbering = threading.RLock()
-        """Hold it to number an event and queue it as one step. It is a new object in a forked process."""
+        self.sequence_lock = threading.RLock()
+        """Held to number an event and queue it in one step. A forked process gets a new one."""
         self._queued: deque[Fields] = deque()
-        self._ready: list[Fields] = []
-        """Prepared, and not yet known to be with the server or in the spool."""
-        self._preparing = threading.RLock()
-        self._bell: SimpleQueue[bool] = SimpleQueue()  # Unlike an Event, it is safe to ring in a signal handler.
-        self._rung = self._started = False
-        self._closed = _exiting
+        self._prepared: list[Fields] = []
+        """Events that are ready to send, and not yet known to be with the server or in the spool."""
+        self._prepare_lock = threading.RLock()
+        # True means "send now". Unlike a threading.Event, a SimpleQueue is safe to use in a signal handler.
+        self._wakeups: SimpleQueue[bool] = SimpleQueue()
+        self._is_woken = self._is_started = False
+        self._is_closed = _exiting
         self._id_prefix, self._ids = os.urandom(8).hex(), count()
-        self._pulses: dict[Pulse, list[float]] = {}
-        self._backlog: str | None = None
-        """The last file in the spool when this sender last wrote to it."""
+        self._timers: dict[Callable[[], None], list[float]] = {}
+        """Each callback's interval, and the time at which it is next due."""
+        self._last_spooled: str | None = None
+        """The newest file in the spool when this sender last wrote to it."""
         self._retry_at = 0.0
 
     def put(self, event: Fields) -> None:
-        # Past the bound an event is lost, and the hole in its run's numbering says so.
+        # With a full queue the event is dropped, and the gap in its run's sequence numbers shows that.
         if len(self._queued) < MAX_QUEUED:
             self._queued.append(event)
-        if not self._rung:
-            self._ring(hurry=False)
+        if not self._is_woken:
+            self.wake()
 
     def new_id(self) -> str:
-        """Unique across processes, without a system call."""
+        """Return an id that is unique across processes, without a system call."""
         return f"{self._id_prefix}.{next(self._ids)}"
 
-    def hurry(self) -> None:
-        """Send what is queued without waiting for more."""
-        self._ring(hurry=True)
+    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+        """Call `callback` on the sender's thread until it is cancelled. A forked process does not inherit it."""
+        self._timers[callback] = [seconds, time.monotonic() + seconds]
+        if not self._is_woken:
+            self.wake()
 
-    def every(self, seconds: float, pulse: Pulse) -> None:
-        """Call `pulse` on the sender's thread until it is cancelled. A forked process does not inherit it."""
-        self._pulses[pulse] = [seconds, time.monotonic() + seconds]
-        if not self._rung:
-            self._ring(hurry=False)
+    def cancel(self, callback: Callable[[], None]) -> None:
+        self._timers.pop(callback, None)
 
-    def cancel(self, pulse: Pulse) -> None:
-        self._pulses.pop(pulse, None)
+    def wake(self, *, urgent: bool = False) -> None:
+        """Have the thread send the queue, starting it if needed. `urgent` skips the wait for more events."""
+        self._is_woken = True
+        self._wakeups.put(urgent)
+        if not self._is_started and not self._is_closed:
+            with self.sequence_lock:
+                was_started, self._is_started = self._is_started, True
+            if not was_started:
+                self._start()
+        if self._is_closed:
+            self._is_woken = False
+            self.flush()  # A later exit handler is still reporting.
 
     def flush(self, timeout_s: float = EXIT_TIMEOUT_S) -> None:
-        """Return within about `timeout_s`, with every event so far sent or spooled."""
-        # The thread may be sending the same events. Twice is harmless, and waiting for it is not.
-        if batch := self._prepare():
-            self._deliver(batch, 0 if self._is_behind() else timeout_s)
+        """Send or spool every event so far, within about `timeout_s`."""
+        # The thread may be sending the same events. Duplicates are harmless, while waiting for it could block.
+        self._deliver(self._prepare(), timeout_s)
 
-    def secure(self) -> None:
-        """In a worker process, copy what is unsent to the spool: pools end their workers with no exit handlers."""
-        workers = sys.modules.get("multiprocessing")
-        if (_forked or (workers and workers.parent_process())) and (batch := self._prepare()):
+    def spool_if_worker(self) -> None:
+        """In a worker process, copy unsent events to the spool: pools end their workers without exit handlers."""
+        multiprocessing = sys.modules.get("multiprocessing")
+        if (_forked or (multiprocessing and multiprocessing.parent_process())) and (batch := self._prepare()):
             deliver(batch, folder=self._folder, timeout_s=0)
 
     def close(self) -> None:
-        self._closed = True
-        self._bell.put(True)
+        self._is_closed = True
+        self._wakeups.put(True)
         self.flush()
-
-    def _ring(self, *, hurry: bool) -> None:
-        self._rung = True
-        self._bell.put(hurry)
-        if not self._started and not self._closed:
-            with self.numbering:
-                started, self._started = self._started, True
-            if not started:
-                self._start()
-        if self._closed:
-            self._rung = False
-            self.flush()  # A later exit handler is still reporting.
 
     def _start(self) -> None:
         try:
-            threading.Thread(target=self._work, name="headway-sender", daemon=True).start()
+            threading.Thread(target=self._loop, name="headway-sender", daemon=True).start()
         except RuntimeError:
-            self._closed = True
-        if workers := sys.modules.get("multiprocessing.util"):
-            workers.Finalize(None, self.flush, exitpriority=0)
+            self._is_closed = True
+        if util := sys.modules.get("multiprocessing.util"):
+            util.Finalize(None, self.flush, exitpriority=0)
 
-    def _work(self) -> None:
-        while not self._closed:
+    def _loop(self) -> None:
+        while not self._is_closed:
             try:
-                if self._await_bell(self._idle_s()) is False:
-                    self._await_bell(GATHER_S)
-                self._beat()
-                self._rung = False
-                if not self._closed:
+                with suppress(Empty):
+                    if not self._wakeups.get(timeout=self._idle_timeout_s()):
+                        self._wakeups.get(timeout=BATCH_DELAY_S)
+                self._run_timers()
+                self._is_woken = False
+                if not self._is_closed:
                     self._send()
             except Exception as error:
                 warn_once(f"events could not be sent: {type(error).__name__}")
-                time.sleep(GATHER_S)
+                time.sleep(BATCH_DELAY_S)
 
-    def _await_bell(self, timeout_s: float) -> bool | None:
-        with suppress(Empty):
-            return self._bell.get(timeout=None if timeout_s == inf else max(timeout_s, 0))
-        return None
+    def _idle_timeout_s(self) -> float | None:
+        next_timer = min((due for _, due in self._timers.copy().values()), default=inf) - time.monotonic()
+        timeout_s = min(next_timer, BATCH_DELAY_S if self._prepared else RETRY_S if self._last_spooled else inf)
+        return None if timeout_s == inf else max(timeout_s, 0)
 
-    def _idle_s(self) -> float:
-        next_pulse = min((due for _, due in self._pulses.copy().values()), default=inf) - time.monotonic()
-        return min(next_pulse, GATHER_S if self._ready else RETRY_S if self._backlog else inf)
-
-    def _beat(self) -> None:
+    def _run_timers(self) -> None:
         now = time.monotonic()
-        for pulse, timing in self._pulses.copy().items():
-            if timing[1] <= now:
-                timing[1] = now + timing[0]
-                pulse()
+        for callback, timer in self._timers.copy().items():
+            if timer[1] <= now:
+                timer[1] = now + timer[0]
+                callback()
 
     def _send(self) -> None:
         batch = self._prepare()
-        # Overtaking its own spooled events would show as a hole, so it gives the server time to take them in.
-        if self._is_behind():
+        # New events that overtook spooled ones would show as a gap, so give the server time to read the spool.
+        if self._has_backlog():
             if time.monotonic() < self._retry_at:
                 return
             resend(self._folder, timeout_s=TIMEOUT_S)
             self._retry_at = time.monotonic() + RETRY_S
-        if batch:
-            self._deliver(batch, 0 if self._is_behind() else TIMEOUT_S)
+        self._deliver(batch, TIMEOUT_S)
 
-    def _is_behind(self) -> bool:
-        if (backlog := self._backlog) and not os.path.exists(backlog):
-            self._backlog = None
-        return self._backlog is not None
+    def _has_backlog(self) -> bool:
+        if (path := self._last_spooled) and not os.path.exists(path):
+            self._last_spooled = None
+        return self._last_spooled is not None
 
     def _prepare(self) -> list[Fields]:
-        with self._preparing:
-            if self._queued and not self._fingerprints:
-                self._fingerprints = Fingerprinter(_key(self._folder))
+        """Prepare the queued events, and return all that are still undelivered."""
+        with self._prepare_lock:
             for _ in range(len(self._queued)):
-                assert self._fingerprints
+                self._fingerprints = self._fingerprints or Fingerprinter(_key(self._folder))
                 try:
-                    self._ready.append(prepared(self._queued.popleft(), self._fingerprints))
+                    self._prepared.append(prepare(self._queued.popleft(), self._fingerprints))
                 except Exception as error:
                     warn_once(f"an event is not reported: {type(error).__name__}")
-            return self._ready.copy()
+            return self._prepared.copy()
 
     def _deliver(self, batch: list[Fields], timeout_s: float) -> None:
-        fate = deliver(batch, folder=self._folder, timeout_s=timeout_s)
-        if fate == "spooled":
-            self._backlog = max(spool.files(self._folder), default=None)
+        if not batch:
+            return
+        result = deliver(batch, folder=self._folder, timeout_s=0 if self._has_backlog() else timeout_s)
+        if result == "spooled":
+            self._last_spooled = max(spool.files(self._folder), default=None)
             self._retry_at = time.monotonic() + RETRY_S
-        elif fate == "lost":
+        elif result == "lost":
             warn_once(f"events are being lost: no server answers, and {self._folder} cannot be written")
-        with self._preparing:
+        with self._prepare_lock:
             delivered = set(map(id, batch))
-            self._ready = [event for event in self._ready if id(event) not in delivered]
+            self._prepared = [event for event in self._prepared if id(event) not in delivered]
 
 
 _senders: dict[str, Sender] = {}
@@ -187,7 +182,7 @@ _forked = _exiting = False
 
 
 def shared() -> Sender:
-    """This process's sender."""
+    """Return this process's sender for the current data folder."""
     folder = home.data_folder()
     return _senders.get(folder) or _senders.setdefault(folder, Sender(folder))
 
@@ -201,7 +196,7 @@ def _at_exit() -> None:
 
 
 def _after_fork() -> None:
-    """The thread is gone, its locks may be held, and what is queued is the parent's to send."""
+    """Reset the senders in a child: their threads are gone, their locks may be held, and the parent sends the queue."""
     global _forked
     _forked = True
     for sender in _senders.values():
@@ -212,7 +207,7 @@ def _key(folder: str) -> bytes:
     try:
         return home.key(folder)
     except OSError:
-        return os.urandom(32)  # Calls are compared only within a run, so a key that is not kept will do.
+        return os.urandom(32)  # Calls are compared only within a run, so a temporary key works.
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,6 @@
-"""Keep events on disk until a server can take them.
+"""Store events on disk until a server can take them.
 
-Each file in `<data>/spool` is native NDJSON, renamed into place whole, and named so that older files sort first.
+Each file in `<data>/spool` is native NDJSON. It is renamed into place when complete, and older files sort first.
 """
 
 import json
@@ -17,20 +17,20 @@ MAX_BYTES = 64 << 20
 
 WAITING = ".ndjson"
 REFUSED = ".refused"
-"""Some of its events were not their sender's to send. It waits for another token."""
+"""The suffix of a file with events that its token was not allowed to send. It waits for a different token."""
 
-_BLOCK = 4096  # The least that a file takes on disk.
-_TRIMS_PER_FILLING = 200
+_BLOCK_BYTES = 4096  # The least that a file takes on disk.
+_TRIMS_PER_FILL = 200
 
-_dump = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 def to_ndjson(events: "list[dict[str, Any]]") -> bytes:
-    return "".join([_dump(event) + "\n" for event in events]).encode()
+    return "".join([_encode(event) + "\n" for event in events]).encode()
 
 
 def write(folder: str, events: "list[dict[str, Any]]", token_id: str = "", suffix: str = WAITING) -> None:
-    """Raise OSError if the disk refuses."""
+    """Add one file of events to the spool. Raise OSError if it cannot be written."""
     spool, data = os.path.join(folder, "spool"), to_ndjson(events)
     os.makedirs(folder, 0o700, exist_ok=True)
     os.makedirs(spool, 0o700, exist_ok=True)
@@ -41,13 +41,13 @@ def write(folder: str, events: "list[dict[str, Any]]", token_id: str = "", suffi
     except OSError:
         discard(path + ".part")
         raise
-    # Measuring thousands of files costs more than a hook may, so writers do it by lot, in step with what they add.
-    if int.from_bytes(os.urandom(6)) % MAX_BYTES < max(len(data), _BLOCK) * _TRIMS_PER_FILLING:
-        _trim(spool)
+    # Measuring thousands of files is too slow for every hook, so trim at random, in proportion to the bytes added.
+    if int.from_bytes(os.urandom(6)) % MAX_BYTES < max(len(data), _BLOCK_BYTES) * _TRIMS_PER_FILL:
+        _trim(folder)
 
 
 def files(folder: str, suffix: str = WAITING) -> list[str]:
-    """Oldest first."""
+    """Return the paths of the spool's files, oldest first."""
     spool = os.path.join(folder, "spool")
     try:
         return [os.path.join(spool, name) for name in sorted(os.listdir(spool)) if name.endswith(suffix)]
@@ -56,12 +56,12 @@ def files(folder: str, suffix: str = WAITING) -> list[str]:
 
 
 def token_id(path: str) -> str:
-    """Of the token that the file's writer held, if any."""
+    """Return the id of the token that the file's writer held, or ""."""
     return os.path.basename(path).partition("~")[2].partition(".")[0]
 
 
 def read(path: str) -> "list[dict[str, Any]]":
-    """Nothing if another sender has taken the file. A line that a power cut damaged is left out."""
+    """Return a file's events, skipping damaged lines. A file that another sender has taken has none."""
     try:
         with open(path, "rb") as file:
             lines = file.readlines()
@@ -70,28 +70,27 @@ def read(path: str) -> "list[dict[str, Any]]":
     events = []
     for line in lines:
         try:
-            event = json.loads(line)
+            events.append(json.loads(line))
         except ValueError:
             continue
-        if isinstance(event, dict):
-            events.append(event)
-    return events
+    return [event for event in events if isinstance(event, dict)]
 
 
-def discard(path: str) -> None:
-    try:  # noqa: SIM105 (contextlib is a slow import)
+def discard(path: str) -> bool:
+    """Delete a file, and return whether this call deleted it."""
+    try:
         os.unlink(path)
     except OSError:
-        pass
+        return False
+    return True
 
 
-def _trim(spool: str) -> None:
-    """Drop the oldest files past the bound: the newest evidence says most about what needs a person now."""
+def _trim(folder: str) -> None:
+    """Delete the oldest files beyond MAX_BYTES: the newest events say most about what needs attention now."""
     total = 0
-    for name in sorted(os.listdir(spool), reverse=True):
-        path = os.path.join(spool, name)
+    for path in reversed(files(folder, suffix="")):
         try:
-            total += max(os.stat(path).st_size, _BLOCK)
+            total += max(os.stat(path).st_size, _BLOCK_BYTES)
         except FileNotFoundError:
             continue
         if total > MAX_BYTES:

@@ -1,14 +1,21 @@
-"""One HTTP POST within a deadline. Importing `http.client` alone takes longer than a whole hook may."""
+"""A minimal HTTP client with a deadline. Importing `http.client` would take longer than the whole hook."""
 
 import _socket
 import time
 
-_LONGEST_REPLY = 1 << 16
+_MAX_RESPONSE_BYTES = 1 << 16
 
 
-def post(url: str, body: bytes, timeout_s: float, token: str | None = None) -> tuple[int, bytes]:
-    """The reply's status, and the start of its body. Raise OSError, or ValueError for a bad address or reply."""
-    deadline = time.monotonic() + timeout_s
+def post(url: str, body: bytes, timeout_s: float, token: str | None = None) -> tuple[int, bytes] | None:
+    """Return the response's status and the start of its body, or None if no HTTP response came in time."""
+    try:
+        response = _exchange(url, body, token, time.monotonic() + timeout_s)
+        return int(response.partition(b" ")[2][:3]), response.partition(b"\r\n\r\n")[2]
+    except (OSError, ValueError, OverflowError):
+        return None
+
+
+def _exchange(url: str, body: bytes, token: str | None, deadline: float) -> bytes:
     scheme, _, rest = url.rpartition("://")
     authority, _, path = rest.partition("/")
     secure = scheme.lower() == "https"
@@ -17,7 +24,7 @@ def post(url: str, body: bytes, timeout_s: float, token: str | None = None) -> t
         host, port = authority, "443" if secure else "80"
     host = host.strip("[]")
     authorization = f"Authorization: Bearer {token}\r\n" if token else ""
-    # HTTP/1.0 rules out a chunked reply, and has the server mark its end by closing.
+    # With HTTP/1.0 the response is never chunked, and ends when the server closes the connection.
     head = (
         f"POST /{path} HTTP/1.0\r\nHost: {authority}\r\n{authorization}"
         f"Content-Type: application/x-ndjson\r\nContent-Length: {len(body)}\r\n\r\n"
@@ -25,21 +32,21 @@ def post(url: str, body: bytes, timeout_s: float, token: str | None = None) -> t
     connection = _connect(host, int(port), deadline)
     try:
         if secure:
-            connection = _secured(connection, host, deadline)
-        connection.settimeout(_left(deadline))
+            connection = _start_tls(connection, host, deadline)
+        connection.settimeout(_time_left(deadline))
         connection.sendall(head.encode() + body)
-        reply = b""
-        while len(reply) < _LONGEST_REPLY:
-            connection.settimeout(_left(deadline))
-            if not (received := connection.recv(_LONGEST_REPLY)):
+        response = b""
+        while len(response) < _MAX_RESPONSE_BYTES:
+            connection.settimeout(_time_left(deadline))
+            if not (received := connection.recv(_MAX_RESPONSE_BYTES)):
                 break
-            reply += received
+            response += received
+        return response
     finally:
         connection.close()
-    return int(reply.partition(b" ")[2][:3]), reply.partition(b"\r\n\r\n")[2]
 
 
-def _left(deadline: float) -> float:
+def _time_left(deadline: float) -> float:
     if (left := deadline - time.monotonic()) <= 0:
         raise TimeoutError
     return left
@@ -50,19 +57,18 @@ def _connect(host: str, port: int, deadline: float) -> _socket.socket:
     for family, kind, protocol, _, address in _socket.getaddrinfo(host.encode(), port, 0, _socket.SOCK_STREAM):
         connection = _socket.socket(family, kind, protocol)
         try:
-            connection.settimeout(_left(deadline))
+            connection.settimeout(_time_left(deadline))
             connection.connect(address)
+            return connection
         except OSError:
             connection.close()
-        else:
-            return connection
-    raise ConnectionError(f"nothing answers at {host}:{port}")
+    raise ConnectionError
 
 
-def _secured(connection: _socket.socket, host: str, deadline: float) -> _socket.socket:
+def _start_tls(connection: _socket.socket, host: str, deadline: float) -> _socket.socket:
     import socket
     import ssl
 
     with socket.socket(fileno=connection.detach()) as plain:
-        plain.settimeout(_left(deadline))
+        plain.settimeout(_time_left(deadline))
         return ssl.create_default_context().wrap_socket(plain, server_hostname=host)

@@ -14,12 +14,12 @@ def is_approved(started: Started, interrupted: Flag, say: Callable[[str], None])
     """It waits only while a server answers that a proposal stands."""
     folder, has_said = home.data_folder(), False
     while not interrupted.is_set():
-        mail = inbox.ask(folder, "wrapper", [(started.operation, started.run)], TIMEOUT_S)
-        if mail and mail["letters"]:
-            inbox.confirm(folder, mail["letters"][0])
+        response = inbox.fetch(folder, "wrapper", [(started.operation, started.run)], TIMEOUT_S)
+        if response and response.messages:
+            inbox.acknowledge(folder, response.messages[0])
             say("a retry is approved, and the command runs once more")
             return True
-        if not (mail and mail.get("hold")):
+        if not (response and response.hold):
             return False
         if not has_said:
             has_said = True

@@ -89,7 +89,7 @@ class Replay:
         (self.config / "sessions").mkdir(parents=True)
         monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(self.config))
         # The process that watches a prompt runs in line, and the recording plays on while it sleeps.
-        monkeypatch.setattr(handler, "detached", lambda job: job())
+        monkeypatch.setattr(handler, "run_detached", lambda job: job())
         clock = SimpleNamespace(time=lambda: self.now, monotonic=lambda: self.now, sleep=self._sleep)
         monkeypatch.setattr(approval, "time", clock)
 

@@ -2,8 +2,6 @@ from itertools import count, permutations
 
 import pytest
 
-from headway.client import git_project as from_transcripts
-from headway.client.workplace import workplace
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
 from tests.runtimes.claude_code.replay import RECORDINGS, Replay
@@ -154,16 +152,6 @@ def test_a_session_that_was_connected_in_mid_turn_is_still_a_named_run(replay):
 def test_a_version_without_prompt_ids_is_left_to_its_transcript(replay):
     played = replay().hook("UserPromptSubmit", prompt_id=None, prompt="Go").hook("PreToolUse", prompt_id=None, **LS)
     assert played.spooled() == []
-
-
-def test_hook_and_transcript_name_a_workplace_alike(tmp_path):
-    (tmp_path / "shop/.git").mkdir(parents=True)
-    (tmp_path / "shop/src").mkdir()
-    (tmp_path / "fix").mkdir()
-    (tmp_path / "fix/.git").write_text(f"gitdir: {tmp_path}/shop/.git/worktrees/fix\n")
-    folders = [f"{tmp_path}/{name}" for name in ("shop/src", "fix", "gone", "shop/.claude/worktrees/a/src")]
-    assert list(map(workplace, folders)) == [("shop", None), ("shop", "fix"), ("gone", None), ("shop", "a")]
-    assert list(map(workplace, folders)) == list(map(from_transcripts.git_project, folders))
 
 
 def test_a_background_wait_that_hook_and_transcript_both_report_is_one_wait(replay):

@@ -22,7 +22,7 @@ from headway.install import InstallError, json_text
 from headway.install.change import Change, read
 from headway.install.json_text import Step
 from headway.runtimes.claude_code.hook import replies
-from headway.runtimes.claude_code.hook.handler import AWAITED
+from headway.runtimes.claude_code.hook.handler import BLOCKING_EVENTS
 
 EVENTS = (
     "UserPromptSubmit",
@@ -66,7 +66,7 @@ def replying_command(data: Path | None = None) -> str:
     """Claude Code waits for this one, so Python is started only while a nudge is waiting."""
     usual = f'[ -n "$HEADWAY_DATA" ] && f=$HEADWAY_DATA || f={shlex.quote(home.data_folder())}'
     folder = f"f={shlex.quote(str(data))}" if data else usual
-    return f'{folder}; [ -d "$f/{replies.FLAGS}" ] && {replies.MODE_VARIABLE}=1 {command(data)}'
+    return f'{folder}; [ -d "$f/{replies.FLAG_FOLDER}" ] && {replies.MODE_VARIABLE}=1 {command(data)}'
 
 
 def _is_replying(handler: dict[str, Any]) -> bool:
@@ -184,7 +184,12 @@ def _with_hook(path: Path, text: str, event: str, command: str, note: str) -> st
     if not note and not (settings, hooks, hooks.get(event))[depth]:
         note = _note(_EMPTY[depth], json_text.inside(text, route[:depth]))
     timeout_s = STOP_TIMEOUT_S if event == "Stop" else TIMEOUT_S
-    handler = {"type": "command", "command": command + note, "async": event not in AWAITED, "timeout": timeout_s}
+    handler = {
+        "type": "command",
+        "command": command + note,
+        "async": event not in BLOCKING_EVENTS,
+        "timeout": timeout_s,
+    }
     group = {"hooks": [handler]}
     items = ('"hooks": {}', f'"{event}": []', json.dumps(group))
     for level in range(depth, len(items)):

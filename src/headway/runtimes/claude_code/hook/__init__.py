@@ -1,1 +1,1 @@
-"""Claude Code's hook payloads, as evidence. One short process handles each, so every import here counts."""
+"""Turn Claude Code's hook payloads into events. Each payload gets its own short process, so keep imports light."""

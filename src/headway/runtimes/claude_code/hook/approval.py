@@ -1,6 +1,6 @@
-"""Follow a permission prompt in the session's status file.
+"""Watch a permission prompt in the session's status file.
 
-No hook says that a prompt was really shown, or that it was answered: the next one comes when the call ends, which
+No hook says that a prompt was really shown, or that it was answered: the next hook comes when the call ends, which
 may be an hour later. The status file says both, but the server may be down, or on a host that cannot read it.
 """
 
@@ -15,47 +15,46 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-LOOK_EVERY_S = 0.2
-# Another hook, or a rule, may answer the request before a person sees it.
+POLL_INTERVAL_S = 0.2
+# Another hook, or a permission rule, may answer the request before a person sees it.
 SHOWN_WITHIN_S = 10.0
-WATCHED_AT_MOST_S = 7 * 86400.0
+MAX_WATCH_S = 7 * 86400.0
 
 
-def status_file(session_id: str) -> str | None:
+def find_status_file(session_id: str) -> str | None:
     folder = os.path.join(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"), "sessions")
-    # The folder also holds key files, which are none of Headway's business.
+    # The folder also holds key files, which Headway must not read.
     names = [name for name in os.listdir(folder) if name.endswith(".json")] if os.path.isdir(folder) else []
-    return next((path for name in names if _live_status(path := os.path.join(folder, name), session_id)), None)
+    return next((path for name in names if _read_status(path := os.path.join(folder, name), session_id)), None)
 
 
 def watch(path: str, session_id: str, run: str, call: str | None, folder: str) -> None:
-    """Report the wait when the prompt shows, and its end when it is answered."""
-    shown = _await_status(path, session_id, waiting=True, within_s=SHOWN_WITHIN_S)
-    if shown is None:
+    """Report a wait when the prompt shows, and its end when the prompt is answered."""
+    if not (shown := _await_status(path, session_id, waiting=True, timeout_s=SHOWN_WITHIN_S)):
         return
-    # The name that a server which reads the same file gives this wait.
+    # A server that reads the same file gives the wait this id too.
     wait = f"prompt:{shown.get('statusUpdatedAt', 0) / 1000:.3f}:{call or ''}"
     reporter = Reporter(session_id, time.time())
-    reporter.ask_person(run, wait, call)
+    reporter.wait_for_user(run, wait, call)
     deliver(reporter.events, folder=folder)
-    # Of a process that died nothing is said: any event would be a sign of life.
-    if _await_status(path, session_id, waiting=False, within_s=WATCHED_AT_MOST_S):
+    # If the process died, report nothing: any event would be a sign of life.
+    if _await_status(path, session_id, waiting=False, timeout_s=MAX_WATCH_S):
         reporter = Reporter(session_id, time.time())
         reporter.add("wait_ended", run, wait=wait)
         deliver(reporter.events, folder=folder)
 
 
-def _await_status(path: str, session_id: str, *, waiting: bool, within_s: float) -> "dict[str, Any] | None":
-    deadline = time.monotonic() + within_s
-    while time.monotonic() < deadline and (status := _live_status(path, session_id)) is not None:
+def _await_status(path: str, session_id: str, *, waiting: bool, timeout_s: float) -> "dict[str, Any] | None":
+    deadline = time.monotonic() + timeout_s
+    while time.monotonic() < deadline and (status := _read_status(path, session_id)) is not None:
         if status and (status.get("status") == "waiting") == waiting:
             return status
-        time.sleep(LOOK_EVERY_S)
+        time.sleep(POLL_INTERVAL_S)
     return None
 
 
-def _live_status(path: str, session_id: str) -> "dict[str, Any] | None":
-    """None if the session or its process is gone, and empty if the file was caught half written."""
+def _read_status(path: str, session_id: str) -> "dict[str, Any] | None":
+    """Return the status: None if the session or its process is gone, and empty if the file is half written."""
     try:
         with open(path, "rb") as file:
             status: dict[str, Any] = json.loads(file.read())

@@ -1,22 +1,22 @@
-"""Say which run a hook payload belongs to, and what it means for that run.
+"""Find the run that a hook payload belongs to, and report what the payload means for that run.
 
-The session is the operation, a prompt's id names the lead's run and an agent's id a subagent's. The transcript uses
-the same names, so both channels describe one run. Where a hook cannot tell, it says nothing and leaves it to them.
+The session is the operation, a prompt id names the lead's run, and an agent id names a subagent's. The transcript uses
+the same names, so both describe the same run. What a hook cannot tell is left to the transcript.
 """
 
 import os
 
 from headway.detection.fingerprint import Fingerprinter
-from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS, QUESTION_TOOLS, Calls
-from headway.runtimes.claude_code.hook.memory import Agent, Session
+from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS, QUESTION_TOOLS, CallTracker, as_dict
 from headway.runtimes.claude_code.hook.reporter import Reporter, label
+from headway.runtimes.claude_code.hook.state import AgentState, SessionState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_MACHINE_OPENINGS = (
+_MACHINE_PROMPT_PREFIXES = (
     "<task-notification>",
     "<agent-notification>",
     "<bash-notification>",
@@ -24,156 +24,164 @@ _MACHINE_OPENINGS = (
     "[Headway]",
     "Another Claude session sent a message",
 )
-_ITS_RESULT = "its result"
-_PROMPTS_KEPT = 16
-_STOPPED_CHILDREN_KEPT = 64
+_MAX_PROMPTS = 16
+_MAX_STOPPED_CHILDREN = 64
 
 
-class Mapping:
+class PayloadMapper:
+    """Applies one payload to its session's state, and adds its events to the reporter."""
+
     def __init__(
-        self, payload: "dict[str, Any]", session: Session, reporter: Reporter, fingerprints: Fingerprinter
+        self, payload: "dict[str, Any]", session: SessionState, reporter: Reporter, fingerprints: Fingerprinter
     ) -> None:
-        self.asked: tuple[Agent, str | None] | None = None
-        """The agent and the call that need permission. The payload does not say whether a person is asked."""
-        self.stopping: str | None = None
-        """The lead's run, if this is a stop with nothing left in the background."""
-        self.headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+        self.permission_request: tuple[AgentState, str | None] | None = None
+        """The agent and call that need permission. The payload does not say whether a person is asked."""
+        self.stopping_run: str | None = None
+        """The lead's run, if this is a stop with no background task left."""
+        self.is_headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
         self._payload, self._session, self._reporter, self._fingerprints = payload, session, reporter, fingerprints
         self._prompt, self._child = label(payload.get("prompt_id")), label(payload.get("agent_id"))
 
     def apply(self) -> None:
-        # Older versions send no prompt id. Their transcripts name runs by a row, which a hook never sees.
+        # Older versions send no prompt id. Their transcripts name runs by a row id, which a hook never sees.
         if (self._prompt or self._session.lead) and (handler := HANDLERS.get(self._payload["hook_event_name"])):
             handler(self)
 
-    def assume_prompt_is_shown(self) -> None:
-        """With nothing to tell of the answer, the wait lasts until the call ends."""
-        if self.asked:
-            agent, call = self.asked
-            wait = f"{call or os.urandom(6).hex()}:permission"
-            agent.waits[wait] = call
-            self._reporter.ask_person(agent.run, wait, call)
+    def assume_prompt_is_shown(self, agent: AgentState, call: str | None) -> None:
+        """Report a permission prompt that lasts until its call ends, for when no status file tells of the answer."""
+        wait = f"{call or os.urandom(6).hex()}:permission"
+        agent.waits[wait] = call
+        self._reporter.wait_for_user(agent.run, wait, call)
 
-    # Whose payload it is
-
-    def _agent(self) -> Agent | None:
-        """The agent at work, started or woken if this is the first that is heard of it."""
+    def _active_agent(self) -> AgentState | None:
+        """Return the payload's agent, starting or waking it if this is the first sign of its turn."""
         session = self._session
         if self._child:
             agent = session.children.get(self._child) or self._start_child(self._child)
         elif self._prompt and self._prompt not in session.prompts:
             # A queued prompt and a teammate's message both begin a turn with no hook of their own.
-            woken = session.lead and session.lead.owes_claim and not session.has_queued_prompt
-            agent = self._new_turn(self._prompt, by_person=session.has_queued_prompt, by_machine=bool(woken))
+            is_woken = session.lead and session.lead.owes_claim and not session.has_queued_prompt
+            agent = self._start_turn(self._prompt, by_person=session.has_queued_prompt, by_machine=bool(is_woken))
         else:
             agent = None if self._is_late() else session.lead
         if agent and not agent.in_turn:
-            self._end_waits(agent)
-            agent.in_turn, agent.owes_claim = True, False
+            self._enter_turn(agent)
         return agent
 
     def _is_late(self) -> bool:
-        """The hook of the next turn was handled first."""
+        """Return whether a hook of the next turn was handled before this one."""
         return self._prompt in list(self._session.prompts)[:-1]
 
-    def _new_turn(self, prompt: str, *, by_person: bool, by_machine: bool) -> Agent:
+    def _start_turn(self, prompt: str, *, by_person: bool, by_machine: bool) -> AgentState:
         session, lead = self._session, self._session.lead
         if lead and by_machine:
-            self._wake(lead, alias=prompt)
+            self._reporter.add("resumed", lead.run, alias=prompt)
+            self._enter_turn(lead)
         else:
             if lead and by_person:
                 self._close(lead, "next_prompt")
             elif lead:
                 self._end_waits(lead)
-            lead = session.lead = self._start(prompt, "claude", unattended=self.headless)
-        session.prompts = dict([*session.prompts.items(), (prompt, lead.run)][-_PROMPTS_KEPT:])
+            lead = session.lead = self._start_run(prompt, "claude", unattended=self.is_headless)
+        session.prompts = dict([*session.prompts.items(), (prompt, lead.run)][-_MAX_PROMPTS:])
         session.has_queued_prompt = False
         return lead
 
-    def _start(self, run: str, name: str, **labels: object) -> Agent:
-        from headway.client.workplace import workplace
+    def _start_run(self, run: str, name: str, **labels: object) -> AgentState:
+        from headway.client.git_project import git_project
 
-        project, worktree = workplace(self._payload.get("cwd") or "")
-        self._reporter.add(
-            "started", run, agent=name, runtime="claude-code", project=project, worktree=worktree, **labels
-        )
-        return Agent(run)
+        project = git_project(self._payload.get("cwd"))._asdict()
+        self._reporter.add("started", run, agent=name, runtime="claude-code", **project, **labels)
+        return AgentState(run)
 
-    def _start_child(self, id: str) -> Agent | None:
-        # Claude Code's own side work, such as compacting, has no type.
+    def _start_child(self, id: str) -> AgentState | None:
+        # Claude Code's own side work, such as compacting, has no agent type.
         if not (name := label(self._payload.get("agent_type"))):
             return None
         session = self._session
         delegations = [
             (agent, call_id)
-            for agent in self._agents()
+            for agent in session.agents()
             for call_id, call in agent.calls.items()
-            if call["tool"] in AGENT_TOOLS and not call.get("returned") and not call.get("read")
+            if call.tool in AGENT_TOOLS and not call.returned and not call.read
         ]
-        launcher = next((agent for agent in self._agents() if id in agent.launched), None)
+        launcher = next((agent for agent in session.agents() if id in agent.launched), None)
         parent = launcher or (delegations[-1][0] if delegations else session.lead)
-        child = session.children[id] = self._start(id, name, parent=parent and parent.run)
+        child = session.children[id] = self._start_run(id, name, parent=parent and parent.run)
         if parent and delegations and not launcher:
-            # Of several open calls, nothing says which made this child. One alone gives the transcript's name.
+            # With several open calls, nothing says which made this child. With one, use the transcript's wait id.
             call = delegations[0][1] if len(delegations) == 1 else None
             wait = f"{call or id}:child"
             parent.waits[wait] = id
-            self._reporter.add(
-                "wait_started", parent.run, wait=wait, call=call, blocker=id, blocker_type="agent", reason=_ITS_RESULT
-            )
+            self._reporter.wait_for_child(parent.run, wait, id, call)
         stopped = [other for other, agent in session.children.items() if not agent.in_turn]
-        for other in stopped[:-_STOPPED_CHILDREN_KEPT]:
+        for other in stopped[:-_MAX_STOPPED_CHILDREN]:
             del session.children[other]
         return child
 
-    def _agents(self) -> list[Agent]:
-        return [agent for agent in (self._session.lead, *self._session.children.values()) if agent]
+    def _calls(self, agent: AgentState) -> CallTracker:
+        return CallTracker(agent, self._reporter, self._fingerprints)
 
-    def _calls(self, agent: Agent) -> Calls:
-        return Calls(agent, self._reporter, self._fingerprints)
+    def _end_waits(self, agent: AgentState) -> None:
+        self._calls(agent).end_waits_about(*agent.waits.values())
 
-    def _wake(self, agent: Agent, alias: str | None = None) -> None:
-        self._reporter.add("resumed", agent.run, alias=alias)
+    def _enter_turn(self, agent: AgentState) -> None:
         self._end_waits(agent)
         agent.in_turn, agent.owes_claim = True, False
 
-    def _end_waits(self, agent: Agent) -> None:
-        self._calls(agent).end_waits_about(*agent.waits.values())
+    def _leave_turn(self, agent: AgentState) -> None:
+        self._calls(agent).finish_all()
+        self._end_waits(agent)
+        agent.in_turn = False
 
-    def _close(self, agent: Agent, reason: str) -> None:
-        self._calls(agent).settle_all()
+    def _stop(self, agent: AgentState, tasks: "list[dict[str, Any]]") -> None:
+        """End the agent's turn: with a claim of done, or with a wait for each of its background `tasks`."""
+        self._leave_turn(agent)
+        # An idle teammate may be done or blocked, and is listed as running either way. Only its transcript can tell.
+        is_teammate = agent.run in self._session.teammates
+        agent.owes_claim = bool(tasks) and not is_teammate
+        self._reporter.add("heartbeat" if tasks or is_teammate else "claimed_done", agent.run)
+        own = [task for task in tasks if task.get("id") in agent.launched]
+        agent.launched = [task["id"] for task in own]
+        for task in own:
+            id, wait = task["id"], f"background:{task['id']}"
+            agent.waits[wait] = id
+            if task.get("type") == "subagent":
+                self._reporter.wait_for_child(agent.run, wait, id)
+            else:
+                blocker = {"blocker": f"background command {id[:64]}", "blocker_type": "external"}
+                self._reporter.add("wait_started", agent.run, wait=wait, lapses=True, **blocker)
+
+    def _close(self, agent: AgentState, reason: str) -> None:
+        self._calls(agent).finish_all()
         if agent.owes_claim:
             self._reporter.add("claimed_done", agent.run)
         self._reporter.add("closed", agent.run, reason=reason)
         agent.in_turn, agent.owes_claim, agent.waits = False, False, {}
 
-    # The hooks
-
-    def _prompt_submitted(self) -> None:
+    def _on_prompt(self) -> None:
         if self._child or not self._prompt:
             return
-        by_machine = str(self._payload.get("prompt")).lstrip().startswith(_MACHINE_OPENINGS)
+        by_machine = str(self._payload.get("prompt")).lstrip().startswith(_MACHINE_PROMPT_PREFIXES)
         if self._prompt not in self._session.prompts:
-            self._new_turn(self._prompt, by_person=not by_machine, by_machine=by_machine)
+            self._start_turn(self._prompt, by_person=not by_machine, by_machine=by_machine)
         elif not by_machine:
-            # What is typed during a turn comes under that turn's id.
+            # A prompt typed during a turn arrives with that turn's id.
             self._session.has_queued_prompt = True
 
-    def _before_call(self) -> None:
-        if agent := self._agent():
-            self._calls(agent).begin(self._payload)
+    def _on_tool_start(self) -> None:
+        if agent := self._active_agent():
+            self._calls(agent).start(self._payload)
 
-    def _permission_requested(self) -> None:
-        if self._payload.get("tool_name") not in QUESTION_TOOLS and (agent := self._agent()):
-            self.asked = agent, self._calls(agent).asked_about(self._payload)
+    def _on_permission_request(self) -> None:
+        if self._payload.get("tool_name") not in QUESTION_TOOLS and (agent := self._active_agent()):
+            self.permission_request = agent, self._calls(agent).match_permission_request(self._payload)
 
-    def _after_call(self) -> None:
-        if not (agent := self._agent()):
+    def _on_tool_end(self) -> None:
+        if not (agent := self._active_agent()):
             return
-        calls, outcome = self._calls(agent), self._payload.get("tool_response")
-        calls.returned(self._payload, failed=self._payload["hook_event_name"] == "PostToolUseFailure")
-        if not isinstance(outcome, dict):
-            return
+        calls, outcome = self._calls(agent), as_dict(self._payload.get("tool_response"))
+        calls.record_outcome(self._payload, failed=self._payload["hook_event_name"] == "PostToolUseFailure")
         if shell := label(outcome.get("backgroundTaskId")):
             agent.launched.append(shell)
         elif self._payload.get("tool_name") in AGENT_TOOLS and (child := label(outcome.get("agentId"))):
@@ -182,95 +190,75 @@ class Mapping:
             if outcome.get("status") == "teammate_spawned":
                 self._session.teammates.append(child)
 
-    def _after_batch(self) -> None:
-        if not (agent := self._agent()):
+    def _on_tool_batch(self) -> None:
+        if not (agent := self._active_agent()):
             return
         for result in self._payload["tool_calls"]:
-            self._calls(agent).read(result)
+            self._calls(agent).record_result(result)
         self._end_waits(agent)
         if not self._child:
-            self._session.has_queued_prompt = False  # The model reads it with these results.
+            self._session.has_queued_prompt = False  # The model reads the queued prompt with these results.
 
-    def _child_started(self) -> None:
+    def _on_subagent_start(self) -> None:
         child = self._session.children.get(self._child or "")
         if child and not child.in_turn:
-            self._wake(child)
-        elif self._child:
-            self._agent()
+            self._reporter.add("resumed", child.run)
+        if self._child:
+            self._active_agent()
 
-    def _child_stopped(self) -> None:
+    def _on_subagent_stop(self) -> None:
         if not (child := self._session.children.get(self._child or "")):
             return
-        # The list is the whole session's, and has this child in it too.
-        self._stop(child, [task for task in self._background_tasks() if task.get("id") in child.launched])
-        for agent in self._agents():
-            # A parent that has stopped waits until it is woken.
+        # The payload lists the whole session's tasks, this child among them.
+        tasks = self._payload.get("background_tasks") or []
+        self._stop(child, [task for task in tasks if task.get("id") in child.launched])
+        for agent in self._session.agents():
+            # A parent that has stopped keeps waiting until it is woken.
             if agent.in_turn:
                 self._calls(agent).end_waits_about(child.run)
 
-    def _stopped(self) -> None:
+    def _on_stop(self) -> None:
+        tasks = self._payload.get("background_tasks") or []
         if self._is_late():
             run, lead = self._session.prompts[self._prompt or ""], self._session.lead
-            if lead and run != lead.run and not self._background_tasks():
+            if lead and run != lead.run and not tasks:
                 self._reporter.add("claimed_done", run)
-        elif agent := self._agent():
-            self._stop(agent, self._background_tasks())
-            self.stopping = None if agent.owes_claim else agent.run
+        elif agent := self._active_agent():
+            self._stop(agent, tasks)
+            self.stopping_run = None if agent.owes_claim else agent.run
 
-    def _stop(self, agent: Agent, tasks: "list[dict[str, Any]]") -> None:
-        self._calls(agent).settle_all()
-        self._end_waits(agent)
-        # An idle teammate may be done or blocked, and is listed as running either way. Only its transcript can tell.
-        is_teammate = agent.run in self._session.teammates
-        agent.in_turn, agent.owes_claim = False, bool(tasks) and not is_teammate
-        self._reporter.add("heartbeat" if tasks or is_teammate else "claimed_done", agent.run)
-        own = [task for task in tasks if task.get("id") in agent.launched]
-        agent.launched = [task["id"] for task in own]
-        for task in own:
-            id, wait = task["id"], f"background:{task['id']}"
-            agent.waits[wait] = id
-            if task.get("type") == "subagent":
-                fields: dict[str, object] = {"blocker": id, "blocker_type": "agent", "reason": _ITS_RESULT}
-            else:
-                fields = {"blocker": f"background command {id[:64]}", "blocker_type": "external", "lapses": True}
-            self._reporter.add("wait_started", agent.run, wait=wait, **fields)
-
-    def _background_tasks(self) -> "list[dict[str, Any]]":
-        return self._payload.get("background_tasks") or []
-
-    def _stopped_by_failure(self) -> None:
-        if agent := self._agent():
+    def _on_stop_failure(self) -> None:
+        if agent := self._active_agent():
+            self._leave_turn(agent)
+            # Keep a code such as `rate_limit`, but not a message, which could hold private content.
             error = label(self._payload.get("error"))
-            self._calls(agent).settle_all()
-            self._end_waits(agent)
-            # A code such as `rate_limit` is kept. A message could quote anything.
             self._reporter.add("failed", agent.run, reason=error if error and error.isidentifier() else "api_error")
-            agent.in_turn = False
 
-    def _compacted(self) -> None:
-        # `/compact` has a prompt id of its own, and is no run.
+    def _on_compact(self) -> None:
+        # `/compact` has a prompt id of its own, but is not a run.
         agent = self._session.children.get(self._child) if self._child else self._session.lead
         if agent and agent.in_turn and self._payload.get("trigger") == "auto":
             self._reporter.add("compacted", agent.run)
 
-    def _session_ended(self) -> None:
-        for agent in self._agents():
+    def _on_session_end(self) -> None:
+        for agent in self._session.agents():
             if agent is self._session.lead or agent.in_turn or agent.owes_claim or agent.run in self._session.teammates:
                 self._close(agent, "exit")
         self._session.children, self._session.teammates = {}, []
 
 
-HANDLERS: "dict[str, Callable[[Mapping], None]]" = {
-    "UserPromptSubmit": Mapping._prompt_submitted,
-    "PreToolUse": Mapping._before_call,
-    "PermissionRequest": Mapping._permission_requested,
-    "PostToolUse": Mapping._after_call,
-    "PostToolUseFailure": Mapping._after_call,
-    "PostToolBatch": Mapping._after_batch,
-    "SubagentStart": Mapping._child_started,
-    "SubagentStop": Mapping._child_stopped,
-    "Stop": Mapping._stopped,
-    "StopFailure": Mapping._stopped_by_failure,
-    "PostCompact": Mapping._compacted,
-    "SessionEnd": Mapping._session_ended,
+HANDLERS: "dict[str, Callable[[PayloadMapper], None]]" = {
+    "UserPromptSubmit": PayloadMapper._on_prompt,
+    "PreToolUse": PayloadMapper._on_tool_start,
+    "PermissionRequest": PayloadMapper._on_permission_request,
+    "PostToolUse": PayloadMapper._on_tool_end,
+    "PostToolUseFailure": PayloadMapper._on_tool_end,
+    "PostToolBatch": PayloadMapper._on_tool_batch,
+    "SubagentStart": PayloadMapper._on_subagent_start,
+    "SubagentStop": PayloadMapper._on_subagent_stop,
+    "Stop": PayloadMapper._on_stop,
+    "StopFailure": PayloadMapper._on_stop_failure,
+    "PostCompact": PayloadMapper._on_compact,
+    "SessionEnd": PayloadMapper._on_session_end,
 }
+"""By hook event. `headway connect` installs the hook for exactly these."""

@@ -1,8 +1,8 @@
-"""Answer a hook with an approved recovery: context after a call, or a refused stop.
+"""Reply to a hook with an approved recovery's message: as context after a call, or by blocking a stop.
 
-Claude Code gives the answer of a hook that it does not await to the lead, later, whoever made the call. So a nudge
-takes two hooks. The usual one, in the background, leaves a flag when one is waiting. The awaited one is a line of
-shell that starts Python only while there is a flag.
+Claude Code gives an asynchronous hook's reply to the lead agent, later, whichever agent made the call. So a nudge
+takes two hooks. The asynchronous one creates a flag file when a message is ready. The blocking one is a line of
+shell that starts Python only while a flag exists.
 """
 
 import json
@@ -10,83 +10,80 @@ import os
 import time
 
 from headway.client import inbox
+from headway.client.spool import discard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FLAGS = "hook-mail"
+FLAG_FOLDER = "hook-mail"
 MODE_VARIABLE = "HEADWAY_HOOK_REPLIES"
-HELD_AT_MOST_S = 30.0
+MAX_HOLD_S = 30.0
 
-_ASKS_EVERY_S = 0.25
-_LAST_WORD_S = 0.5
-_FLAG_STANDS_S = 900.0
-_HOLDS_STOPS = "hold-stops"
+_POLL_INTERVAL_S = 0.25
+_ACKNOWLEDGE_TIMEOUT_S = 0.5
+_FLAG_MAX_AGE_S = 900.0
+_HOLD_STOPS_FLAG = "hold-stops"
 
 
 def holds_stops(folder: str) -> bool:
-    """What the server last said. Where no task has `hold_stop`, a stop asks nothing and waits for nothing."""
-    return os.path.exists(os.path.join(folder, _HOLDS_STOPS))
+    """Return whether the server last said that a task has `hold_stop`. If not, a stop never waits for it."""
+    return os.path.exists(os.path.join(folder, _HOLD_STOPS_FLAG))
 
 
-def look_ahead(folder: str, payload: "dict[str, Any]") -> None:
-    if not (run := _run_of(payload)) or not (mail := inbox.ask(folder, "hook", [run], only_look=True)):
+def update_flags(folder: str, payload: "dict[str, Any]") -> None:
+    """Ask whether a message is ready for the payload's run, and whether stops are held. Record both as flags."""
+    if not (run := _run_of(payload)) or not (response := inbox.fetch(folder, "hook", [run], peek=True)):
         return
-    if bool(mail.get("holds_stops")) != holds_stops(folder):
-        _set(os.path.join(folder, _HOLDS_STOPS), is_up=bool(mail.get("holds_stops")))
-    if mail.get("hold"):
-        os.makedirs(os.path.join(folder, FLAGS), 0o700, exist_ok=True)
-        _set(_flag(folder, run), is_up=True)
+    if response.holds_stops != holds_stops(folder):
+        (_touch if response.holds_stops else discard)(os.path.join(folder, _HOLD_STOPS_FLAG))
+    if response.hold:
+        os.makedirs(os.path.join(folder, FLAG_FOLDER), 0o700, exist_ok=True)
+        _touch(_flag_path(folder, run))
 
 
-def after_a_call(folder: str, payload: "dict[str, Any]") -> None:
+def reply_after_call(folder: str, payload: "dict[str, Any]") -> None:
+    """If the payload's run is flagged, give it its message as context. Then remove stale flags."""
     run = _run_of(payload)
-    # Of several calls that end together, one takes the flag down.
-    if run and _set(_flag(folder, run), is_up=False) and (mail := inbox.ask(folder, "hook", [run])):
-        for letter in mail["letters"][:1]:
-            context = {"hookEventName": payload["hook_event_name"], "additionalContext": letter["message"]}
-            _say({"hookSpecificOutput": context})
-            inbox.confirm(folder, letter)
-    with os.scandir(os.path.join(folder, FLAGS)) as flags:
+    # When several calls end together, only one of their hooks deletes the flag.
+    if run and discard(_flag_path(folder, run)) and (response := inbox.fetch(folder, "hook", [run])):
+        for message in response.messages[:1]:
+            context = {"hookEventName": payload["hook_event_name"], "additionalContext": message.text}
+            _write_reply({"hookSpecificOutput": context})
+            inbox.acknowledge(folder, message)
+    with os.scandir(flag_folder := os.path.join(folder, FLAG_FOLDER)) as flags:
         for flag in flags:
-            if flag.stat().st_mtime < time.time() - _FLAG_STANDS_S:
-                _set(flag.path, is_up=False)
-    if not os.listdir(os.path.join(folder, FLAGS)):
-        os.rmdir(os.path.join(folder, FLAGS))
+            if flag.stat().st_mtime < time.time() - _FLAG_MAX_AGE_S:
+                discard(flag.path)
+    if not os.listdir(flag_folder):
+        os.rmdir(flag_folder)
 
 
-def at_a_stop(folder: str, run: tuple[str, str], began: float) -> None:
-    """Wait for the run's checks for as long as the server says to. `began` is on the monotonic clock."""
-    while (left := began + HELD_AT_MOST_S - _LAST_WORD_S - time.monotonic()) > 0:
-        if not (mail := inbox.ask(folder, "stop_hook", [run], min(left, inbox.TIMEOUT_S))):
+def reply_at_stop(folder: str, run: tuple[str, str], started_at: float) -> None:
+    """Hold a stop while the run's checks are running, and block it if a message comes. `started_at` is monotonic."""
+    while (left := started_at + MAX_HOLD_S - _ACKNOWLEDGE_TIMEOUT_S - time.monotonic()) > 0:
+        response = inbox.fetch(folder, "stop_hook", [run], min(left, inbox.TIMEOUT_S))
+        if response and response.messages:
+            _write_reply({"decision": "block", "reason": response.messages[0].text})
+            inbox.acknowledge(folder, response.messages[0], _ACKNOWLEDGE_TIMEOUT_S)
+        if not response or response.messages or not response.hold:
             return
-        if mail["letters"]:
-            _say({"decision": "block", "reason": mail["letters"][0]["message"]})
-            inbox.confirm(folder, mail["letters"][0], _LAST_WORD_S)
-            return
-        if not mail.get("hold"):
-            return
-        time.sleep(min(_ASKS_EVERY_S, left))
+        time.sleep(min(_POLL_INTERVAL_S, left))
 
 
 def _run_of(payload: "dict[str, Any]") -> tuple[str, str] | None:
-    """The server knows a wake-up's prompt id for another name of the run that it continues."""
+    """Return the payload's operation and run. The server resolves a wake-up's prompt id to the run it continues."""
     run = payload.get("agent_id") or payload.get("prompt_id")
     return (payload["session_id"], run) if run and isinstance(run, str) else None
 
 
-def _flag(folder: str, run: tuple[str, str]) -> str:
-    return os.path.join(folder, FLAGS, run[1].encode().hex()[:200])
+def _flag_path(folder: str, run: tuple[str, str]) -> str:
+    return os.path.join(folder, FLAG_FOLDER, run[1].encode().hex()[:200])
 
 
-def _set(path: str, *, is_up: bool) -> bool:
-    try:
-        os.close(os.open(path, os.O_CREAT, 0o600)) if is_up else os.unlink(path)
-    except OSError:
-        return False
-    return True
+def _touch(path: str) -> None:
+    os.close(os.open(path, os.O_CREAT, 0o600))
 
 
-def _say(reply: object) -> None:
+def _write_reply(reply: object) -> None:
     os.write(1, json.dumps(reply).encode() + b"\n")

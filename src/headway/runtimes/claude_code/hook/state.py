@@ -1,0 +1,112 @@
+"""The state that one hook saves for the next hook of its session: ids and fingerprints, never content.
+
+A payload alone says too little. A permission request does not name its call, a wake-up does not name the run that it
+continues, and the end of a session carries the prompt id of `/exit`.
+
+The attribute names of these classes are the keys of the saved JSON, which a session keeps across an upgrade.
+"""
+
+import fcntl
+import json
+import os
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_AGE_S = 7 * 86400
+_FOLDER = "hook-sessions"
+
+
+class CallState:
+    """An open tool call: the fields of its `tool_finished` so far, and which hooks have seen it."""
+
+    ok: bool | None = None
+    elapsed_s: float | None = None
+    output_hash: str | None = None
+    failing_tests: int | None = None
+    polling: bool | None = None
+    asked = False  # A permission request was matched to it.
+    returned = False  # PostToolUse or PostToolUseFailure came.
+    read = False  # PostToolBatch came, so the model has read the result.
+    reported = False
+
+    def __init__(self, tool: str, input_hash: str | None) -> None:
+        self.tool, self.input_hash = tool, input_hash
+
+
+class AgentState:
+    """The lead agent in its current run, a subagent or a teammate."""
+
+    def __init__(self, run: str) -> None:
+        self.run = run
+        self.in_turn = True
+        self.owes_claim = False
+        """It stopped with background tasks running. If nothing wakes it, that stop counts as its claim of done."""
+        self.calls: dict[str, CallState] = {}
+        self.waits: dict[str, str | None] = {}
+        """Each open wait, with the id of the call or child that it is about."""
+        self.launched: list[str] = []
+        """The background tasks that it started in this run."""
+
+
+class SessionState:
+    def __init__(self) -> None:
+        self.lead: AgentState | None = None
+        self.children: dict[str, AgentState] = {}
+        self.teammates: list[str] = []
+        self.prompts: dict[str, str] = {}
+        """The latest prompt ids, oldest first, each with its run."""
+        self.has_queued_prompt = False
+
+    def agents(self) -> list[AgentState]:
+        return [agent for agent in (self.lead, *self.children.values()) if agent]
+
+
+class SessionFile:
+    """Locks, loads and saves a session's state in a `with` block. Claude Code runs several hooks at once."""
+
+    def __init__(self, folder: str, session_id: str) -> None:
+        os.makedirs(os.path.join(folder, _FOLDER), 0o700, exist_ok=True)
+        self._path = os.path.join(folder, _FOLDER, session_id.encode().hex()[:200])
+
+    def __enter__(self) -> SessionState:
+        self._file = open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            self._state = _load(self._file.read())
+        except (ValueError, TypeError, KeyError):
+            self._state = SessionState()
+        return self._state
+
+    def __exit__(self, *_: object) -> None:
+        with self._file as file:
+            file.seek(0)
+            file.write(json.dumps(self._state, default=vars).encode())
+            file.truncate()
+
+
+def delete_old_sessions(folder: str) -> None:
+    """Delete state files by age. One is kept after its session ends, because the session may be resumed."""
+    with os.scandir(os.path.join(folder, _FOLDER)) as entries:
+        for entry in entries:
+            if entry.stat().st_mtime < time.time() - MAX_AGE_S:
+                os.unlink(entry.path)
+
+
+def _load(data: bytes) -> SessionState:
+    session = SessionState()
+    vars(session).update(fields := json.loads(data))
+    session.lead = fields["lead"] and _load_agent(fields["lead"])
+    session.children = {id: _load_agent(child) for id, child in fields["children"].items()}
+    return session
+
+
+def _load_agent(fields: "dict[str, Any]") -> AgentState:
+    agent = AgentState(fields["run"])
+    vars(agent).update(fields, calls={})
+    for id, call in fields["calls"].items():
+        agent.calls[id] = CallState(call["tool"], call["input_hash"])
+        vars(agent.calls[id]).update(call)
+    return agent

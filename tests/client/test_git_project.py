@@ -1,0 +1,32 @@
+import pytest
+
+from headway.client.git_project import git_project
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        ("shop/src", ("shop", None)),
+        ("shop/src/", ("shop", None)),
+        ("shop/src/..", ("shop", None)),
+        ("fix", ("shop", "fix")),
+        ("gone", ("gone", None)),
+        ("shop/.claude/worktrees/a/src", ("shop", "a")),
+    ],
+)
+def test_a_folder_is_named_after_its_repository_and_worktree(tmp_path, folder, expected):
+    (tmp_path / "shop/.git").mkdir(parents=True)
+    (tmp_path / "shop/src").mkdir()
+    (tmp_path / "fix").mkdir()
+    (tmp_path / "fix/.git").write_text(f"gitdir: {tmp_path}/shop/.git/worktrees/fix\n")
+    assert git_project(f"{tmp_path}/{folder}") == expected
+
+
+def test_a_path_from_windows_gives_only_its_last_name():
+    assert git_project("C:\\Users\\me\\shop") == ("shop", None)
+
+
+def test_a_repository_in_the_home_folder_is_not_the_project(home):
+    (home / ".git").mkdir()
+    (home / "notes").mkdir()
+    assert git_project(str(home / "notes")) == ("notes", None)
