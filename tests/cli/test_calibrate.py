@@ -62,7 +62,7 @@ def test_it_prints_a_task_and_says_what_it_rests_on(log, write):
     assert result.exit_code == 0
     limits = {"window": "105s", "window_steps": 3, "spend_without_progress_usd": 0.13}
     assert tomllib.loads(result.stdout) == {"task": [{"name": "reporter", "match": {"agent": "reporter"}, **limits}]}
-    assert "From 59 runs (0 verified, 59 merely finished)" in result.stdout
+    assert "From 59 runs (0 verified, 59 finished unchecked)" in result.stdout
     assert "Left out: 2 runs" in result.stdout
 
 
@@ -70,7 +70,7 @@ def test_it_refuses_with_too_few_runs_and_says_how_many_it_needs(log, write):
     write(58, ending=VERIFIED, agent="reporter")
     result = run_command(log)
     assert (result.exit_code, result.stdout) == (1, "")
-    assert "reporter: 58 runs (58 verified, 0 merely finished), and 5% needs 59" in result.stderr
+    assert "reporter: 58 runs (58 verified, 0 finished unchecked), and 5% needs 59" in result.stderr
     assert groups(log, "--false-alarm-rate", "1%", which="refused")[0]["needed"] == 299
     assert run_command(log, "--false-alarm-rate", "0.1").exit_code == 0
 
@@ -139,7 +139,7 @@ def test_runs_with_no_labels_get_a_task_that_they_can_name(log, write, tmp_path)
     write(59)
     contract = tmp_path / "headway.toml"
     contract.write_bytes(run_command(log).stdout_bytes)
-    assert "start them with this `task`" in contract.read_text()
+    assert "Start them with this `task`" in contract.read_text()
     assert task_for(config.load(contract).tasks, started(task="runs"), None).window == 105
 
 

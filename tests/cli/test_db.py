@@ -47,7 +47,7 @@ def test_a_backup_is_made_beside_a_running_server_and_overwrites_nothing(server,
     server.send(Story().start("a").rows)
     server.runs()
     assert "1 run and 1 event" in db("backup", tmp_path / "backup.db", "--data", server.data).stdout
-    assert "exists already" in db("backup", tmp_path / "backup.db", "--data", server.data).stderr
+    assert "already exists" in db("backup", tmp_path / "backup.db", "--data", server.data).stderr
     assert "stop the server first" in db("copy", "postgresql:///unused", "--data", server.data).stderr
     assert "there is no database" in db("backup", tmp_path / "other.db", "--data", tmp_path / "typo").stderr
 
@@ -58,6 +58,6 @@ def test_a_folder_whose_server_is_on_postgresql_is_not_taken_for_its_database(fi
     backup = ("db", "backup", tmp_path / "backup.db", "--data", folder)
     with Server(folder, "--database", postgres_url):
         for command in (backup, ("token", "create", "ci", "--role", "viewer", "--data", folder)):
-            assert "uses PostgreSQL; give --database" in headway(*command).stderr
+            assert "uses PostgreSQL; pass --database" in headway(*command).stderr
     with Server(folder):
         assert headway(*backup).exit_code == 0

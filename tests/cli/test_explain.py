@@ -39,10 +39,10 @@ def test_a_run_is_found_by_its_id_its_beginning_its_agent_or_its_operation(name,
     assert json.loads(headway("explain", name, path, "--json").stdout)["run"]["run"] == "7f3a9c"
 
 
-def test_an_ambiguous_name_lists_what_it_fits():
+def test_an_ambiguous_name_lists_what_it_matches():
     result = explain("re")
     assert result.exit_code == 2
-    assert "'re' fits 3 runs" in result.stderr
+    assert "'re' matches 3 runs" in result.stderr
     assert "newsletter/reviewer" in result.stderr
 
 

@@ -36,7 +36,7 @@ def test_status_explain_timeline_and_dismiss_ask_the_running_server(fleet):
     assert headway("dismiss", "looper").stdout == "Dismissed looper: stuck.\n"
     assert (headway("status").exit_code, headway("dismiss", "--all").stdout) == (0, "Nothing needs attention.\n")
     assert "no such run" in headway("explain", "nobody", "--server", fleet.url).stderr
-    assert "do not go with" in headway("explain", "a", "log.jsonl", "--server", fleet.url).stderr
+    assert "cannot be combined with" in headway("explain", "a", "log.jsonl", "--server", fleet.url).stderr
 
 
 @pytest.mark.parametrize("command", [["status"], ["dismiss", "--all"]])

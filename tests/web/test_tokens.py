@@ -57,7 +57,7 @@ def test_a_token_works_at_once_is_stored_hashed_and_ends_when_revoked(team):
     secret = made.stdout.strip()
     session = httpx.post(f"{team.url}/login", content=secret, trust_env=False).cookies
     assert not any(secret[12:].encode() in path.read_bytes() for path in team.data.glob("headway.db*"))
-    assert "José   viewer and writer, as a/*; made" in headway("token", "list", *data).stdout
+    assert "José   viewer and writer, as a/*; created" in headway("token", "list", *data).stdout
     with team.http.stream("GET", "/api/v1/changes", headers=bearer(secret)) as changes:
         assert headway("token", "revoke", "José", *data).exit_code == 0
         assert b"event: ready" in changes.read()
@@ -70,7 +70,7 @@ def test_a_token_works_at_once_is_stored_hashed_and_ends_when_revoked(team):
     [
         (["create", "x", "--role", "writter"], "did you mean 'writer'"),
         (["create", "local", "--role", "writer"], "another name"),
-        (["create", "x", "--role", "viewer", "--source", "a"], "goes with a writer"),
+        (["create", "x", "--role", "viewer", "--source", "a"], "applies only to a writer"),
         (["create", "x", "--role", "writer", "--source", ""], "is empty"),
         (["revoke", "nobody"], "no token has"),
     ],

@@ -25,7 +25,7 @@ def test_script_tells_its_story(work, data, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (["done"], "which run?"),
+        (["done"], "no run was named"),
         (["done", "--run", ""], "is a shell variable unset?"),
         (["progres", "--run", "r"], "did you mean 'progress'?"),
         (["outcome_checked", "--run", "r"], "unknown kind"),
@@ -33,8 +33,8 @@ def test_script_tells_its_story(work, data, monkeypatch):
         (["progress", "--run", "r", "--value", "nan"], "`value`"),
         (["progress", "--run", "r", "--value", "1", "--better", "up"], "`better`"),
         (["progress", "--run", "r", "--file", "absent"], "absent: No such file"),
-        (["done", "--run", "r", "--value", "0"], "--value does not go with `done`"),
-        (["wait", "--run", "r"], "with --on"),
+        (["done", "--run", "r", "--value", "0"], "--value cannot be used with `done`"),
+        (["wait", "--run", "r"], "pass --on"),
         (["wait", "--run", "r", "--on", "ci", "--due", "soon"], "not a duration"),
     ],
 )

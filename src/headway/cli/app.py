@@ -1,4 +1,4 @@
-"""The `headway` command."""
+"""The `headway` command and its subcommands."""
 
 import os
 import sys
@@ -18,7 +18,6 @@ from headway.cli import (
     doctor,
     emit,
     explain,
-    init,
     notify,
     recover,
     run,
@@ -32,7 +31,7 @@ from headway.cli import (
 )
 
 app = typer.Typer(
-    help="Says whether each run of your agents is working, waiting, stuck, falsely done or verified, and why.",
+    help="Tell whether each run of your AI agents is working, waiting, stuck, falsely done or verified, and why.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -48,7 +47,7 @@ app.command()(demo.demo)
 app.command()(status.status)
 app.command()(dismiss.dismiss)
 app.command()(doctor.doctor)
-app.command()(init.init)
+app.command()(config.init)
 app.add_typer(config.config, name="config")
 app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
 app.command()(emit.emit)
@@ -65,28 +64,27 @@ app.add_typer(service.service, name="service")
 app.command()(uninstall.uninstall)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print("headway", version("headway"))
         raise typer.Exit
 
 
+_Version = Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)]
+
+
 @app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
-    ] = False,
-) -> None:
+def _options(version: _Version = False) -> None:
     pass
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
-        # A name that the terminal cannot show is no reason to fail.
+        # An agent's name may have characters that the terminal's encoding lacks.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="headway")
-    except BrokenPipeError:
+    except BrokenPipeError:  # As with `| head`. Python would report it again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""`headway calibrate`"""
+"""`headway calibrate`: propose limits from past runs, as TOML."""
 
 import sys
 from collections.abc import Iterator
@@ -10,58 +10,48 @@ from msgspec.structs import asdict, replace
 
 from headway import api, calibration
 from headway.calibration import Calibration, Group
-from headway.cli.options import AsJson, Now, Since, fail, reading_logs
-from headway.cli.output import BAD_INPUT, complain, print_json, print_problems
+from headway.cli.logs import later_events_note, reading_logs
+from headway.cli.options import AsJson, Now, Paths, Since
+from headway.cli.output import complain, fail, finish, print_json, print_problems
 from headway.engine.explain import counted
 from headway.model.events import DEFAULT_WINDOW_S
 from headway.model.parsing import quoted
 
-LOOK_BACK = "30d"
-TOO_FEW_RUNS = 1
-REFUSALS_SHOWN = 10
+DEFAULT_SINCE = "30d"
+MAX_REFUSALS = 10
 
-Paths = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[PATH]...",
-        help="Files, folders, .gz files, or - for standard input. With none, the last 30 days in the usual places.",
-        show_default=False,
-    ),
-]
 Rate = Annotated[
-    str,
-    typer.Option(
-        "--false-alarm-rate", metavar="RATE", help="The share of good runs that may reach a limit, such as 1% or 0.01."
-    ),
+    str, typer.Option(metavar="RATE", help="The share of good runs that may reach a limit, such as 1% or 0.01.")
 ]
 
 
 def calibrate(
     paths: Paths = None, false_alarm_rate: Rate = "5%", now: Now = None, since: Since = None, as_json: AsJson = False
 ) -> None:
-    """Propose windows and spend limits from your own good runs, as blocks for headway.toml.
+    """Propose windows and spend limits from your good runs.
 
-    Exits with 0 if it proposes any, 1 if there are too few good runs, and 2 on bad input.
+    It prints blocks for headway.toml. With no path, it reads the last 30 days of logs. Exits with 0 if it proposes
+    any limits, 1 if there are too few good runs, and 2 on bad input.
     """
-    rate = _rate(false_alarm_rate)
-    with reading_logs(paths, now, since if since or paths else LOOK_BACK) as (reading, on_progress):
+    rate = _parse_rate(false_alarm_rate)
+    with reading_logs(paths, now, since if since or paths else DEFAULT_SINCE) as (reading, on_progress):
         runs = (run for judge in api.judges(reading, DEFAULT_WINDOW_S, on_progress) for run in judge.runs.values())
-        found = replace(calibration.calibrate(runs, rate, reading.since), problems=reading.batch.problems)
-    print_problems(found.problems)
+        result = replace(calibration.calibrate(runs, rate, reading.since), problems=reading.batch.problems)
+    print_problems(result.problems)
     if as_json:
-        print_json(found)
+        print_json(result)
     else:
-        # TOML is UTF-8, whatever the terminal is.
-        sys.stdout.buffer.write("".join(f"{line}\n" for line in _toml(found)).encode())
+        # Write bytes, because TOML is UTF-8 whatever the terminal's encoding is.
+        sys.stdout.buffer.write("".join(f"{line}\n" for line in _toml(result, rate)).encode())
         sys.stdout.buffer.flush()
-        for refusal in _refusals(found):
+        for refusal in _refusals(result, rate):
             complain(refusal)
     if later := sum(event.observed_at > reading.now for event in reading.batch.events):
-        complain(f"left out {counted(later, 'event')} from after the time of judging; `--now last` takes in all")
-    raise typer.Exit(BAD_INPUT if found.problems else 0 if found.proposed else TOO_FEW_RUNS)
+        complain(later_events_note(later))
+    finish(needs_attention=not result.proposed, problems=result.problems)
 
 
-def _rate(text: str) -> Fraction:
+def _parse_rate(text: str) -> Fraction:
     number = text.strip()
     try:
         rate = Fraction(str(float(number.removesuffix("%")))) / (100 if number.endswith("%") else 1)
@@ -72,60 +62,45 @@ def _rate(text: str) -> Fraction:
     return rate
 
 
-def _refusals(found: Calibration) -> Iterator[str]:
-    for group in found.refused[:REFUSALS_SHOWN]:
-        yield f"too few good runs of {group.name}: {_tally(group)}, and {_percent(found)} needs {group.needed:,}"
-    if len(found.refused) > REFUSALS_SHOWN:
-        yield f"... and of {len(found.refused) - REFUSALS_SHOWN:,} more; --json lists all"
-    if found.proposed:
+def _refusals(result: Calibration, rate: Fraction) -> Iterator[str]:
+    for group in result.refused[:MAX_REFUSALS]:
+        yield f"too few good runs of {group.name}: {_run_counts(group)}, and {rate * 100.0:g}% needs {group.needed:,}"
+    if len(result.refused) > MAX_REFUSALS:
+        yield f"... and of {len(result.refused) - MAX_REFUSALS:,} more; --json lists all"
+    if result.proposed:
         return
-    if not found.refused:
-        yield f"no verified or finished runs among the {counted(found.left_out, 'run')} found"
+    if not result.refused:
+        yield f"no verified or finished runs among the {counted(result.left_out, 'run')} found"
     yield "name more logs, look further back with --since, or allow a higher --false-alarm-rate"
 
 
-def _toml(found: Calibration) -> Iterator[str]:
-    if not found.proposed:
+def _toml(result: Calibration, rate: Fraction) -> Iterator[str]:
+    if not result.proposed:
         return
-    yield f"# Of good runs like these, {_percent(found)} at most can be expected to reach any of their task's limits."
-    if found.left_out:
-        yield f"# Left out: {counted(found.left_out, 'run')} not known to have ended well."
-    for group in found.proposed:
+    yield f"# At most {rate * 100.0:g}% of good runs like these are expected to reach any of their task's limits."
+    if result.left_out:
+        yield f"# Left out: {counted(result.left_out, 'run')} not known to have ended well."
+    for group in result.proposed:
         assert group.limits
         limits = {name: limit for name, limit in asdict(group.limits).items() if limit}
         minutes, seconds = divmod(window_s := limits.pop("window_s"), 60)
-        match = ", ".join(f"{label} = {_string(value)}" for label, value in group.match.items())
-        yield ""
-        yield f"# From {_tally(group)}."
+        match = ", ".join(f"{label} = {_toml_string(value)}" for label, value in group.match.items())
+        yield f"\n# From {_run_counts(group)}."
         if group.finished:
-            yield "# Nothing checked the merely finished ones. Any that were stuck make these limits too loose."
+            yield "# If any of the unchecked runs were stuck, these limits are too loose."
         if "spend_without_progress_tokens" in limits:
             yield "# Prices were unknown or zero, so spend is limited in tokens."
-        yield "[[task]]"
-        yield f"name = {_string(group.name)}"
-        yield (
-            f"match = {{ {match} }}" if match else "# These runs have no labels to match: start them with this `task`."
-        )
+        yield f"[[task]]\nname = {_toml_string(group.name)}"
+        yield f"match = {{ {match} }}" if match else "# These runs have no labels. Start them with this `task`."
         yield f'window = "{window_s}s"' if seconds else f'window = "{minutes}m"'
         yield from (f"{name} = {limit}" for name, limit in limits.items())
 
 
-def _tally(group: Group) -> str:
+def _run_counts(group: Group) -> str:
     total = counted(group.verified + group.finished, "run")
-    return f"{total} ({group.verified:,} verified, {group.finished:,} merely finished)"
+    return f"{total} ({group.verified:,} verified, {group.finished:,} finished unchecked)"
 
 
-def _percent(found: Calibration) -> str:
-    return f"{found.false_alarm_rate * 100:g}%"
-
-
-def _string(text: str) -> str:
-    return '"' + "".join(map(_escaped, text)) + '"'
-
-
-def _escaped(character: str) -> str:
-    if character in '"\\':
-        return "\\" + character
-    if character.isprintable():
-        return character
-    return f"\\u{ord(character):04X}" if character <= "\uffff" else f"\\U{ord(character):08X}"
+def _toml_string(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(char if char.isprintable() else f"\\U{ord(char):08X}" for char in escaped) + '"'

@@ -1,42 +1,24 @@
-"""`headway check`"""
+"""`headway check`: judge logs once, or compare how two configurations judge them."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 from msgspec.structs import replace
 
 from headway import api
-from headway.cli.comparison import print_comparison
 from headway.cli.fleet import print_fleet
-from headway.cli.options import (
-    AsJson,
-    Everything,
-    Now,
-    Paths,
-    Since,
-    Window,
-    fail,
-    load_config,
-    nothing_found,
-    reading_logs,
-)
-from headway.cli.output import (
-    ALL_QUIET,
-    BAD_INPUT,
-    NEEDS_ATTENTION,
-    console,
-    indented,
-    plain,
-    print_json,
-    print_problems,
-)
+from headway.cli.logs import later_events_note, no_runs_notes, reading_logs
+from headway.cli.options import AsJson, ConfigFile, Now, Paths, ShowAll, Since, Window, load_config
+from headway.cli.output import console, fail, finish, local_time, print_json, print_problems
 from headway.config import Config, review
-from headway.engine.explain import counted, listing
+from headway.engine.explain import counted, listing, short_id, state_text
 from headway.model.records import Report
 from headway.reading import Reading
+
+MAX_CHANGES = 50
 
 
 def check(
@@ -44,33 +26,40 @@ def check(
     now: Now = None,
     since: Since = None,
     window: Window = None,
-    config: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Apply its windows, limits and prices.  [default: your headway.toml]"),
-    ] = None,
+    config: ConfigFile = None,
     compare: Annotated[
         Path | None, typer.Option(metavar="OLD", help="List the runs that this other headway.toml judges differently.")
     ] = None,
-    everything: Everything = False,
+    show_all: ShowAll = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say which runs need you, which are at work, and why.
+    """Read logs and list the runs that need you, and why.
 
-    Exits with 0 if nothing needs attention, 1 if something does, and 2 on bad input. With --compare, 1 means that
-    some run is judged differently.
+    With no path, it reads the last day's logs. Exits with 0 if nothing needs attention, 1 if something does, and 2 on
+    bad input. With --compare, 1 means that some run is judged differently.
     """
+
+    def judge(settings: Config, at: str | None) -> tuple[Reading, Report]:
+        with reading_logs(paths, at, since, settings) as (reading, on_progress):
+            return reading, api.judge(reading, api.window_seconds(window), on_progress)
+
     new, old = load_config(config), load_config(compare) if compare else None
-    reading, report = _judged(paths, now, since, window, new)
+    reading, report = judge(new, now)
     print_problems(report.problems)
     if old:
-        # Requests are priced as they are read.
+        # Requests are priced as they are read, so different prices need a second reading.
         if old.prices == new.prices:
             before = api.judge(replace(reading, config=old), api.window_seconds(window))
         elif all(os.path.isfile(path) or os.path.isdir(path) for path in map(os.path.expanduser, paths or ())):
-            _, before = _judged(paths, report.now.isoformat(), since, window, old)
+            _, before = judge(old, report.now.isoformat())
         else:
-            fail("comparing prices takes two readings, and a pipe allows one; save the input in a file")
-        _show_comparison(review.compare(before, report), everything=everything, as_json=as_json)
+            fail("comparing prices reads the input twice, which a pipe does not allow; save it in a file")
+        comparison = review.compare(before, report)
+        if as_json:
+            print_json(comparison)
+        else:
+            _print_comparison(comparison, show_all)
+        finish(needs_attention=bool(comparison.changes), problems=comparison.problems)
     if as_json:
         print_json(report)
     else:
@@ -78,39 +67,37 @@ def check(
         if report.runs:
             options = {"--now": now, "--since": since, "--window": window, "--config": config and str(config)}
             given = [word for option, value in options.items() if value for word in (option, value)]
-            print_fleet(out, report, everything=everything, arguments=[*(paths or ()), *given])
+            print_fleet(out, report, show_all=show_all, explain_arguments=[*(paths or ()), *given])
         for note in _notes(report, reading):
-            indented(out, plain(note, "dim" if report.runs else ""), 0)
-    raise typer.Exit(exit_code(report))
-
-
-def _judged(
-    paths: list[str] | None, now: str | None, since: str | None, window: str | None, config: Config
-) -> tuple[Reading, Report]:
-    with reading_logs(paths, now, since, config) as (reading, on_progress):
-        return reading, api.judge(reading, api.window_seconds(window), on_progress)
-
-
-def _show_comparison(comparison: review.Comparison, *, everything: bool, as_json: bool) -> NoReturn:
-    if as_json:
-        print_json(comparison)
-    else:
-        print_comparison(console(), comparison, everything=everything)
-    raise typer.Exit(BAD_INPUT if comparison.problems else int(bool(comparison.changes)))
-
-
-def exit_code(report: Report) -> int:
-    if report.problems:
-        return BAD_INPUT
-    return NEEDS_ATTENTION if any(run.attention for run in report.runs) else ALL_QUIET
+            out.paragraph((note, "dim" if report.runs else ""))
+    finish(needs_attention=any(run.attention for run in report.runs), problems=report.problems)
 
 
 def _notes(report: Report, reading: Reading) -> Iterator[str]:
     if not report.runs:
-        yield from nothing_found("check", reading)
+        yield from no_runs_notes("check", reading)
     if report.not_yet_seen:
-        later = counted(report.not_yet_seen, "event")
-        yield f"Left out {later} from after the time of judging; `--now last` takes in all."
+        yield later_events_note(report.not_yet_seen)
     if report.skipped:
         total = counted(sum(report.skipped.values()), "record")
         yield f"Skipped {total} of unknown types: {listing(sorted(report.skipped))}."
+
+
+def _print_comparison(comparison: review.Comparison, show_all: bool) -> None:
+    out, changes = console(), comparison.changes
+    out.paragraph(f"{len(changes):,} of {counted(comparison.compared, 'run')} would be judged differently.")
+    shown = changes if show_all else changes[:MAX_CHANGES]
+    for change in shown:
+        out.print()
+        out.paragraph((f"{short_id(change.run)}  {change.agent}", "bold"))
+        out.paragraph(f"old: {_describe(change.old)}", indent=2)
+        out.paragraph(f"new: {_describe(change.new)}", indent=2)
+    out.omitted(len(changes) - len(shown))
+
+
+def _describe(side: review.Side) -> str:
+    parts = [f"{state_text(side.state)} / {side.reason}", *map(state_text, side.findings)]
+    for alarm in side.alarms:
+        lead = "since" if alarm.reason == side.reason else f"was {alarm.state} / {alarm.reason} at"
+        parts.append(f"{lead} {local_time(alarm.at)} (call {alarm.steps:,})")
+    return "; ".join(parts) + (f"; under the task {side.task}" if side.task else "")

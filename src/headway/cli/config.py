@@ -1,115 +1,120 @@
-"""`headway config`"""
+"""`headway init` and `headway config check`: write and validate headway.toml."""
 
 import os
+import shlex
 import time
-from collections.abc import Iterator
+from collections import defaultdict
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from msgspec.structs import replace
 
-from headway.cli.options import Since, fail, reading_logs
-from headway.cli.output import BAD_INPUT, ago, clock_time, console, indented, plain, print_problems, title
+from headway import api
+from headway.cli.logs import reading_logs
+from headway.cli.options import CONFIG_DEFAULT, Since, load_config
+from headway.cli.output import Output, ago, console, fail, finish, local_time, print_problems, run_title
 from headway.cli.remote import Data, NoServer, Remote, Server
-from headway.engine.explain import counted, short_id, state_text
+from headway.client.home import write_private
+from headway.config import Config, Task, default_path, review
+from headway.config.loading import FILE_NAME
+from headway.config.schedule import slots_after
+from headway.engine.explain import counted, printable, short_id, state_text
 from headway.model.events import DEFAULT_WINDOW_S
 from headway.model.records import RunRecord
 from headway.model.time import as_datetime, duration_text
+from headway.outcomes.matching import task_for
 
-if TYPE_CHECKING:
-    from headway.config import Task
+MAX_RUNS = 5
 
-RUNS_SHOWN = 5
+config = typer.Typer(help="Validate headway.toml.", no_args_is_help=True)
 
-config = typer.Typer(help="Work with headway.toml.", no_args_is_help=True, rich_markup_mode=None)
+File = Annotated[Path | None, typer.Argument(metavar="[FILE]", help=CONFIG_DEFAULT)]
+
+
+def init(file: File = None) -> None:
+    """Write a commented headway.toml to start from."""
+    from importlib.resources import files
+
+    target = Path(os.path.expanduser(file or default_path())).absolute()
+    target = target / FILE_NAME if os.path.isdir(target) else target
+    if os.path.lexists(target):
+        fail(f"{target} already exists, and was not changed")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_private(str(target), files("headway.config").joinpath("template.toml").read_bytes())
+    except OSError as error:
+        fail(f"cannot write {target}: {error.strerror}")
+    print(printable(f"Wrote {target}"))
+    if target == default_path().absolute():
+        print("Edit it, and then run `headway config check`.")
+    else:
+        print(printable(f"To use it, pass --config {shlex.quote(str(target))} or set HEADWAY_CONFIG."))
 
 
 @config.command()
 def check(
-    file: Annotated[
-        Path | None,
-        typer.Argument(metavar="[FILE]", help="[default: HEADWAY_CONFIG, or the one in your config folder]"),
-    ] = None,
-    named: Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The same as FILE.")] = None,
+    file: File = None,
+    file_option: Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The same as FILE.")] = None,
     logs: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATH", help="Match the runs in these logs.  [default: the usual places and the server]"),
+        typer.Option(metavar="PATH", help="Match the runs in these logs.  [default: recent logs and the server]"),
     ] = None,
     since: Since = None,
     server: Server = None,
     data: Data = None,
 ) -> None:
-    """Validate headway.toml, and show which recent runs each task matches. No check or probe is run.
+    """Validate headway.toml, and show which recent runs each task matches.
 
-    Exits with 0 if it is valid, and 2 if not.
+    It runs no checks or probes. Exits with 0 if the file is valid, and 2 if not.
     """
-    from headway import api
-    from headway.config import Config, default_path, load
-    from headway.config.review import cautions
-    from headway.outcomes.matching import task_for
-
-    path = file or named or default_path()
-    if not (file or named or os.path.exists(path)):
-        here = (
-            "; to use the one in this folder, name it" if os.path.exists(path.name) else "; `headway init` writes one"
-        )
-        fail(f"there is no {path}{here}")
-    try:
-        loaded = load(path)
-    except ValueError as error:
-        fail(str(error))
-    out = console()
-    indented(out, plain(f"{path} is valid: {counted(len(loaded.tasks), 'task')}."), 0)
-    if not loaded.tasks:
+    path = file or file_option or default_path()
+    if not (file or file_option or os.path.exists(path)):
+        hint = "to use the one in this folder, name it" if os.path.exists(path.name) else "`headway init` writes one"
+        fail(f"there is no {path}; {hint}")
+    out, tasks = console(), load_config(path).tasks
+    out.paragraph(f"{path} is valid: {counted(len(tasks), 'task')}.")
+    if not tasks:
         return
     with reading_logs(logs, None, since) as (reading, on_progress):
         report = api.judge(replace(reading, config=Config()), DEFAULT_WINDOW_S, on_progress)
     print_problems(report.problems)
-    runs = {(run.operation, run.run): run for run in report.runs}
+    runs = {run.key: run for run in report.runs}
     if not logs:
         with suppress(NoServer), closing(Remote(server, data)) as remote:
-            runs |= {(run.operation, run.run): run for run in remote.runs(since=since or "1d")}
-    matched: dict[str | None, list[RunRecord]] = {}
-    for key, run in sorted(runs.items(), key=lambda item: item[1].started_at, reverse=True):
-        task = task_for(loaded.tasks, run, reading.batch.folders.get(key))
-        matched.setdefault(task.name if task else None, []).append(run)
-    for task in loaded.tasks:
+            runs |= {run.key: run for run in remote.runs(since=since or "1d")}
+    runs_by_task: dict[str | None, list[RunRecord]] = defaultdict(list)
+    for run in sorted(runs.values(), key=lambda run: run.started_at, reverse=True):
+        task = task_for(tasks, run, reading.batch.folders.get(run.key))
+        runs_by_task[task.name if task else None].append(run)
+    for task in tasks:
+        _print_task(out, task, runs_by_task[task.name])
+    if unmatched := runs_by_task[None]:
         out.print()
-        indented(out, plain(task.name, "bold") + plain(f"  version {task.hash}", "dim"), 0)
-        for line in _terms(task):
-            indented(out, plain(line), 2)
-        for caution in cautions(task):
-            indented(out, plain(f"caution: {caution}", "yellow"), 2)
-        own = matched.get(task.name, [])
-        indented(out, plain(f"matches {counted(len(own), 'recent run')}"), 2)
-        for run in own[:RUNS_SHOWN]:
-            indented(out, plain(_line(run)), 4)
-    if others := matched.get(None):
-        out.print()
-        indented(out, plain(f"No task matches {counted(len(others), 'recent run')}. Their labels:"), 0)
-        for labels in list(dict.fromkeys(map(_labels, others)))[:RUNS_SHOWN]:
-            indented(out, plain(labels), 2)
-    if logs and report.problems:
-        raise typer.Exit(BAD_INPUT)
+        out.paragraph(f"No task matches {counted(len(unmatched), 'recent run')}. Their labels:")
+        for labels in list(dict.fromkeys(map(_labels, unmatched)))[:MAX_RUNS]:
+            out.paragraph(labels, indent=2)
+    finish(needs_attention=False, problems=report.problems if logs else ())
 
 
-def _terms(task: "Task") -> Iterator[str]:
-    from headway.config.schedule import slots_after
-
+def _print_task(out: Output, task: Task, runs: list[RunRecord]) -> None:
+    out.print()
+    out.paragraph((task.name, "bold"), (f"  version {task.hash}", "dim"))
     if task.window:
-        yield f"window: {duration_text(task.window)}"
+        out.paragraph(f"window: {duration_text(task.window)}", indent=2)
     if task.schedule and (slot := next(slots_after(task.schedule, time.time()), None)):
-        yield f"next slot: {clock_time(as_datetime(slot.at))}"
+        out.paragraph(f"next slot: {local_time(as_datetime(slot.at))}", indent=2)
     for heading, definitions in (("progress", task.progress), ("checks", task.checks)):
         if definitions:
-            yield f"{heading}: " + ", ".join(f"{each.title} ({each.hash})" for each in definitions)
-
-
-def _line(run: RunRecord) -> str:
-    age = ago(run.started_at, as_datetime(time.time()))
-    return f"{short_id(run.run)}  {title(run)}, {age} ago: {state_text(run.state)}"
+            out.paragraph(f"{heading}: " + ", ".join(f"{each.title} ({each.hash})" for each in definitions), indent=2)
+    for caution in review.cautions(task):
+        out.paragraph((f"caution: {caution}", "yellow"), indent=2)
+    out.paragraph(f"matches {counted(len(runs), 'recent run')}", indent=2)
+    for run in runs[:MAX_RUNS]:
+        age = ago(run.started_at, datetime.now(UTC))
+        out.paragraph(f"{short_id(run.run)}  {run_title(run)}, {age} ago: {state_text(run.state)}", indent=4)
 
 
 def _labels(run: RunRecord) -> str:

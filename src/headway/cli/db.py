@@ -1,4 +1,4 @@
-"""`headway db`"""
+"""`headway db`: back up the database, or copy it to PostgreSQL."""
 
 from contextlib import closing
 from pathlib import Path
@@ -6,69 +6,78 @@ from typing import Annotated
 
 import typer
 
-from headway.cli.options import fail
-from headway.cli.remote import Data, DatabaseUrl, data_path, refuse_if_on_postgresql
+from headway.cli.output import fail, failing_on
+from headway.cli.remote import Data, DatabaseUrl, data_path
 from headway.client import home
+from headway.engine.explain import counted
 
-db = typer.Typer(help="Back the database up, or move it to PostgreSQL.", no_args_is_help=True, rich_markup_mode=None)
+db = typer.Typer(help="Back up the database, or copy it to PostgreSQL.", no_args_is_help=True)
 
 
 @db.command()
 def backup(
-    file: Annotated[Path, typer.Argument(help="A new file.")], data: Data = None, database: DatabaseUrl = None
+    file: Annotated[Path, typer.Argument(help="The file to create.")], data: Data = None, database: DatabaseUrl = None
 ) -> None:
-    """Write the whole database to an SQLite file, also while servers run.
+    """Write the whole database to a new SQLite file.
 
-    To restore it, put it in an empty data folder as headway.db.
+    Servers can keep running. To restore the backup, put it in an empty data folder as headway.db.
     """
     file = file.expanduser()
-    draft = file.with_name(f"{file.name}.part")
-    if taken := next((path for path in (file, draft) if path.exists()), None):
-        fail(f"{taken} exists already")
-    if not database:
-        refuse_if_on_postgresql(data_path(data))
-    source = database or _own_database(data)
+    partial = file.with_name(f"{file.name}.part")
+    if existing := next((path for path in (file, partial) if path.exists()), None):
+        fail(f"{existing} already exists")
     try:
-        said = _copy(source, draft)
-        draft.rename(file)
+        summary = _copy(database or sqlite_file(data), partial)
+        partial.rename(file)
     finally:
-        draft.unlink(missing_ok=True)
-    print(f"Backed up {said} to {file}.")
+        partial.unlink(missing_ok=True)
+    print(f"Backed up {summary} to {file}.")
 
 
 @db.command()
 def copy(url: Annotated[str, typer.Argument(help="An empty database: postgresql://...")], data: Data = None) -> None:
-    """Copy the data folder's SQLite database to PostgreSQL. Stop the server first. The original is left as it is."""
+    """Copy the data folder's SQLite database to PostgreSQL.
+
+    Stop the server first. The original is not changed.
+    """
     from headway.storage import replicas
     from headway.storage.database import Database
     from headway.storage.folder_lock import FolderInUse, claimed
 
-    source = _own_database(data)
+    source = sqlite_file(data, allow_stale=True)
     try:
         with claimed(source.parent):
-            said = _copy(source, url)
+            summary = _copy(source, url)
     except FolderInUse:
-        fail("stop the server first: what it took in meanwhile would not be copied")
+        fail("stop the server first, or the events that it receives during the copy would be lost")
     with closing(Database(url)) as target, target.transaction() as connection:
         replicas.agree_on_key(connection, home.key(str(source.parent)))
-    print(f"Copied {said}. Now give `headway serve` the same URL with --database.")
+    print(f"Copied {summary}. Now pass the same URL to `headway serve --database`.")
 
 
-def _own_database(data: Path | None) -> Path:
-    if not (path := data_path(data) / "headway.db").is_file():
-        fail(f"there is no database in {path.parent}; name the data folder with --data")
-    return path
+def sqlite_file(data: Path | None, *, must_exist: bool = True, allow_stale: bool = False) -> Path:
+    """Return the data folder's database file. It is stale if the folder's server now uses PostgreSQL."""
+    from headway.storage.folder_lock import USES_POSTGRESQL
+
+    folder = data_path(data)
+    if not allow_stale and (marker := folder / USES_POSTGRESQL).exists():
+        fail(f"this data folder's server uses PostgreSQL; pass --database, or delete {marker} if it no longer does")
+    if must_exist and not (folder / "headway.db").is_file():
+        fail(f"there is no database in {folder}; pass the server's data folder with --data")
+    return folder / "headway.db"
 
 
 def _copy(source: Path | str, target: Path | str) -> str:
-    from headway.engine.explain import counted
+    """Copy one database to another, and return a summary of what was copied."""
     from headway.storage.database import Database, StoreUnavailable, copy
 
     try:
-        with closing(Database(source)) as ours, closing(Database(target)) as theirs:
-            counts = copy(ours, theirs)
-    except StoreUnavailable as error:
-        fail(f"nothing was copied: {error}")
+        with (
+            failing_on(StoreUnavailable, prefix="nothing was copied: "),
+            closing(Database(source)) as original,
+            closing(Database(target)) as duplicate,
+        ):
+            counts = copy(original, duplicate)
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}")
     return f"{counted(counts['runs'], 'run')} and {counted(counts['events'], 'event')}"

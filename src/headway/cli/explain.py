@@ -1,41 +1,34 @@
-"""`headway explain`"""
+"""`headway explain`: show why one run has its verdict."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from typing import NamedTuple
 
-import typer
 from msgspec.structs import asdict
-from rich.console import Console
 from rich.text import Text
 
 from headway import api
-from headway.cli.choosing import RunName, find_run, from_server
-from headway.cli.options import AsJson, ConfigFile, Now, Paths, Since, Window, load_config, reading_logs
-from headway.cli.output import (
-    ALL_QUIET,
-    BAD_INPUT,
-    NEEDS_ATTENTION,
-    ago,
-    clock_time,
-    console,
-    dotted,
-    indented,
-    plain,
-    print_json,
-    print_problems,
-    styled_state,
-    title,
-    way_back,
-)
-from headway.cli.remote import Data, Remote, Server, segment
+from headway.cli import output
+from headway.cli.logs import reading_logs
+from headway.cli.options import AsJson, ConfigFile, Now, Paths, RunName, Since, Window, find_run, load_config
+from headway.cli.output import Part, ago, dotted, local_time, styled, styled_state
+from headway.cli.remote import Data, Remote, Server, try_server
 from headway.engine.explain import counted, listing, short_id, state_text
 from headway.engine.order import Entry
-from headway.engine.timeline import Step, Timeline, step_of
+from headway.engine.timeline import Step, step_of
 from headway.model.records import EdgeRecord, OperationRecord, Problem, RunRecord
 from headway.model.time import duration_text
 
-EDGES_SHOWN = 20
+MAX_WAITS = 20
+
+
+class _Explanation(NamedTuple):
+    now: datetime
+    run: RunRecord
+    operation: OperationRecord
+    related: Sequence[RunRecord]
+    """The runs of its operation."""
+    evidence: Sequence[Step]
 
 
 def explain(
@@ -51,137 +44,120 @@ def explain(
 ) -> None:
     """Show why one run has its verdict.
 
-    That is its five signals, its checks and waits, its history and the evidence. With no path it asks the server, if
-    one is running. Exits as `headway check` does.
+    It prints the run's signals, checks, waits, history and evidence. With no path, it asks the server if one is
+    running. Exits with 0 if the run needs no attention, 1 if it does, and 2 on bad input.
     """
+
+    def query(remote: Remote) -> _Explanation | None:
+        if not (candidates := remote.runs(name=name)):
+            return None
+        run = find_run(name, candidates)
+        # A timeline makes the server read the operation's whole log, and the JSON does not need one.
+        timelines = [] if as_json else remote.timeline(run.operation).operations
+        evidence = [step for timeline in timelines for step in timeline.events if step.id in run.evidence]
+        related = remote.runs(operation=run.operation)
+        return _Explanation(datetime.now(UTC), run, remote.operation(run.operation), related, evidence)
+
     problems: list[Problem] = []
-    ask = partial(_ask, name, with_events=not as_json)
-    if answer := from_server(ask, server, data, needs_logs=bool(paths or now or window or config)):
-        (run, operation, others, events), at = answer, datetime.now(UTC)
-    else:
+    if not (found := try_server(query, server, data, needs_logs=bool(paths or now or window or config))):
         with reading_logs(paths, now, since, load_config(config)) as (reading, on_progress):
             report = api.judge(reading, api.window_seconds(window), on_progress)
-        print_problems(problems := report.problems)
-        run, others, at = find_run(name, report.runs), report.runs, report.now
+        output.print_problems(problems := report.problems)
+        run = find_run(name, report.runs)
         operation = next(each for each in report.operations if each.operation == run.operation)
+        related = [other for other in report.runs if other.operation == run.operation]
         cited = (each for each in api.evidence(reading) if each.operation == run.operation and each.id in run.evidence)
-        events = [step_of(Entry(each)) for each in cited]
+        found = _Explanation(report.now, run, operation, related, [step_of(Entry(event)) for event in cited])
     if as_json:
-        print_json({"now": at, "run": run, "operation": operation})
+        output.print_json({"now": found.now, "run": found.run, "operation": found.operation})
     else:
-        print_explanation(console(), run, operation, others, at, events)
-    raise typer.Exit(BAD_INPUT if problems else NEEDS_ATTENTION if run.attention else ALL_QUIET)
+        _print(found)
+    output.finish(needs_attention=found.run.attention, problems=problems)
 
 
-def _ask(
-    name: str, remote: Remote, *, with_events: bool
-) -> tuple[RunRecord, OperationRecord, list[RunRecord], list[Step]] | None:
-    if not (candidates := remote.runs(name=name)):
-        return None
-    run = find_run(name, candidates)
-    cited = _cited(run, remote) if with_events else []
-    return run, remote.operation(run.operation), remote.runs(operation=run.operation), cited
-
-
-def _cited(run: RunRecord, remote: Remote) -> list[Step]:
-    """The server reads the operation's whole log for this."""
-    timeline = remote.ask("GET", f"operations/{segment(run.operation)}/timeline", Timeline)
-    return [step for each in timeline.operations for step in each.events if step.id in run.evidence]
-
-
-def print_explanation(
-    out: Console,
-    run: RunRecord,
-    operation: OperationRecord,
-    others: Sequence[RunRecord],
-    now: datetime,
-    events: Iterable[Step] = (),
-) -> None:
-    verdict = styled_state(run.state) + plain(f" / {run.reason}")
+def _print(found: _Explanation) -> None:
+    out, run, now = output.console(), found.run, found.now
     facts = dotted([f"for {ago(run.since, now)}", f"{run.confidence} confidence", *map(state_text, run.findings)])
-    out.print(plain(title(run), "bold") + Text(": ") + verdict + plain(f"  {facts}", "dim"), soft_wrap=True)
-    indented(out, plain(run.why), 0)
+    out.row((output.run_title(run), "bold"), ": ", styled_state(run.state), f" / {run.reason}", (f"  {facts}", "dim"))
+    out.paragraph(run.why)
     if run.response:
-        indented(out, plain(f"→ {run.response}", "bold"), 0)
-    family = {other.run: other for other in others if other.operation == run.operation}
-    sections = {
+        out.paragraph((f"→ {run.response}", "bold"))
+    sections: dict[str, Iterable[Part]] = {
         "Signals": _signals(run),
         "Checks": _checks(run),
-        "Waits": _waits(run, operation, family, now),
-        "Missing": map(plain, run.missing),
+        "Waits": _waits(run, found.operation, {other.run: other for other in found.related}, now),
+        "Missing": run.missing,
         "History": _history(run),
-        "Evidence": _evidence(run, events),
-        "Run": _particulars(run, now),
+        "Evidence": _evidence(run, found.evidence),
+        "Run": _details(run, now),
     }
-    for heading, rows in sections.items():
-        if lines := list(rows):
+    for heading, section in sections.items():
+        if lines := list(section):
             out.print(Text(f"\n{heading}", "bold"))
             for line in lines:
-                out.print(Text("  ") + line, soft_wrap=True)
+                out.row("  ", line)
 
 
-def _signals(run: RunRecord) -> Iterator[Text]:
+def _signals(run: RunRecord) -> Iterator[Part]:
     for name, signal in asdict(run.signals).items():
         age = "" if signal.age_s is None else f"  ({duration_text(signal.age_s)} ago)"
-        yield plain(f"{name:<14}{signal.status:<10}{signal.detail}") + Text(age, "dim")
+        yield styled(f"{name:<14}{signal.status:<10}{signal.detail}", (age, "dim"))
 
 
-def _checks(run: RunRecord) -> Iterator[Text]:
+def _checks(run: RunRecord) -> Iterator[Part]:
     for check in run.checks:
-        by = f" by {check.source}" if check.source else ""
-        void = " (does not count: its own word, or made before later work or on damaged evidence)"
-        yield plain(
-            f"{check.check}: {check.result or 'not reported'}{by}{void if check.result and not check.counts else ''}"
-        )
+        line = f"{check.check}: {check.result or 'not reported'}" + (f" by {check.source}" if check.source else "")
+        if check.result and not check.counts:
+            line += " (does not count: it is self-reported, stale or based on damaged evidence)"
+        yield line
 
 
-def _waits(run: RunRecord, operation: OperationRecord, runs: dict[str, RunRecord], now: datetime) -> Iterator[Text]:
+def _waits(run: RunRecord, operation: OperationRecord, runs: dict[str, RunRecord], now: datetime) -> Iterator[Part]:
+    """Yield the waits that lead from this run, the cycles that they reach, and the runs that wait on it."""
     edges: dict[str, list[EdgeRecord]] = {}
     for edge in operation.edges:
         edges.setdefault(edge.waiter, []).append(edge)
 
-    def name(of: str) -> str:
-        return short_id(runs[of].agent if of in runs else of)
+    def name(run_id: str) -> str:
+        return short_id(runs[run_id].agent if run_id in runs else run_id)
 
     chain, reached = list(edges.get(run.run, ())), {run.run}
     for edge in chain:
         if edge.blocker not in reached:
             reached.add(edge.blocker)
             chain += edges.get(edge.blocker, ())
-    for edge in chain[:EDGES_SHOWN]:
+    for edge in chain[:MAX_WAITS]:
         blocker = runs.get(edge.blocker) if edge.blocker_type == "agent" else None
-        what = f"{state_text(blocker.state)} / {blocker.reason}" if blocker else edge.blocker_type
+        status = f"{state_text(blocker.state)} / {blocker.reason}" if blocker else edge.blocker_type
         facts = dotted([edge.reason, edge.authority and f"needs {edge.authority}", f"for {ago(edge.since, now)}"])
-        yield plain(f"{name(edge.waiter)} → {name(edge.blocker)} ({what})") + plain(f"  {facts}", "dim")
-    if len(chain) > EDGES_SHOWN:
-        yield Text(f"and {len(chain) - EDGES_SHOWN:,} more", "dim")
+        yield styled(f"{name(edge.waiter)} → {name(edge.blocker)} ({status})", (f"  {facts}", "dim"))
+    if len(chain) > MAX_WAITS:
+        yield f"and {len(chain) - MAX_WAITS:,} more", "dim"
     for cycle in operation.cycles:
         if reached.intersection(cycle):
-            yield plain(f"a cycle of {counted(len(cycle), 'run')}: {listing([name(member) for member in cycle])}")
-    if behind := [name(edge.waiter) for edge in operation.edges if edge.blocker == run.run]:
-        yield plain(f"waiting on it: {listing(behind)}")
+            yield f"a cycle of {counted(len(cycle), 'run')}: {listing([name(member) for member in cycle])}"
+    if waiters := [name(edge.waiter) for edge in operation.edges if edge.blocker == run.run]:
+        yield f"waiting on it: {listing(waiters)}"
 
 
-def _history(run: RunRecord) -> Iterator[Text]:
+def _history(run: RunRecord) -> Iterator[Part]:
     for change in run.history:
-        after = f"  after {counted(change.steps, 'call')}" if change.steps else ""
-        when = Text(f"{clock_time(change.at)}  ", "dim")
-        yield Text() + when + styled_state(change.state) + Text(f" / {change.reason}") + Text(after, "dim")
+        calls = f"  after {counted(change.steps, 'call')}" if change.steps else ""
+        when = f"{local_time(change.at)}  "
+        yield styled((when, "dim"), styled_state(change.state), f" / {change.reason}", (calls, "dim"))
 
 
-def _evidence(run: RunRecord, events: Iterable[Step]) -> Iterator[Text]:
-    """What each cited event was, where it is at hand, and else only its id."""
-    known: dict[str, Step] = {}
+def _evidence(run: RunRecord, events: Iterable[Step]) -> Iterator[Part]:
+    """Describe each cited event once. For one that is not available, yield only its id."""
+    by_id: dict[str, Step] = {}
     for event in events:
-        known.setdefault(event.id, event)
-    for event in known.values():
-        what = f"{state_text(event.kind)} {event.detail}".rstrip()
-        when = Text(f"{clock_time(event.observed_at)}  ", "dim")
-        yield Text() + when + plain(what) + plain(f"  {event.id}", "dim")
-    yield from (plain(id) for id in run.evidence if id not in known)
+        if by_id.setdefault(event.id, event) is event:
+            summary = f"{state_text(event.kind)} {event.detail}".rstrip()
+            yield styled((f"{local_time(event.observed_at)}  ", "dim"), summary, (f"  {event.id}", "dim"))
+    yield from (id for id in run.evidence if id not in by_id)
 
 
-def _particulars(run: RunRecord, now: datetime) -> Iterator[Text]:
+def _details(run: RunRecord, now: datetime) -> Iterator[Part]:
     versions = run.versions
     checks = [f"check {name} {version}" for name, version in versions.checks.items() if version]
     rows = {
@@ -191,8 +167,8 @@ def _particulars(run: RunRecord, now: datetime) -> Iterator[Text]:
         "runtime": run.runtime,
         "job": run.job,
         "trace": run.trace_id,
-        "terminal": way_back(run),
+        "terminal": output.terminal_hint(run),
         "versions": dotted([versions.adapter, f"progress {versions.progress}", *checks, f"rules {versions.rules}"]),
-        "judged at": clock_time(now),
+        "judged at": local_time(now),
     }
-    return (plain(f"{name:<14}{value}") for name, value in rows.items() if value)
+    return (f"{name:<14}{value}" for name, value in rows.items() if value)

@@ -1,28 +1,24 @@
-"""`headway notify`"""
+"""`headway notify test`: send a test message to each alert channel."""
+
+import logging
+import time
 
 import typer
-from rich.text import Text
 
-from headway.cli.options import ConfigFile, fail, load_config
-from headway.cli.output import ALL_QUIET, NEEDS_ATTENTION, console, plain
+from headway.cli.options import ConfigFile, load_config
+from headway.cli.output import console, fail, finish
+from headway.config import default_path
 
-notify = typer.Typer(help="Try the channels that alerts go to.", no_args_is_help=True, rich_markup_mode=None)
+notify = typer.Typer(help="Test the alert channels.", no_args_is_help=True)
 
 
 @notify.command("test")
-def try_channels(
-    config: ConfigFile = None,
-) -> None:
-    """Send a test message to every channel. Exits with 1 if one did not take it."""
-    import logging
-    import time
-
-    from headway.config import default_path
+def send_test(config: ConfigFile = None) -> None:
+    """Send a test message to every channel. Exits with 1 if one fails."""
     from headway.notify.channels import Undelivered, send
     from headway.notify.messages import Message, message_id
 
-    channels = load_config(config).channels
-    if not channels:
+    if not (channels := load_config(config).channels):
         fail(f'no channel is set. Add one to {config or default_path()}:\n  [[notify]]\n  url = "ntfy://my-topic"')
     logging.basicConfig(format="        %(message)s", level=logging.WARNING)
     message = Message(message_id(time.time()), "test", "A test from Headway", "Its alerts will arrive here.")
@@ -32,7 +28,7 @@ def try_channels(
             send(channel, message)
         except Undelivered as error:
             failed = True
-            out.print(Text("failed  ", "bold red") + plain(f"{channel.id}: {str(error).partition(';')[0]}"))
+            out.row(("failed  ", "bold red"), f"{channel.id}: {str(error).partition(';')[0]}")
         else:
-            out.print(Text("sent    ", "green") + plain(channel.id))
-    raise typer.Exit(NEEDS_ATTENTION if failed else ALL_QUIET)
+            out.row(("sent    ", "green"), channel.id)
+    finish(needs_attention=failed)

@@ -1,23 +1,26 @@
-"""The arguments that several commands share, and the reading of logs that they ask for."""
+"""The arguments and options that several commands share."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
-from headway.cli.output import BAD_INPUT, complain
-from headway.cli.progress import progress_bar
+from headway.cli.output import fail as fail
+from headway.cli.output import failing_on
 from headway.config import Config, load_usual
-from headway.engine.explain import listing
+from headway.engine.explain import printable, short_id
 from headway.model.parsing import duration, instant
-from headway.reading import OnProgress, Reading, read
+from headway.model.records import RunRecord
+
+MAX_CANDIDATES = 10
+RUN_HELP = "A run's id or the start of it, OPERATION/RUN, or an agent's name."
 
 
-def _checked(parse: Callable[[str], object]) -> Callable[[str | None], str | None]:
-    def check(text: str | None) -> str | None:
+def _validator(parse: Callable[[str], object]) -> Callable[[str | None], str | None]:
+    """Return an option callback that rejects text on which `parse` raises ValueError."""
+
+    def validate(text: str | None) -> str | None:
         try:
             if text is not None:
                 parse(text)
@@ -25,75 +28,58 @@ def _checked(parse: Callable[[str], object]) -> Callable[[str | None], str | Non
             raise typer.BadParameter(str(error)) from None
         return text
 
-    return check
+    return validate
 
 
+RunName = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
 Paths = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="PATH",
-        help="Files, folders, .gz files, or - for standard input. With none, the last day's runs in the usual places.",
-        show_default=False,
+        metavar="[PATH]...",
+        help="Log files, folders, .gz files, or - for standard input.  [default: this machine's recent agent logs]",
     ),
 ]
 Now = Annotated[
     str | None,
     typer.Option(
         metavar="TIME",
-        help="Judge as of this time, such as 2026-07-24T18:30:00Z, or `last` for the input's last time.",
-        callback=_checked(lambda text: text.strip().lower() == "last" or instant(text)),
+        help="Judge as of this time, such as 2026-07-24T18:30:00Z, or `last` for the last time in the input.",
+        callback=_validator(lambda text: text.strip().lower() == "last" or instant(text)),
     ),
 ]
 Since = Annotated[
-    str | None,
-    typer.Option(metavar="AGE|TIME", help="Leave out the runs with no evidence since then, such as 2h or 7d."),
+    str | None, typer.Option(metavar="AGE|TIME", help="Leave out runs with no events since then, such as 2h or 7d.")
 ]
 Window = Annotated[
     str | None,
     typer.Option(
         metavar="DURATION",
-        help="How long a run that states no window may go without progress.  [default: 5m]",
-        callback=_checked(duration),
+        help="How long a run may go without progress, unless it sets its own window.  [default: 5m]",
+        callback=_validator(duration),
     ),
 ]
-ConfigFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A headway.toml.  [default: the one in your config folder]")
-]
-Everything = Annotated[bool, typer.Option("--all", help="Fold nothing away.")]
+CONFIG_DEFAULT = "[default: HEADWAY_CONFIG, or headway.toml in your config folder]"
+ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help=f"The configuration file.  {CONFIG_DEFAULT}")]
+ShowAll = Annotated[bool, typer.Option("--all", help="List everything, with no summaries or cuts.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def fail(message: str) -> NoReturn:
-    complain(message)
-    raise typer.Exit(BAD_INPUT)
-
-
-def nothing_found(command: str, reading: Reading) -> list[str]:
-    if not reading.looked_in:
-        return ["No runs found."]
-    return [
-        f"No recent runs in {listing([str(folder) for folder in reading.looked_in])}.",
-        f"Look further back with `headway {command} --since 7d`, or name a log: `headway {command} PATH`.",
-        f"To see Headway at work, try the examples in its repository: `headway {command} examples --now last`.",
-    ]
-
-
 def load_config(path: Path | None) -> Config:
-    try:
+    with failing_on(ValueError):
         return load_usual(path)
-    except ValueError as error:
-        fail(str(error))
 
 
-@contextmanager
-def reading_logs(
-    paths: list[str] | None, now: str | None, since: str | None, config: Config | None = None
-) -> Iterator[tuple[Reading, OnProgress]]:
-    # Evidence is millions of small objects that all stay alive, and the collector would walk them over and over.
-    gc.set_threshold(50_000, 20, 100)
-    with progress_bar() as on_progress:
-        try:
-            reading = read(paths or (), now=now, since=since, config=config, on_progress=on_progress)
-        except ValueError as error:
-            fail(f"--since: {error}")
-        yield reading, on_progress
+def find_run(name: str, runs: Sequence[RunRecord]) -> RunRecord:
+    """Return the one run that a RUN argument names, or exit with an error."""
+    matches = (
+        [run for run in runs if name in (run.run, f"{run.operation}/{run.run}")]
+        or [run for run in runs if name == run.agent]
+        or [run for run in runs if run.run.startswith(name) or short_id(run.run) == name]
+        or [run for run in runs if run.operation.startswith(name)]
+    )
+    if not matches:
+        fail(f"no run is called {name!r}. To list the runs, pass --all to `headway status` or `headway check`.")
+    if len(matches) > 1:
+        choices = [f"{run.operation}/{run.run}  ({run.agent}, {run.state})" for run in matches[:MAX_CANDIDATES]]
+        fail("\n  ".join([f"{name!r} matches {len(matches):,} runs. Name one:", *map(printable, choices)]))
+    return matches[0]

@@ -1,10 +1,13 @@
-"""Print for people and for programs. Names that come from agents stay plain text."""
+"""Print for people and for programs. Names that come from agents are always printed as plain text."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
+from typing import NoReturn
 
 import msgspec
+import typer
 from rich.console import Console
 from rich.text import Text
 
@@ -14,7 +17,7 @@ from headway.model.time import duration_text
 from headway.model.verdicts import State
 
 ALL_QUIET, NEEDS_ATTENTION, BAD_INPUT = 0, 1, 2
-PROBLEMS_SHOWN = 50
+MAX_PROBLEMS = 50
 
 _STYLES: dict[State, str] = {
     "working": "cyan",
@@ -30,45 +33,79 @@ _STYLES: dict[State, str] = {
     "cancelled": "dim",
 }
 
+Part = str | tuple[str, str] | Text
+"""A piece of a line: text, text with its style, or text that is already styled."""
+
 
 def plain(text: str, style: str = "") -> Text:
+    """Return text with its control characters escaped."""
     return Text(printable(text), style)
 
 
-def console() -> Console:
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 120)
+def styled(*parts: Part) -> Text:
+    """Join the parts of a line, escaping control characters."""
+    return Text().join(
+        part if isinstance(part, Text) else plain(part) if isinstance(part, str) else plain(*part) for part in parts
+    )
 
 
-def indented(out: Console, text: Text, by: int) -> None:
-    """Wrap under the indent, without the trailing spaces that padding would leave."""
-    for line in text.wrap(out, max(out.width - by, 20)):
-        line.rstrip()
-        out.print(Text(" " * by) + line, soft_wrap=True)
+class Output(Console):
+    def row(self, *parts: Part) -> None:
+        """Print one line without wrapping it, so that ids and commands can be copied."""
+        self.print(styled(*parts), soft_wrap=True)
+
+    def paragraph(self, *parts: Part, indent: int = 0) -> None:
+        """Print wrapped and indented text, without the trailing spaces that Rich's padding adds."""
+        for line in styled(*parts).wrap(self, max(self.width - indent, 20)):
+            line.rstrip()
+            self.row(" " * indent, line)
+
+    def omitted(self, count: int) -> None:
+        """Say how many items were cut from a list, if any."""
+        if count > 0:
+            self.row((f"  and {count:,} more; --all lists them", "dim"))
+
+
+def console() -> Output:
+    return Output(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 120)
 
 
 def print_json(value: object) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.encode(value))
-    sys.stdout.buffer.write(b"\n")
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     sys.stdout.buffer.flush()
 
 
 def complain(message: str) -> None:
-    for line in message.split("\n  "):
-        print("headway:" if message.startswith(line) else " ", printable(line), file=sys.stderr)
+    """Print a warning or an error to standard error. Only a line break followed by two spaces starts a new line."""
+    print("headway:", "\n  ".join(map(printable, message.split("\n  "))), file=sys.stderr)
+
+
+def fail(message: str) -> NoReturn:
+    """Print an error and exit with code 2."""
+    complain(message)
+    raise typer.Exit(BAD_INPUT)
+
+
+@contextmanager
+def failing_on(*errors: type[Exception], prefix: str = "") -> Iterator[None]:
+    """Report these exceptions as an error message, and exit with code 2."""
+    try:
+        yield
+    except errors as error:
+        fail(f"{prefix}{error}")
+
+
+def finish(*, needs_attention: bool, problems: Sequence[Problem] = ()) -> NoReturn:
+    """Exit with 2 if some input was bad, with 1 if something needs attention, and otherwise with 0."""
+    raise typer.Exit(BAD_INPUT if problems else NEEDS_ATTENTION if needs_attention else ALL_QUIET)
 
 
 def print_problems(problems: Sequence[Problem]) -> None:
-    for problem in problems[:PROBLEMS_SHOWN]:
+    for problem in problems[:MAX_PROBLEMS]:
         print(printable(str(problem)), file=sys.stderr)
-    if len(problems) > PROBLEMS_SHOWN:
-        print(f"... and {counted(len(problems) - PROBLEMS_SHOWN, 'more problem')}; --json lists all", file=sys.stderr)
-
-
-def state_label(run: RunRecord) -> Text:
-    if run.reason in ("needs_human", "human_overdue"):
-        return Text("needs you", "bold magenta")
-    return styled_state(run.state)
+    if len(problems) > MAX_PROBLEMS:
+        print(f"... and {counted(len(problems) - MAX_PROBLEMS, 'more problem')}; --json lists all", file=sys.stderr)
 
 
 def styled_state(state: State) -> Text:
@@ -79,7 +116,7 @@ def ago(at: datetime, now: datetime) -> str:
     return duration_text((now - at).total_seconds())
 
 
-def clock_time(at: datetime) -> str:
+def local_time(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
@@ -87,19 +124,23 @@ def dotted(parts: Iterable[str | None]) -> str:
     return " · ".join(filter(None, parts))
 
 
-def title(run: RunRecord) -> str:
-    """Who it is and where it works, as a person would look for its terminal."""
+def run_title(run: RunRecord) -> str:
+    """Name a run by its agent and where it works, so that a person can find its terminal."""
     place = "/".join(filter(None, (run.project, run.worktree)))
-    branch = run.branch if run.branch != run.worktree else None
-    name = run.terminal.name if run.terminal else None
-    where = (f" in {place}" if place else "") + (f" on {branch}" if branch else "")
-    where += f" at {run.host}" if run.host and run.host not in run.agent else ""
-    return short_id(run.agent) + (f" ({run.task})" if run.task else "") + where + (f' "{name}"' if name else "")
+    parts = [
+        short_id(run.agent),
+        run.task and f"({run.task})",
+        place and f"in {place}",
+        f"on {run.branch}" if run.branch and run.branch != run.worktree else None,
+        f"at {run.host}" if run.host and run.host not in run.agent else None,
+        f'"{run.terminal.name}"' if run.terminal and run.terminal.name else None,
+    ]
+    return " ".join(filter(None, parts))
 
 
-def way_back(run: RunRecord) -> str:
-    terminal = run.terminal
-    if terminal is None:
+def terminal_hint(run: RunRecord) -> str:
+    """Return the run's process id and the command that resumes it, where they are known."""
+    if not (terminal := run.terminal):
         return ""
     gone = " (gone)" if terminal.alive is False else ""
-    return dotted([(terminal.pid and f"pid {terminal.pid}{gone}") or None, terminal.resume])
+    return dotted([f"pid {terminal.pid}{gone}" if terminal.pid else None, terminal.resume])

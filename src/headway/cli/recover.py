@@ -1,64 +1,57 @@
-"""`headway recover`"""
+"""`headway recover`: list, show, approve and reject recoveries."""
 
 import sys
 from typing import Annotated
 
-import msgspec
 import typer
 
-from headway.cli.options import AsJson, fail
-from headway.cli.output import print_json
-from headway.cli.remote import Data, Server, asking
+from headway.cli.options import AsJson
+from headway.cli.output import fail, print_json
+from headway.cli.remote import Data, Page, Server, connected
 from headway.engine.explain import printable, state_text
 from headway.recovery.actions import facts
 from headway.recovery.model import Recovery, marked
 
 DECLINED = 1
 
-recover = typer.Typer(help="See, approve and reject the steps that Headway proposes.", no_args_is_help=True)
+recover = typer.Typer(help="List, approve and reject proposed recoveries.", no_args_is_help=True)
 
-Id = Annotated[int, typer.Argument(metavar="ID", min=0, help="A recovery's number.", show_default=False)]
+Id = Annotated[int, typer.Argument(metavar="ID", min=0, help="The recovery's number, from `headway recover list`.")]
 
 
-class _Page(msgspec.Struct):
+class _RecoveryPage(Page):
     recoveries: list[Recovery]
-    next: str | None
 
 
 @recover.command("list")
 def list_recoveries(
-    everything: Annotated[bool, typer.Option("--all", help="Those that have ended too.")] = False,
+    show_all: Annotated[bool, typer.Option("--all", help="Include recoveries that have ended.")] = False,
     as_json: AsJson = False,
     server: Server = None,
     data: Data = None,
 ) -> None:
     """List the recoveries that are proposed or under way."""
-    found: list[Recovery] = []
-    with asking(server, data) as remote:
-        cursor = None
-        while True:
-            page = remote.ask("GET", "recoveries", _Page, live=None if everything else True, limit=1000, cursor=cursor)
-            found += page.recoveries
-            if (cursor := page.next) is None:
-                break
+    with connected(server, data) as remote:
+        pages = remote.pages("recoveries", _RecoveryPage, live=None if show_all else True)
+        found = [recovery for page in pages for recovery in page.recoveries]
     if as_json:
         print_json({"recoveries": found})
         return
     for each in reversed(found):
         print(printable(f"{each.id:>4}  {_state(each):<14} {each.action:<8} {each.agent}: {each.why}"))
     if not found:
-        print("There is no recovery." if everything else "No recovery is proposed or under way.")
+        print("There are no recoveries." if show_all else "No recovery is proposed or under way.")
 
 
 @recover.command()
 def show(id: Id, as_json: AsJson = False, server: Server = None, data: Data = None) -> None:
-    """Show a recovery's exact action, its limits, and who did what."""
-    with asking(server, data) as remote:
+    """Show a recovery's exact action, its limits and its log."""
+    with connected(server, data) as remote:
         recovery = remote.ask("GET", f"recoveries/{id}", Recovery)
     if as_json:
         print_json(recovery)
         return
-    _describe(recovery, recovery.message)
+    _print_recovery(recovery, recovery.message)
     print()
     for entry in recovery.log:
         at = entry.at.astimezone()
@@ -69,42 +62,42 @@ def show(id: Id, as_json: AsJson = False, server: Server = None, data: Data = No
 def approve(
     id: Id,
     message: Annotated[
-        str | None, typer.Option("--message", "-m", metavar="TEXT", help="Send this in place of the proposed message.")
+        str | None, typer.Option("--message", "-m", metavar="TEXT", help="Send this instead of the proposed message.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     server: Server = None,
     data: Data = None,
 ) -> None:
-    """Show the exact action, ask, and approve it. Exits with 1 if you decline, and 2 if it cannot be approved."""
+    """Show a recovery and approve it. Exits with 1 if you decline, and 2 if it cannot be approved."""
     try:
         edited = None if message is None else marked(message.encode().decode())
     except ValueError as error:
         fail("the message is not UTF-8 text" if isinstance(error, UnicodeError) else str(error))
-    with asking(server, data) as remote:
+    with connected(server, data) as remote:
         recovery = remote.ask("GET", f"recoveries/{id}", Recovery)
         if recovery.state == "proposed":
-            _describe(recovery, edited or recovery.message)
-            if not (yes or _agrees()):
+            _print_recovery(recovery, edited or recovery.message)
+            if not (yes or _confirm()):
                 print("Nothing was approved.")
                 raise typer.Exit(DECLINED)
         recovery = remote.ask("POST", f"recoveries/{id}/approve", Recovery, body={"message": edited})
     once = "It will be run once more." if recovery.way.via == "wrapper" else "It will be sent once."
-    what_next = "Now give the agent the message above." if recovery.way.via == "paste" else once
-    print(f"Approved. {what_next} `headway recover show {id}` says what came of it.")
+    next_step = "Now give the agent the message above." if recovery.way.via == "paste" else once
+    print(f"Approved. {next_step} `headway recover show {id}` shows the result.")
 
 
 @recover.command()
 def reject(id: Id, server: Server = None, data: Data = None) -> None:
-    """Reject a recovery whose delivery has not begun. Its run gets no other of that kind."""
-    with asking(server, data) as remote:
+    """Reject a recovery before its delivery starts. That action is not proposed for the run again."""
+    with connected(server, data) as remote:
         remote.ask("POST", f"recoveries/{id}/reject", Recovery)
     print(f"Rejected recovery {id}.")
 
 
-def _agrees() -> bool:
+def _confirm() -> bool:
     print("\nApprove it? [y/N] ", end="", flush=True)
     if not (answer := sys.stdin.readline()):
-        fail("nothing answered, so nothing was approved; give --yes to approve without being asked")
+        fail("there was no answer, so nothing was approved; pass --yes to approve without confirmation")
     return answer.strip().lower() in ("y", "yes")
 
 
@@ -112,7 +105,7 @@ def _state(recovery: Recovery) -> str:
     return "in doubt" if recovery.in_doubt and recovery.state == "delivered" else state_text(recovery.state)
 
 
-def _describe(recovery: Recovery, message: str) -> None:
+def _print_recovery(recovery: Recovery, message: str) -> None:
     print(printable(f"Recovery {recovery.id}, {_state(recovery)}: {recovery.action} {recovery.agent}"))
     rows = {"Run": f"{recovery.operation}/{recovery.run}", "Why": recovery.why, **facts(recovery)}
     for label, text in rows.items():

@@ -1,4 +1,4 @@
-"""`headway status`"""
+"""`headway status`: list the server's runs, once or continuously."""
 
 import time
 from contextlib import closing, nullcontext, suppress
@@ -7,82 +7,82 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from rich.text import Text
 
 from headway.cli.fleet import print_fleet
-from headway.cli.options import AsJson, Everything, fail
-from headway.cli.output import ALL_QUIET, NEEDS_ATTENTION, clock_time, console, indented, plain, print_json
-from headway.cli.remote import Data, NoServer, Remote, Server, asking
+from headway.cli.options import AsJson, ShowAll
+from headway.cli.output import Output, console, fail, finish, local_time, print_json
+from headway.cli.remote import Data, NoServer, Remote, Server, connected
 from headway.model.records import Report
 
 REFRESH_S = 2.0
 
 
 def status(
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current until Ctrl-C.")] = False,
-    since: Annotated[str, typer.Option(metavar="AGE|TIME", help="How far back to count quiet runs.")] = "24h",
-    everything: Everything = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list up to date until Ctrl-C.")] = False,
+    since: Annotated[str, typer.Option(metavar="AGE|TIME", help="How far back to count finished runs.")] = "24h",
+    show_all: ShowAll = False,
     as_json: AsJson = False,
     server: Server = None,
     data: Data = None,
 ) -> None:
-    """Ask the server which runs need you and which are at work.
+    """Ask the server which runs need you, and why.
 
     Exits with 0 if nothing needs attention, 1 if something does, and 2 if there is no server.
     """
     if watch and as_json:
-        fail("--watch is for people. For a stream of changes, read /api/v1/changes.")
+        fail("--watch cannot be combined with --json. For a stream of changes, read /api/v1/changes.")
     if watch:
         with suppress(KeyboardInterrupt):
-            _watch(server, data, since, everything)
+            _watch(server, data, since, show_all)
         return
-    with asking(server, data) as remote:
-        report = fleet_report(remote, since, every_operation=as_json)
+    with connected(server, data) as remote:
+        report = _fetch(remote, since, all_operations=as_json)
     if as_json:
         print_json(report)
     else:
-        _print(console(), report, everything)
-    raise typer.Exit(NEEDS_ATTENTION if any(run.attention for run in report.runs) else ALL_QUIET)
+        _print(console(), report, show_all)
+    finish(needs_attention=any(run.attention for run in report.runs))
 
 
-def fleet_report(remote: Remote, since: str, *, every_operation: bool = False) -> Report:
-    choices = ({"since": since}, {"attention": True}, {"your_turn": True}, {"state": ["working", "waiting"]})
-    found = {(run.operation, run.run): run for choice in choices for run in remote.runs(**choice)}
-    runs = sorted(found.values(), key=lambda run: (not run.attention, run.started_at, run.operation, run.run))
-    names = sorted({run.operation for run in runs if every_operation or "cycle" in run.reason})
+def _fetch(remote: Remote, since: str, *, all_operations: bool = False) -> Report:
+    """Fetch recent runs, and older ones that are active or need a person. Text needs only operations with cycles."""
+    queries = ({"since": since}, {"attention": True}, {"your_turn": True}, {"state": ["working", "waiting"]})
+    by_key = {run.key: run for filters in queries for run in remote.runs(**filters)}
+    runs = sorted(by_key.values(), key=lambda run: (not run.attention, run.started_at, run.key))
+    names = sorted({run.operation for run in runs if all_operations or "cycle" in run.reason})
     return Report(datetime.now(UTC), runs, [remote.operation(name) for name in names])
 
 
-def _print(out: Console, report: Report, everything: bool) -> None:
+def _print(out: Output, report: Report, show_all: bool) -> None:
     if report.runs:
-        print_fleet(out, report, everything=everything)
+        print_fleet(out, report, show_all=show_all)
     else:
-        out.print("No recent runs. `headway doctor` says which agents the server can see.")
+        out.print("No recent runs. `headway doctor` shows which agents the server can see.")
 
 
-def _watch(server: str | None, data: Path | None, since: str, everything: bool) -> None:
-    out, shown = console(), None
+def _watch(server: str | None, data: Path | None, since: str, show_all: bool) -> None:
+    out, previous = console(), None
     with out.screen(hide_cursor=True) if out.is_terminal else nullcontext():
         while True:
             with out.capture() as frame:
                 try:
                     with closing(Remote(server, data)) as remote:
-                        _print(out, fleet_report(remote, since), everything)
+                        _print(out, _fetch(remote, since), show_all)
                 except NoServer as error:
-                    # The last list must not stay up: it would look like all is well.
-                    indented(out, plain(f"Lost the server, so nothing is known: {error}", "bold red"), 0)
+                    # Replace the last list, which would suggest that all is well.
+                    out.paragraph((f"Lost the server: {error}", "bold red"))
             if out.is_terminal:
                 _redraw(out, frame.get())
-            elif frame.get() != shown:
-                print(shown := frame.get(), flush=True)
+            elif frame.get() != previous:
+                print(previous := frame.get(), flush=True)
             time.sleep(REFRESH_S)
 
 
-def _redraw(out: Console, frame: str) -> None:
-    lines = Text.from_ansi(frame).wrap(out, out.width)
-    cut = f" · {len(lines) - out.height + 2} more lines" if len(lines) > out.height - 2 else ""
+def _redraw(out: Output, frame: str) -> None:
+    lines, height = Text.from_ansi(frame).wrap(out, out.width), out.height - 2
+    hidden = f" · {len(lines) - height} more lines" if len(lines) > height else ""
     with out:
         out.clear()
-        out.print(Text(f"{clock_time(datetime.now(UTC))} · Ctrl-C to leave{cut}", "dim"))
-        out.print(Text("\n").join(lines[: out.height - 2]))
+        out.print(Text(f"{local_time(datetime.now(UTC))} · Ctrl-C to quit{hidden}", "dim"))
+        out.print(Text("\n").join(lines[:height]))

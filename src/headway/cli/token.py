@@ -1,4 +1,4 @@
-"""`headway token` and `headway login`"""
+"""`headway token` and `headway login`: manage tokens, and log a browser in."""
 
 import sys
 import time
@@ -11,10 +11,12 @@ from unicodedata import normalize
 import msgspec
 import typer
 
-from headway.cli.options import AsJson, fail
-from headway.cli.output import clock_time, console, plain, print_json
-from headway.cli.remote import Data, DatabaseUrl, Server, asking, data_path, refuse_if_on_postgresql
+from headway.cli.db import sqlite_file
+from headway.cli.options import AsJson
+from headway.cli.output import console, fail, failing_on, local_time, print_json
+from headway.cli.remote import Data, DatabaseUrl, Server, connected, data_path
 from headway.client import credentials
+from headway.config.values import unknown
 from headway.engine.explain import counted, printable
 from headway.model.time import as_datetime
 
@@ -23,12 +25,12 @@ if TYPE_CHECKING:
 
     from headway.auth.tokens import Token
 
-token = typer.Typer(help="Say who may send evidence, verify, read and approve.", no_args_is_help=True)
+token = typer.Typer(help="Create, list and revoke access tokens.", no_args_is_help=True)
 
 
 @token.command()
 def create(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Who holds it. Tokens of one name are one caller.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Its holder. Tokens with one name are one caller.")],
     role: Annotated[
         list[str],
         typer.Option("--role", metavar="ROLE", help="writer, verifier, viewer or operator. Repeat it for several."),
@@ -41,27 +43,23 @@ def create(
     data: Data = None,
     database: DatabaseUrl = None,
 ) -> None:
-    """Make a token and print it, this once. Its holder puts it in HEADWAY_TOKEN."""
+    """Create a token and print it once. Its holder puts it in HEADWAY_TOKEN."""
     from headway.auth import tokens
-    from headway.config.values import unknown
 
-    stated = [each.lower() for each in _parts(role, "--role")]
-    if strays := [each for each in stated if each not in tokens.ROLES]:
-        fail(unknown("role", strays[0], tokens.ROLES))
-    roles = [each for each in tokens.ROLES if each in stated]
+    requested = [each.lower() for each in _split_values(role, "--role")]
+    if unknown_roles := [each for each in requested if each not in tokens.ROLES]:
+        fail(unknown("role", unknown_roles[0], tokens.ROLES))
+    roles = [each for each in tokens.ROLES if each in requested]
     if source and not {"writer", "verifier"}.intersection(roles):
-        fail("--source goes with a writer or a verifier")
-    sources = _parts(source or ["*"], "--source")
-    with _opened(data, database, may_create=True) as connection:
-        try:
-            made, secret = tokens.create(connection, _typed(name), roles, sources, time.time())
-        except ValueError as error:
-            fail(str(error))
+        fail("--source applies only to a writer or a verifier")
+    sources = _split_values(source or ["*"], "--source")
+    with _transaction(data, database, may_create=True) as connection, failing_on(ValueError):
+        new, secret = tokens.create(connection, _normalize(name), roles, sources, time.time())
     if as_json:
-        print_json({**_described(made), "token": secret})
+        print_json({**_as_record(new), "token": secret})
     else:
         print(secret)
-        print(f"Made {made.id} for {made.name}: {_rights(made)}. It cannot be shown again.", file=sys.stderr)
+        print(f"Created {new.id} for {new.name}: {_permissions(new)}. It cannot be shown again.", file=sys.stderr)
 
 
 @token.command("list")
@@ -69,35 +67,33 @@ def list_tokens(as_json: AsJson = False, data: Data = None, database: DatabaseUr
     """List the tokens, without their secrets."""
     from headway.auth import tokens
 
-    with _opened(data, database) as connection:
+    with _transaction(data, database) as connection:
         found = tokens.every(connection)
     if as_json:
-        return print_json({"tokens": [_described(each) for each in found]})
+        print_json({"tokens": [_as_record(each) for each in found]})
+        return
     out, width = console(), max((len(each.name) for each in found), default=0)
     for each in found:
-        when = (
-            f"{'revoked' if each.revoked_at else 'made'} {clock_time(as_datetime(each.revoked_at or each.created_at))}"
-        )
-        line = f"{each.id}  {each.name:<{width}}  {_rights(each)}; {when}"
-        out.print(plain(line, "dim" if each.revoked_at else ""), soft_wrap=True)
+        status, style = ("revoked", "dim") if each.revoked_at else ("created", "")
+        when = local_time(as_datetime(each.revoked_at or each.created_at))
+        out.row((f"{each.id}  {each.name:<{width}}  {_permissions(each)}; {status} {when}", style))
     if not found:
-        print("No tokens. On loopback none is needed; `headway token create` makes one.")
-    return None
+        print("No tokens. None is needed on loopback; `headway token create` makes one.")
 
 
 @token.command()
 def revoke(
-    which: Annotated[
-        str, typer.Argument(metavar="ID|NAME", help="One token, all of a name, or `local` for this host's logins.")
+    id_or_name: Annotated[
+        str, typer.Argument(metavar="ID|NAME", help="A token's id, a holder's name, or `local` for local logins.")
     ],
     data: Data = None,
     database: DatabaseUrl = None,
 ) -> None:
-    """End a token and its sessions. Every server heeds it within seconds."""
+    """Revoke a token and its logins, on every server within seconds."""
     from headway.auth import tokens
 
-    wanted = credentials.id_of(_typed(which)) or _typed(which)
-    with _opened(data, database) as connection:
+    wanted = credentials.id_of(_normalize(id_or_name)) or _normalize(id_or_name)
+    with _transaction(data, database) as connection:
         if wanted == tokens.LOCAL:
             print(f"Ended {counted(tokens.close_local_sessions(connection), 'login')} of the local operator.")
             return
@@ -108,55 +104,51 @@ def revoke(
         print(f"{each.id} of {each.name} {'was already' if each.revoked_at else 'is'} revoked.")
 
 
-class _Link(msgspec.Struct):
+class _LoginReply(msgspec.Struct):
     path: str
 
 
 def login(server: Server = None, data: Data = None) -> None:
-    """Print a link that logs one browser in to the pages: as the operator, or as the holder of HEADWAY_TOKEN."""
-    with asking(server, data) as remote:
-        print(remote.url + remote.ask("POST", "logins", _Link).path)
+    """Print a link that logs a browser in, as the operator or as the holder of HEADWAY_TOKEN."""
+    with connected(server, data) as remote:
+        print(remote.url + remote.ask("POST", "logins", _LoginReply).path)
     print("Open it within 5 minutes. It works once.", file=sys.stderr)
 
 
-def _typed(text: str) -> str:
+def _normalize(text: str) -> str:
     return normalize("NFC", printable(text.strip()))
 
 
-def _parts(values: list[str], flag: str) -> list[str]:
-    parts = [_typed(part) for value in values for part in value.split(",")]
+def _split_values(values: list[str], flag: str) -> list[str]:
+    """Return the distinct values of an option that can be repeated or comma-separated."""
+    parts = [_normalize(part) for value in values for part in value.split(",")]
     if not all(parts):
         fail(f"{flag} is empty; is a shell variable unset?")
     return list(dict.fromkeys(parts))
 
 
-def _rights(token: "Token") -> str:
+def _permissions(token: "Token") -> str:
     if {"writer", "verifier"}.isdisjoint(token.roles):
         return " and ".join(token.roles)
     return f"{' and '.join(token.roles)}, as {'any source' if '*' in token.sources else ', '.join(token.sources)}"
 
 
-def _described(token: "Token") -> dict[str, object]:
-    times = {
-        "created_at": as_datetime(token.created_at),
-        "revoked_at": token.revoked_at and as_datetime(token.revoked_at),
-    }
-    return {"id": token.id, "name": token.name, "roles": token.roles, "sources": token.sources, **times}
+def _as_record(token: "Token") -> dict[str, object]:
+    record = {name: getattr(token, name) for name in ("id", "name", "roles", "sources")}
+    revoked_at = token.revoked_at and as_datetime(token.revoked_at)
+    return record | {"created_at": as_datetime(token.created_at), "revoked_at": revoked_at}
 
 
 @contextmanager
-def _opened(data: Path | None, url: str | None, *, may_create: bool = False) -> Iterator["sa.Connection"]:
+def _transaction(data: Path | None, url: str | None, *, may_create: bool = False) -> Iterator["sa.Connection"]:
     from headway.storage.database import Database, StoreUnavailable
 
     folder = data_path(data)
-    if not url:
-        refuse_if_on_postgresql(folder)
     try:
         if not url and may_create:
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        elif not url and not (folder / "headway.db").exists():
-            fail(f"there is no database in {folder}; name the server's with --data or --database")
-        with closing(Database(url or folder / "headway.db")) as database, database.transaction() as connection:
+        location = url or sqlite_file(data, must_exist=not may_create)
+        with closing(Database(location)) as database, database.transaction() as connection:
             if not url:
                 # SQLite waits for a running server only if a transaction writes before it reads.
                 connection.exec_driver_sql("delete from sessions where 0")

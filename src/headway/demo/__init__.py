@@ -1,1 +1,1 @@
-"""`headway demo`: a server of its own, watching a fleet of scripted processes."""
+"""`headway demo`: a temporary server that watches scripted agents."""

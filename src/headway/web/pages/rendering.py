@@ -17,7 +17,7 @@ from headway.web.pages import words
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-DEMO_MARK = "demo"
+DEMO_MARKER = "demo"
 """A file of this name in the data folder has every page say that its agents are not real."""
 
 Html = Response[str]
@@ -35,7 +35,7 @@ _HEADERS = {
 
 async def page(monitor: Monitor, template: str, status: int = 200, /, **context: object) -> Html:
     def render() -> str:
-        is_demo = (monitor.data / DEMO_MARK).exists()
+        is_demo = (monitor.data / DEMO_MARKER).exists()
         shared = {"now": as_datetime(clock.now()), "is_demo": is_demo, "fault": monitor.store_fault}
         return _environment().get_template(template).render(shared | context)
 
