@@ -26,7 +26,7 @@ RECENT_S = 24 * 3600.0
 
 PathName = str | os.PathLike[str]
 OnProgress = Callable[[str, int, int], None]
-"""Told the stage of the work, how much of it is done, and its whole size."""
+"""Called with the stage of the work, how much of it is done, and its total."""
 
 
 class Reading(Struct, frozen=True):
@@ -47,31 +47,32 @@ def read(
     config: Config | None = None,
     on_progress: OnProgress | None = None,
 ) -> Reading:
-    """Raise ValueError for a bad time. What is wrong with the input itself is listed in `batch.problems`."""
+    """Read the given files and folders, or with none, the runtimes' recent logs.
+
+    Raise ValueError for a bad time. What is wrong with the input itself is listed in `batch.problems`.
+    """
     paths, clock = list(paths), time.time()
     at_last = isinstance(now, str) and now.strip().lower() == "last"
     at = clock if now is None or at_last else _instant(now)
     cutoff = _cutoff(since, at) if paths else _cutoff(since, at) or at - RECENT_S
     found, followed = Batch(), set[str]()
     environment = Environment(is_alive=_was_alive if at_last or at < clock else is_alive, followed=followed)
-    config = config or _usual_config(found)
+    config = config or _default_config(found)
     environment.prices.own = config.rates
     logs = Logs(environment, only_runtimes=not paths)
     with ExitStack() as cleanup:
-        if not paths:
-            logs.add_usual(cutoff or 0)
+        for recent in () if paths else logs.log_paths(cutoff or 0):
+            logs.add(File(recent, str(recent)))
         for path in paths:
             try:
                 logs.add_named(_as_file(os.fspath(path), cleanup))
             except OSError as error:
                 found.problems += [*logs.take_problems(), Problem(os.fspath(path), None, cause_of(error))]
         found.problems += logs.take_problems()
-        for key in logs:
-            found.has_more = True
-            while found.has_more:
-                found.extend(logs.read(key))
-                if on_progress:
-                    on_progress("Reading", found.size, max(logs.size, found.size))
+        for batch in logs.read_to_end():
+            found.extend(batch)
+            if on_progress:
+                on_progress("Reading", found.size, max(logs.size, found.size))
         followed.update(operation for operation, _ in found.folders)
         if at_last:
             last = max(found.latest, max((event.observed_at for event in found.events), default=0))
@@ -86,7 +87,7 @@ def read(
     return Reading(found, at, cutoff, looked_in, config)
 
 
-def _usual_config(found: Batch) -> Config:
+def _default_config(found: Batch) -> Config:
     try:
         return load_usual()
     except ValueError as error:
@@ -96,7 +97,7 @@ def _usual_config(found: Batch) -> Config:
 
 
 def _was_alive(process: Process) -> bool | None:
-    """That a process is gone today does not say when it went."""
+    """Return None for a dead process: it may still have been alive at a past time."""
     return is_alive(process) or None
 
 
@@ -115,15 +116,15 @@ def _cutoff(since: datetime | timedelta | str | None, now: Instant) -> Instant |
 def _as_file(name: str, cleanup: ExitStack) -> File:
     path = Path(os.path.expanduser(name))
     if name == "-":
-        return File(_spooled(sys.stdin.buffer, cleanup), "<stdin>")
+        return File(_copy_of(sys.stdin.buffer, cleanup), "<stdin>")
     if path.is_file() or path.is_dir():
         return File(path, name)
     with path.open("rb") as pipe:
-        return File(_spooled(pipe, cleanup), name)
+        return File(_copy_of(pipe, cleanup), name)
 
 
-def _spooled(pipe: BinaryIO, cleanup: ExitStack) -> Path:
-    """A pipe can be read only once, and telling its format takes one reading."""
+def _copy_of(pipe: BinaryIO, cleanup: ExitStack) -> Path:
+    """Copy a pipe to a temporary file, because detecting its format reads it a first time."""
     copy = cleanup.enter_context(NamedTemporaryFile(prefix="headway-"))  # noqa: SIM115
     shutil.copyfileobj(pipe, copy)
     copy.flush()

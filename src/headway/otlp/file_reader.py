@@ -33,9 +33,10 @@ class OtlpLog:
     def read(self) -> Batch:
         for file in self._files:
             try:
-                records = file.read() if isinstance(file, frames.Frames) else file.read(msgspec.json.decode)
+                records = file.read() if isinstance(file, frames.Frames) else file.read(tail.decode_object)
                 for number, record in records:
-                    self._take(record, partial(self._complain, file.file, number))
+                    if record is not None:
+                        self._take(record, partial(self._complain, file.file, number))
             except OSError as error:
                 self._complain(file.file, None, tail.cause_of(error))
             except ValueError as error:

@@ -17,7 +17,7 @@ from headway.recovery.actions import Remedy
 from headway.recovery.model import Action, Limits, Way
 from headway.runtimes.claude_code.hook import reporter
 from headway.runtimes.openclaw import RUNTIME as OPENCLAW
-from headway.runtimes.openclaw.turn import SOURCE as OPENCLAW_SOURCE
+from headway.runtimes.openclaw import SOURCE as OPENCLAW_SOURCE
 from headway.storage.queries import Filter, find_runs
 
 APPROVED_WITHIN_S = 3600.0

@@ -31,6 +31,15 @@ class Environment:
         """The operations whose own log is read. A file of telemetry about them adds only what the log lacks."""
 
 
+class File(Struct, frozen=True):
+    path: Path
+    name: str
+    """What messages call the file."""
+
+    def is_in(self, folder: Path) -> bool:
+        return self.path.absolute().is_relative_to(folder) or self.path.resolve().is_relative_to(folder.resolve())
+
+
 class Batch(Struct):
     """What one read of a log returns."""
 
@@ -81,17 +90,20 @@ class BatchBuilder:
         self.latest: Instant = -inf
         self.size = 0
 
+    def report(self, file: File, line: int | None, cause: str) -> None:
+        self.problems.append(Problem(file.name, line, cause))
+
+    def skip(self, runtime: str, record_type: str) -> None:
+        self.skipped[f"{runtime} {record_type[:64] or '(no type)'}"] += 1
+
+    def advance_to(self, *times: Instant) -> None:
+        self.latest = max((self.latest, *times))
+
     def build(self, *, has_more: bool = False, unsettled: bool = False) -> Batch:
         """Return all that was collected, and start an empty batch."""
         found = self.events, self.problems, self.skipped, self.terminals, self.folders, self.latest, self.size
         self._reset()
         return Batch(*found, has_more, unsettled)
-
-
-class File(Struct, frozen=True):
-    path: Path
-    name: str
-    """What messages call the file."""
 
 
 class Sample(Struct, frozen=True):

@@ -7,7 +7,7 @@ import re
 
 MAX_VALUES = 1_000_000
 MAX_RECORDS = 50_000
-MAX_PROTOBUF_MARKS = 2_000_000
+MAX_CONTROL_BYTES = 2_000_000
 
 _PIECE = 1 << 18
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{[,\n'))
@@ -23,7 +23,7 @@ class TooLarge(ValueError):
 
 
 def weigh_json(body: bytes) -> None:
-    """Every value follows a bracket, a comma or a line break that is outside strings."""
+    """Raise TooLarge for too many values, counted by the brackets, commas and line breaks outside strings."""
     if len(body) <= MAX_VALUES:
         return
     values = strings = lines = 0
@@ -44,14 +44,17 @@ def weigh_json(body: bytes) -> None:
 
 
 def weigh_protobuf(body: bytes) -> None:
-    """A message either has a length below 32, which is a control byte, or is too long to swell much."""
+    """Raise TooLarge for too many records or small fields.
+
+    Control bytes are counted: a message either has a length below 32, or is too long to grow much when decoded.
+    """
     if len(body) <= 2 * MAX_RECORDS:
         return
     pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
-    marks = sum(len(piece.translate(None, _NOT_CONTROL)) for piece in pieces)
-    if marks > MAX_PROTOBUF_MARKS:
-        raise TooLarge(f"{MAX_PROTOBUF_MARKS:,} small fields and line breaks")
-    if marks <= MAX_RECORDS:  # Each record's tag is one.
+    control_bytes = sum(len(piece.translate(None, _NOT_CONTROL)) for piece in pieces)
+    if control_bytes > MAX_CONTROL_BYTES:
+        raise TooLarge(f"{MAX_CONTROL_BYTES:,} small fields and line breaks")
+    if control_bytes <= MAX_RECORDS:  # Each record's tag is a control byte.
         return
     # Every signal has its resources in field 1, their scopes in field 2, and those their records in field 2.
     parts, fields_left = [(0, len(body))], 5 * MAX_RECORDS
@@ -68,7 +71,7 @@ def weigh_protobuf(body: bytes) -> None:
 
 
 def _field(body: bytes, at: int) -> tuple[int, int, int]:
-    """Its tag, and where its content begins and ends. Damage is left for the decoder to name."""
+    """Return a field's tag, and where its content begins and ends. Damage is left for the decoder to report."""
     tag, at = _varint(body, at)
     if (wire_type := tag & 7) == _LENGTH_DELIMITED:
         length, at = _varint(body, at)

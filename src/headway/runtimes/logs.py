@@ -1,28 +1,26 @@
-"""Find the logs among files and folders, and tell each one's format by its content."""
+"""Find the logs among files and folders, detect each one's format, and read them."""
 
 import gzip
 import os
-from codecs import BOM_UTF8
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-import msgspec
-
-from headway.model.events import Instant
+from headway.model import events as ev
 from headway.model.records import Problem
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File, LogReader, Runtime, Sample
-from headway.runtimes.registry import load_runtimes
-from headway.runtimes.tail import GZIP_MAGIC, UNREADABLE, JsonLines, cause_of
+from headway.runtimes.registry import describe_error, is_built_in, load_runtimes, validate
+from headway.runtimes.tail import GZIP_MAGIC, READ_ERRORS, JsonLines, cause_of, decode_object, without_bom
 
-LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz")
-DATABASE_SUFFIX = ".sqlite"
-
+_DATABASE_SUFFIX = ".sqlite"
+_LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", _DATABASE_SUFFIX)
+_IGNORED_FOLDERS = frozenset({".git", ".venv", "node_modules", "__pycache__"})
 _HEAD_BYTES = 4096
-# Most files show their format at once. A transcript can open with a long stretch of bookkeeping.
+# Most files show their format at once, but a transcript can open with a long stretch of bookkeeping.
 _SAMPLE_SIZES = (4, 2000)
-_NEVER_LOGS = frozenset({".git", ".venv", "node_modules", "__pycache__"})
+# An agent writes its own log, so nothing in one may speak for a verifier, the operator or the server.
+_PRIVILEGED = (ev.OutcomeChecked, ev.ContractBound, ev.Dismissed, ev.MonitorBlind)
 
 LogKey = tuple[str, Hashable]
 """The runtime's name, and its own key for the log."""
@@ -38,119 +36,147 @@ class Logs:
         self.size = 0
         """The size in bytes of all the files added."""
         self._environment = environment
-        self._readers: dict[LogKey, LogReader] = {}
-        self._paths: dict[LogKey, set[Path]] = {}
+        self._logs: dict[LogKey, tuple[Runtime, LogReader, dict[Path, File]]] = {}
 
     def __iter__(self) -> Iterator[LogKey]:
-        return iter(self._readers)
+        return iter(self._logs)
 
     def folders(self) -> list[Path]:
         """Return the folders in which the runtimes keep their logs, whether or not they exist."""
         return [folder for runtime in self.runtimes for folder in runtime.folders()]
 
-    def log_paths(self, since: Instant) -> list[Path]:
+    def log_paths(self, since: ev.Instant) -> list[Path]:
         """Return the files in those folders that have changed since then, or whose process may be alive."""
-        return [path for runtime in self.runtimes for path in runtime.log_paths(since)]
+        paths: list[Path] = []
+        for runtime in self.runtimes:
+            with _contained(runtime, runtime.name, self._problems):
+                paths += _oldest_first(runtime.log_paths(since))
+        return paths
+
+    def add_named(self, file: File) -> None:
+        """Add a file or folder that a person named. An unknown format is a problem, never all quiet."""
+        if not file.path.is_dir():
+            self.add(file, report_unknown=True)
+            return
+        keys = [self.add(File(path, str(path))) for path in _oldest_first(self._walk(file.path))]
+        if not any(keys):
+            self._report(file.name, "this folder holds no log in a format that Headway reads")
+
+    def add(self, file: File, *, report_unknown: bool = False) -> LogKey | None:
+        """Add a file to its log, and return that log's key. Return None if it is no log."""
+        try:
+            found = self._detect(file, report_unknown)
+            size, path = file.path.stat().st_size, file.path.resolve()
+        except READ_ERRORS as error:
+            self._report(file.name, cause_of(error))
+            return None
+        if found is None:
+            return None
+        runtime, key = found
+        with _contained(runtime, file.name, self._problems):
+            log = self._logs.get(key) or (runtime, runtime.reader(key[1], self._environment), {})
+            _, reader, files = log
+            if path not in files:
+                reader.add(file)
+                self._logs[key], files[path] = log, file
+                self.size += size
+            return key
+        return None
 
     def read(self, key: LogKey) -> Batch:
         """Return the log's next batch. Call again while it `has_more`."""
-        return self._readers[key].read()
+        return self._batch_of(key, lambda reader: reader.read())
 
-    def settle(self, key: LogKey, now: Instant) -> Batch:
+    def read_to_end(self) -> Iterator[Batch]:
+        """Yield the batches of every log until none has more."""
+        for key in self:
+            while (batch := self.read(key)).has_more:
+                yield batch
+            yield batch
+
+    def settle(self, key: LogKey, now: ev.Instant) -> Batch:
         """Return what follows from the time and from live processes, once the log is read to its end."""
-        return self._readers[key].settle(now)
+        return self._batch_of(key, lambda reader: reader.settle(now))
 
     def forget(self, key: LogKey) -> None:
         """Drop the log's reader. Its files are read from the start if they are added again."""
-        del self._readers[key], self._paths[key]
+        del self._logs[key]
 
     def take_problems(self) -> list[Problem]:
         """Return, once, the problems met in loading runtimes and in finding and adding files."""
         problems, self._problems = self._problems, []
         return problems
 
-    def add_usual(self, since: Instant) -> None:
-        for runtime in self.runtimes:
-            self._add_found(runtime.log_paths(since))
-
-    def add_named(self, file: File) -> None:
-        """Add what a person named. Not understanding it is a problem, for it must never pass as all quiet."""
-        if not file.path.is_dir():
-            self.add(file, must_understand=True)
-        elif not self._add_found(self._walk(file.path)):
-            self._complain(file, "this folder holds no log in a format that Headway reads")
-
-    def add(self, file: File, *, must_understand: bool = False) -> LogKey | None:
-        """Return the key of the file's log, if it has one."""
-        try:
-            found = self._recognise(file, must_understand)
-            size, path = file.path.stat().st_size, file.path.resolve()
-        except UNREADABLE as error:
-            self._complain(file, cause_of(error))
-            return None
-        if found is None:
-            return None
-        runtime, key = found[0], (found[0].name, found[1])
-        if key not in self._readers:
-            self._readers[key], self._paths[key] = runtime.reader(key[1], self._environment), set()
-        if path not in self._paths[key]:
-            self._paths[key].add(path)
-            self._readers[key].add(file)
-            self.size += size
-        return key
-
-    def _add_found(self, paths: Iterable[Path]) -> bool:
-        # Oldest first, so that rows which a fork copied are met in their original before the copy.
-        keys = [self.add(File(path, str(path))) for path in sorted(paths, key=_age_and_name)]
-        return any(keys)
+    def _batch_of(self, key: LogKey, action: Callable[[LogReader], Batch]) -> Batch:
+        runtime, reader, files = self._logs[key]
+        if is_built_in(runtime):
+            return action(reader)
+        name, failed = next(iter(files.values())).name, Batch()
+        with _contained(runtime, name, failed.problems):
+            batch = action(reader)
+            allowed = [validate(event) for event in batch.events if not isinstance(event, _PRIVILEGED)]
+            if len(allowed) < len(batch.events):
+                batch.problems.append(Problem(name, None, "a check, contract or dismissal in a log is ignored"))
+            batch.events = allowed
+            return batch
+        return failed
 
     def _walk(self, top: Path) -> Iterator[Path]:
-        def unreadable(error: OSError) -> None:
-            self._complain(File(top, str(error.filename)), cause_of(error))
-
-        for folder, folders, names in os.walk(top, onerror=unreadable):
-            folders[:] = [name for name in folders if name not in _NEVER_LOGS]
+        suffixes = (*_LOG_SUFFIXES, *filter(None, (getattr(runtime, "suffix", "") for runtime in self.runtimes)))
+        for folder, folders, names in os.walk(top, onerror=lambda e: self._report(str(e.filename), cause_of(e))):
+            folders[:] = [name for name in folders if name not in _IGNORED_FOLDERS]
             # A runtime's hidden files hold its credentials, not its logs.
-            wanted = (name for name in names if name.lower().endswith((*LOG_SUFFIXES, DATABASE_SUFFIX)))
-            paths = (Path(folder, name) for name in wanted if name[0] != ".")
+            paths = (Path(folder, name) for name in names if name[0] != "." and name.lower().endswith(suffixes))
             yield from filter(Path.is_file, paths)
 
-    def _recognise(self, file: File, must_understand: bool) -> tuple[Runtime, Hashable] | None:
-        head = _head(file.path)
-        if file.path.suffix == DATABASE_SUFFIX:
-            return self._recognise_database(Sample(file, head, [], is_whole=True), must_understand)
-        if not head.removeprefix(BOM_UTF8).strip() and len(head) < _HEAD_BYTES:
+    def _detect(self, file: File, report_unknown: bool) -> tuple[Runtime, LogKey] | None:
+        head, scratch = _head(file.path), BatchBuilder(self._environment)
+        is_database = file.path.suffix == _DATABASE_SUFFIX
+        if not is_database and not without_bom(head).strip() and len(head) < _HEAD_BYTES:
             return None
-        scratch = BatchBuilder(self._environment)
-        lines = islice(JsonLines(file, scratch).read(msgspec.json.decode), _SAMPLE_SIZES[-1])
-        records = (record for _, record in lines if isinstance(record, dict))
-        sample = Sample(file, head, [], is_whole=False)
+        # A database has no lines to sample, and may hold credentials.
+        lines = islice(JsonLines(file, scratch).read(decode_object), 0 if is_database else _SAMPLE_SIZES[-1])
+        unread, records = (record for _, record in lines if record is not None), list[dict[str, object]]()
+        runtimes, failures = self._in_order_of_detection(file), list[Problem]()
         for size in _SAMPLE_SIZES:
-            sample = Sample(file, head, [*sample.records, *islice(records, size)], size == _SAMPLE_SIZES[-1])
-            for runtime in self.runtimes:
-                if (key := runtime.detect(sample)) is not None:
-                    return runtime, key
-        if must_understand and scratch.problems and not sample.records:
+            records += islice(unread, size)
+            for runtime in runtimes:
+                with _contained(runtime, file.name, failures):
+                    if (key := runtime.detect(Sample(file, head, records, size == _SAMPLE_SIZES[-1]))) is not None:
+                        return runtime, (runtime.name, key)
+        # A plug-in that trips on another runtime's file does no harm, but this one may be its own.
+        self._problems += failures[:1] if report_unknown or any(map(file.is_in, runtimes[0].folders())) else []
+        if report_unknown and scratch.problems and not records:
             first = scratch.problems[0]
             self._problems.append(Problem(file.name, first.line, f"{first.cause}; no line could be read"))
-        elif must_understand:
+        elif report_unknown:
             formats = ", ".join(runtime.name for runtime in self.runtimes)
-            self._complain(file, f"nothing in it is in a format that Headway reads ({formats})")
+            cause = "its name is not that of a database" if is_database else "nothing in it is in a format"
+            self._report(file.name, f"{cause} that Headway reads ({formats})")
         return None
 
-    def _recognise_database(self, sample: Sample, must_understand: bool) -> tuple[Runtime, Hashable] | None:
-        """A database has no lines to sample, and may hold credentials."""
-        for runtime in self.runtimes:
-            if (key := runtime.detect(sample)) is not None:
-                return runtime, key
-        if must_understand:
-            self._complain(
-                sample.file, "the only databases that Headway reads are OpenClaw's, named `openclaw*.sqlite`"
-            )
-        return None
+    def _in_order_of_detection(self, file: File) -> list[Runtime]:
+        """Put first the runtime whose folder holds the file, then plug-ins, which may resemble built-in formats."""
 
-    def _complain(self, file: File, cause: str) -> None:
-        self._problems.append(Problem(file.name, None, cause))
+        def rank(runtime: Runtime) -> tuple[int, bool]:
+            depth = max((len(folder.parts) for folder in runtime.folders() if file.is_in(folder)), default=0)
+            return -depth, is_built_in(runtime)
+
+        return self.runtimes if all(map(is_built_in, self.runtimes)) else sorted(self.runtimes, key=rank)
+
+    def _report(self, name: str, cause: str) -> None:
+        self._problems.append(Problem(name, None, cause))
+
+
+@contextmanager
+def _contained(runtime: Runtime, name: str, problems: list[Problem]) -> Iterator[None]:
+    """Turn a plug-in's exception into a problem, so that other logs are still read."""
+    try:
+        yield
+    except Exception as error:
+        if is_built_in(runtime):
+            raise
+        problems.append(Problem(name, None, describe_error(runtime, error)))
 
 
 def _head(path: Path) -> bytes:
@@ -161,7 +187,12 @@ def _head(path: Path) -> bytes:
         return stream.read(_HEAD_BYTES)
 
 
-def _age_and_name(path: Path) -> tuple[float, Path]:
-    with suppress(OSError):
-        return path.stat().st_mtime, path
-    return 0.0, path
+def _oldest_first(paths: Iterable[Path]) -> list[Path]:
+    """Sort files so that rows which a fork copied are met in their original before the copy."""
+
+    def age_and_name(path: Path) -> tuple[float, Path]:
+        with suppress(OSError):
+            return path.stat().st_mtime, path
+        return 0.0, path
+
+    return sorted(paths, key=age_and_name)

@@ -1,4 +1,4 @@
-"""What a model request cost, from the user's own rates or those bundled with genai-prices."""
+"""Price a model request, from the user's own rates or those bundled with genai-prices."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, TieredPrices
 
 # Some providers charge by the time of day, in steps of half an hour.
-_RATES_HOLD_S = 1800
+_RATE_PERIOD_S = 1800
 
 Rate = tuple[tuple[int, float], ...]
 """Dollars a token, each with the size of prompt above which it applies, largest first."""
@@ -32,22 +32,21 @@ class Prices:
         output_tokens: int,
         cache_read_tokens: int = 0,
         cache_write_tokens: int = 0,
-        *,
-        of_which_written_for_an_hour: int = 0,
+        cached_for_an_hour: int = 0,
     ) -> float | None:
-        """The four counts do not overlap. An unknown price is None."""
+        """Return dollars, or None for an unknown model. `cached_for_an_hour` is a part of the cache writes."""
         if model and self.own and (own := self.own.get(name := model.lower()) or self.own.get(name.rpartition("/")[2])):
             return float(sum(map(mul, (input_tokens, output_tokens, cache_read_tokens, cache_write_tokens), own)))
-        tiers = _tiers(model, int(at // _RATES_HOLD_S)) if model else None
+        tiers = _tiers(model, int(at // _RATE_PERIOD_S)) if model else None
         if tiers is None:
             return None
         prompt = input_tokens + cache_read_tokens + cache_write_tokens
-        for_an_hour = min(of_which_written_for_an_hour, cache_write_tokens)
+        for_an_hour = min(cached_for_an_hour, cache_write_tokens)
         counts = (input_tokens, output_tokens, cache_read_tokens, cache_write_tokens - for_an_hour, for_an_hour)
         for above, per_token in tiers:
             if prompt > above:
                 return float(sum(map(mul, counts, per_token)))
-        raise AssertionError("the last tier applies to any prompt")
+        return None
 
 
 @lru_cache(maxsize=256)
@@ -66,25 +65,19 @@ def _model(name: str) -> "ModelInfo | None":
 
 @lru_cache(maxsize=4096)
 def _tiers(name: str, half_hour: int) -> list[tuple[int, list[float]]] | None:
-    """Largest first: a size of prompt, and what each kind of token costs above it."""
-    rates = _rates(name, half_hour)
-    if rates is None:
-        return None
-    sizes = sorted({above for rate in rates for above, _ in rate}, reverse=True)
-    return [(size, [next((usd for above, usd in rate if above <= size), 0.0) for rate in rates]) for size in sizes]
-
-
-def _rates(name: str, half_hour: int) -> tuple[Rate, ...] | None:
+    """Return each size of prompt, largest first, with what each kind of token costs above that size."""
     model = _model(name)
     if model is None:
         return None
-    prices = model.get_prices(as_datetime(half_hour * _RATES_HOLD_S))
+    prices = model.get_prices(as_datetime(half_hour * _RATE_PERIOD_S))
     input_rate, output_rate = _rate(prices.input_mtok), _rate(prices.output_mtok)
     if not input_rate and not output_rate:
         return None
     write_rate = _rate(prices.cache_write_mtok) or input_rate
     hour_rate = _rate(getattr(prices, "cache_write_1h_mtok", None)) or write_rate
-    return input_rate, output_rate, _rate(prices.cache_read_mtok) or input_rate, write_rate, hour_rate
+    rates = input_rate, output_rate, _rate(prices.cache_read_mtok) or input_rate, write_rate, hour_rate
+    sizes = sorted({above for rate in rates for above, _ in rate}, reverse=True)
+    return [(size, [next((usd for above, usd in rate if above <= size), 0.0) for rate in rates]) for size in sizes]
 
 
 def _rate(per_million: "Decimal | TieredPrices | None") -> Rate:

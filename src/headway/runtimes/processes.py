@@ -1,10 +1,8 @@
-"""Whether a process that a runtime's file names is still running."""
+"""Tell whether a process that a runtime's file names is still running."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from headway.model.records import Process
 
@@ -13,14 +11,17 @@ _CLOCK_SLACK_S = 60.0
 
 
 def is_alive(process: Process) -> bool | None:
-    """None where this host cannot tell. A number alone is not enough, for the system uses it again."""
+    """Return None if this host cannot tell. The start time is compared too, because process ids are reused."""
     found = _is_running(process)
-    if _lives_elsewhere(process) and not (found and process.start):
+    if _is_in_another_namespace(process) and not (found and process.start):
         return None
     return found
 
 
 def _is_running(process: Process) -> bool | None:
+    # Imported late: a check of finished logs looks at no process.
+    import psutil
+
     try:
         running = psutil.Process(process.pid)
         if running.status() == psutil.STATUS_ZOMBIE:
@@ -35,15 +36,15 @@ def _is_running(process: Process) -> bool | None:
 
 
 def _start_ticks(pid: int) -> str | None:
-    """Linux's own count of when the process started, which no change of the clock affects."""
+    """Return the process's start in Linux's clock ticks, which no change of the clock affects."""
     with suppress(OSError):
         # The second field is the program's name, which may hold spaces and brackets.
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
     return None
 
 
-def _lives_elsewhere(process: Process) -> bool:
-    """A container that shares a folder with this host numbers its processes in its own way."""
+def _is_in_another_namespace(process: Process) -> bool:
+    """Return whether the process is in a container, where its id means something else than here."""
     if not process.namespace or "pid:[" not in process.namespace:
         return False
     with suppress(OSError):

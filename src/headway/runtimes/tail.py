@@ -1,117 +1,83 @@
-"""Read the JSON records of a file, and go on where the last read stopped."""
+"""Read growing files of JSON records in bounded batches, each going on where the last one stopped."""
 
 import gzip
 import json
 import re
 import zlib
+from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BufferedReader, FileIO
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from headway.model.records import Problem
-from headway.runtimes.api import BatchBuilder, File
+from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 
+MAX_BATCH_RECORDS = 2000
+MAX_BATCH_BYTES = 8 << 20
 GZIP_MAGIC = b"\x1f\x8b"
-NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8"
-UNREADABLE = (OSError, EOFError, zlib.error)
+READ_ERRORS = (OSError, EOFError, zlib.error)
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 1 << 14, 1 << 18
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 14, 1 << 18
 _DOCUMENT = re.compile(rb"\s*(\[\s*[{\]]|\[\s*$|\{\s*$|\{[^\r]*\r\s*\{)")
+_RECORD_START = re.compile(r"[^\s,\[\]]")
 # Python writes these although JSON has no such numbers. NaN is how a table says that a value is missing.
 _NON_NUMBERS = {"Infinity": "Infinity", "-Infinity": "-Infinity", "NaN": None}
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
 
-Record = TypeVar("Record")
-
-
-def decode(text: bytes, decoder: Callable[[bytes], Record]) -> Record:
-    """Raise a ValueError that names the cause if the text is not what the decoder expects."""
-    try:
-        try:
-            return decoder(text)
-        except msgspec.ValidationError:
-            raise
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            # JavaScript programs cut emoji in half, which is valid JSON that msgspec refuses.
-            value = json.loads(text.decode(), parse_constant=_NON_NUMBERS.get)
-            return decoder(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    except UnicodeDecodeError:
-        raise ValueError(NOT_UTF8) from None
-    except json.JSONDecodeError as error:
-        raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}") from None
-    except RecursionError:
-        raise ValueError("JSON is nested too deeply") from None
+Decoded = TypeVar("Decoded")
 
 
-def is_document(first_line: bytes) -> bool:
-    """Whether the records come as a JSON array, pretty-printed or between carriage returns, and not one a line."""
-    return bool(_DOCUMENT.match(first_line))
+class BoundedReader(ABC):
+    """A `LogReader` that pauses its scan whenever a batch is full, so the size of batches changes no event."""
 
+    def __init__(self, environment: Environment) -> None:
+        self._batch = BatchBuilder(environment)
+        self._paused: Iterator[None] | None = None
 
-def split_document(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each record of an array or of pretty-printed JSON, with its line. A broken record runs up to the next one."""
-    text = data.decode(errors="surrogateescape")
-    line, counted = 1, 0
-    for start, end in _record_spans(text):
-        line, counted = line + text.count("\n", counted, start), start
-        yield line, text[start:end].encode(errors="surrogateescape")
+    @abstractmethod
+    def _scan(self) -> Iterator[None]:
+        """Add to the batch all that was written since the last scan, and yield after each record."""
 
-
-def _record_spans(text: str) -> Iterator[tuple[int, int]]:
-    skip_value = json.JSONDecoder().raw_decode
-    # After a broken record the rest is read in parts, for each error costs as much as all the text before it.
-    part, offset, position, opening = text, 0, 0, ""
-    while True:
-        gap = _BETWEEN_RECORDS.match(part, position)
-        if (start := gap.end() if gap else position) == len(part):
-            if (offset := offset + len(part)) >= len(text):
-                return
-            part, position = text[offset : _find(text, opening, offset + 1)], 0
-            continue
-        try:
-            position = skip_value(part, start)[1]
-        except (ValueError, RecursionError):
-            if not opening:
-                indent = part[part.rfind("\n", 0, start) + 1 : start]
-                opening = f"\n{indent if indent.isspace() else ''}{{"
-                part = part[: _find(part, opening, start)]
-            position = len(part)
-        yield offset + start, offset + position
-
-
-def _find(text: str, wanted: str, start: int) -> int:
-    return len(text) if (found := text.find(wanted, start)) < 0 else found
+    def read(self) -> Batch:
+        # A new scan follows the paused one, for what was written or added during the pause.
+        records = 0
+        for scan in filter(None, (self._paused, self._scan())):
+            for _ in scan:
+                records += 1
+                if records >= MAX_BATCH_RECORDS or self._batch.size >= MAX_BATCH_BYTES:
+                    self._paused = scan
+                    return self._batch.build(has_more=True)
+        self._paused = None
+        return self._batch.build()
 
 
 class JsonLines:
-    """A file of records that may still be growing, and may be truncated or replaced."""
+    """A file of records that may still be growing. `on_restart` is called when it is read from its start."""
 
-    def __init__(self, file: File, batch: BatchBuilder) -> None:
+    def __init__(self, file: File, batch: BatchBuilder, on_restart: Callable[[], None] = lambda: None) -> None:
         self.file = file
-        self._batch = batch
+        self._batch, self._on_restart = batch, on_restart
         self._inode = -1
         self._offset = self._line = 0
 
-    def read(self, decoder: Callable[[bytes], Record]) -> Iterator[tuple[int, Record]]:
-        """Yield each new record with its line number, and report the lines that cannot be read."""
+    def read(self, decoder: Callable[[bytes], Decoded]) -> Iterator[tuple[int, Decoded | None]]:
+        """Yield each new record with its line number. A bad one is reported, and yielded as None."""
         try:
             for line, text in self._texts():
                 try:
                     record = decode(text, decoder)
                 except ValueError as error:
-                    self.complain(line, str(error))
-                else:
-                    yield line, record
-        except UNREADABLE as error:
-            self.complain(None, cause_of(error))
+                    record = None
+                    self.report(line, str(error))
+                yield line, record
+        except READ_ERRORS as error:
+            self.report(None, cause_of(error))
 
-    def complain(self, line: int | None, cause: str) -> None:
-        self._batch.problems.append(Problem(self.file.name, line, cause))
+    def report(self, line: int | None, cause: str) -> None:
+        self._batch.report(self.file, line, cause)
 
     def _texts(self) -> Iterator[tuple[int, bytes]]:
         lines = self._lines()
@@ -127,47 +93,52 @@ class JsonLines:
             if text.endswith(b"\n"):
                 yield self._line, text
             else:
-                # The line is unfinished, or only lacks its line break. What follows it will say which.
+                # The last line is read again later if it is unfinished, and now if it only lacks its line break.
                 line, self._line = self._line, self._line - 1
-                if _is_whole(text):
+                if _is_finished(text):
                     yield line, text
                 else:
                     self._offset -= len(text)
                 return
 
     def _lines(self) -> Iterator[bytes]:
-        for batch in self._batches():
+        for chunk in self._chunks():
             if not self._line:
-                batch[0] = batch[0].removeprefix(BOM_UTF8)
-            for text in batch:
+                chunk[0] = without_bom(chunk[0])
+            for text in chunk:
                 self._line += 1
                 yield text
 
-    def _batches(self) -> Iterator[list[bytes]]:
-        path = self.file.path
-        status = path.stat()
+    def _chunks(self) -> Iterator[list[bytes]]:
+        status = self.file.path.stat()
         if status.st_ino != self._inode or status.st_size < self._offset:
             self._inode, self._offset, self._line = status.st_ino, 0, 0
-        size = _SMALLEST_BATCH
+            self._on_restart()
+        size = _SMALLEST_CHUNK
         while self._offset < status.st_size:
-            # Opened anew for each batch, because a conversation can have more files than a process may hold open.
-            with BufferedReader(FileIO(path), size) as stream:
+            # Opened anew for each chunk, because a conversation can have more files than a process may hold open.
+            with BufferedReader(FileIO(self.file.path), size) as stream:
                 if not self._offset and stream.peek(2).startswith(GZIP_MAGIC):
                     self._advance(status.st_size)
                     with gzip.open(stream) as unpacked:
                         yield from ([text] for text in unpacked)
                     return
                 stream.seek(self._offset)
-                batch = stream.readlines(size)
+                chunk = stream.readlines(size)
                 self._advance(stream.tell() - self._offset)
-            if not batch:
+            if not chunk:
                 return
-            yield batch
-            size = min(size * 4, _LARGEST_BATCH)
+            yield chunk
+            size = min(size * 4, _LARGEST_CHUNK)
 
     def _advance(self, size: int) -> None:
         self._offset += size
         self._batch.size += size
+
+
+def peek(file: File, decoder: Callable[[bytes], Decoded]) -> Iterator[Decoded]:
+    """Yield a file's good records, and report nothing."""
+    return (record for _, record in JsonLines(file, BatchBuilder(Environment())).read(decoder) if record is not None)
 
 
 def changed_since(paths: Iterable[Path], since: float) -> Iterator[Path]:
@@ -178,25 +149,81 @@ def changed_since(paths: Iterable[Path], since: float) -> Iterator[Path]:
 
 
 def cause_of(error: Exception) -> str:
+    """Describe one of `READ_ERRORS`."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return f"its compression is damaged or cut short ({error})"
 
 
-def _is_whole(text: bytes) -> bool:
-    """Anything but the beginning of an object is whole: it will never become a record."""
-    try:
-        decode(text, msgspec.json.decode)
-    except ValueError:
-        return not text.lstrip().startswith(b"{") or (text.rstrip(b", \t\r").endswith(b"}") and not _is_cut(text))
-    return True
+def without_bom(data: bytes) -> bytes:
+    return data.removeprefix(BOM_UTF8)
 
 
-def _is_cut(text: bytes) -> bool:
+class _BrokenRest(bytes):
+    """The end of a document, from its first record that is not valid JSON."""
+
+
+def decode(text: bytes, decoder: Callable[[bytes], Decoded]) -> Decoded:
+    """Decode JSON, or raise a ValueError that names the cause."""
     try:
-        json.loads(characters := text.decode(errors="replace").rstrip())
+        try:
+            return decoder(text)
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            # JavaScript programs cut emoji in half, which is valid JSON that msgspec refuses.
+            value = json.loads(text.decode(), parse_constant=_NON_NUMBERS.get)
+            return decoder(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    except UnicodeDecodeError:
+        cause = "it is not UTF-8 text; save it as UTF-8"
     except json.JSONDecodeError as error:
-        return error.pos >= len(characters) or error.msg.startswith("Unterminated string")
+        line = f"line {error.lineno} of this record, " if isinstance(text, _BrokenRest) and error.lineno > 1 else ""
+        cause = f"not valid JSON: {error.msg.removesuffix(' at')} at {line}column {error.colno}"
+    except RecursionError:
+        cause = "JSON is nested too deeply"
+    raise ValueError(f"{cause}; the records after it were not read" if isinstance(text, _BrokenRest) else cause)
+
+
+def decode_object(text: bytes) -> dict[str, Any]:
+    if not isinstance(value := msgspec.json.decode(text), dict):
+        raise ValueError("expected a JSON object")
+    return value
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """Return the value under nested keys, or None if any is missing."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def is_document(first_line: bytes) -> bool:
+    """Return whether records come as a JSON array, pretty-printed or between carriage returns, and not one a line."""
+    return bool(_DOCUMENT.match(first_line))
+
+
+def split_document(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield each record of a document with its line. A broken record is the last, and `decode` says why."""
+    text, skip_value = data.decode(errors="surrogateescape"), json.JSONDecoder().raw_decode
+    line, start, end = 1, 0, 0
+    while found := _RECORD_START.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            end = skip_value(text, start)[1]
+        except (ValueError, RecursionError):
+            yield line, _BrokenRest(text[start:].encode(errors="surrogateescape"))
+            return
+        yield line, text[start:end].encode(errors="surrogateescape")
+
+
+def _is_finished(text: bytes) -> bool:
+    """Return whether a last line is more than the beginning of an object, which may yet become a record."""
+    characters = text.decode(errors="replace").strip()
+    try:
+        json.loads(characters)
+    except json.JSONDecodeError as error:
+        is_cut = error.pos >= len(characters) or error.msg.startswith("Unterminated string")
+        return not characters.startswith("{") or (characters.rstrip(", \t\r").endswith("}") and not is_cut)
     except (ValueError, RecursionError):
         pass
-    return False
+    return True

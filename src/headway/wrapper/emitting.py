@@ -20,7 +20,7 @@ SOURCE = "headway/emit"
 
 
 def send(fields: dict[str, Any], *, artifact: Path | None = None) -> bool:
-    """Return whether a server or the spool has it. Raise ValueError for what a server would refuse unheard."""
+    """Send an event, and return whether a server or the spool has it. Raise ValueError if it is invalid."""
     now = time.time()
     event = normalised({"id": f"emit:{os.urandom(8).hex()}", "source": SOURCE, "event_at": now, **fields})
     if artifact:
@@ -28,14 +28,14 @@ def send(fields: dict[str, Any], *, artifact: Path | None = None) -> bool:
     event["observed_at"] = now
     to_event(dict(event), Environment())
     if inbox := os.environ.get(INBOX_VARIABLE):
-        # Not created: a script that outlives its wrapper must leave no file behind.
+        # The file is never created here: a script that outlives its wrapper must leave no file behind.
         with suppress(OSError), open(os.open(inbox, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
             file.write(to_ndjson([event]))
     return deliver([event]) != "lost"
 
 
 def emitted(inbox: Path) -> list[Event]:
-    """The command can write anything to its wrapper's inbox, but has no say in how it is checked."""
+    """Return the events that a wrapped command emitted, less checks and contracts: it cannot verify itself."""
     reader = NativeReader(Environment())
     reader.add(File(inbox, "inbox"))
     batch = reader.read()

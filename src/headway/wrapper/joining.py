@@ -46,10 +46,9 @@ class Joiner:
         for pattern, was_found in self._patterns.items():
             self._patterns[pattern] = was_found or self._follow(map(Path, glob(pattern, include_hidden=True)))
         found = Batch()
+        for batch in self._logs.read_to_end():
+            found.extend(batch)
         for key in self._logs:
-            found.has_more = True
-            while found.has_more:
-                found.extend(self._logs.read(key))
             found.extend(self._logs.settle(key, now))
         self.events += found.events
         return [link for event in found.events if type(event) is Started for link in self._links(event, now)]
@@ -76,30 +75,30 @@ class Joiner:
         self._files |= found
         return bool(found)
 
-    def _links(self, inner: Started, now: Instant) -> Iterator[Joined]:
-        own, key = self._started, (inner.operation, inner.run)
-        # A resumed conversation holds earlier prompts too, and a subagent stays a run of its own.
-        if inner.parent or inner.observed_at < own.observed_at or key in self._joined:
+    def _links(self, child: Started, now: Instant) -> Iterator[Joined]:
+        wrapper, key = self._started, (child.operation, child.run)
+        # A resumed conversation holds earlier prompts too, and a subagent stays a run of its wrapper.
+        if child.parent or child.observed_at < wrapper.observed_at or key in self._joined:
             return
         self._joined.add(key)
-        id = f"{own.run}:joined:{len(self._joined)}"
+        id = f"{wrapper.run}:joined:{len(self._joined)}"
         yield Joined(
             id=id,
-            run=own.run,
-            operation=own.operation,
-            source=own.source,
+            run=wrapper.run,
+            operation=wrapper.operation,
+            source=wrapper.source,
             observed_at=now,
-            alias=inner.run,
-            alias_operation=inner.operation,
+            alias=child.run,
+            alias_operation=child.operation,
         )
         # If an earlier wrapper has taken the conversation into its operation, this run follows it there.
         yield Joined(
             id=f"{id}:back",
-            run=own.run,
-            operation=inner.operation,
-            source=own.source,
+            run=wrapper.run,
+            operation=child.operation,
+            source=wrapper.source,
             observed_at=now + 0.001,
-            alias_operation=own.operation,
+            alias_operation=wrapper.operation,
         )
 
 

@@ -161,7 +161,7 @@ def test_a_rewritten_transcript_contradicts_nothing(folder, gateway):
 
 def test_another_programs_database_is_never_opened(tmp_path):
     (tmp_path / "state.sqlite").write_bytes(b"SQLite format 3\0")
-    assert "OpenClaw's" in headway.check(tmp_path / "state.sqlite").problems[0].cause
+    assert "its name is not that of a database" in headway.check(tmp_path / "state.sqlite").problems[0].cause
     assert "holds no log" in headway.check(tmp_path).problems[0].cause
 
 

@@ -1,29 +1,21 @@
-"""One agent of a conversation: the lead, a subagent or a teammate. It writes the events of its current run."""
+"""One agent of a conversation (the lead, a subagent or a teammate), and the state of its current run."""
 
 from typing import Any
 
 from msgspec import Struct
 
-from headway.client.git_project import git_project
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
-from headway.runtimes.builder import RunWriter
-from headway.runtimes.claude_code import RUNTIME, calls
+from headway.runtimes.builder import Call, Ending, RunBuilder
+from headway.runtimes.claude_code import calls
 from headway.runtimes.claude_code.rows import Block, Message, Row
 
 SOURCE = "claude-code/transcript"
-OBSERVER = "claude-code/process"
-VERSION = "claude-code/1"
 LEAD = "claude"
 
-TRAILING_TEXT_IS_A_CLAIM_AFTER_S = 60.0
-HEARTBEATS_APART_S = 10.0
 
-_DETACHED = "HEAD"
-
-
-class Meta(Struct, rename="camel"):
+class SubagentMeta(Struct, rename="camel"):
     """A subagent's `.meta.json`."""
 
     agent_type: Any = None
@@ -33,207 +25,127 @@ class Meta(Struct, rename="camel"):
     request_shape: Any = None
 
 
-class OpenCall(Struct):
-    started: ev.ToolStarted
-    tool: str
-    arguments: dict[str, Any]
-    child: "Lane | None" = None
-
-
-class Lane:
-    def __init__(self, batch: BatchBuilder, operation: str, *, id: str | None = None, meta: Meta | None = None) -> None:
+class Agent:
+    def __init__(self, batch: BatchBuilder, operation: str, id: str = "", meta: SubagentMeta | None = None) -> None:
         self.id = id
-        """None for the lead."""
-        self.meta = meta or Meta()
+        """Empty for the lead."""
+        self.meta = meta or SubagentMeta()
         self.name = label(self.meta.name)
         self.is_teammate = bool(self.meta.team_name)
-        self.writer: RunWriter | None = None
-        self.in_turn = False
-        self.closed = False
-        self.calls: dict[str, OpenCall] = {}
+        self.run = RunBuilder(batch, source=SOURCE, operation=operation, run="")
+        """A placeholder with no id and no events, until the first run starts."""
         self.awaited: dict[str, None] = {}
         """The background agents that it started or wrote to in this run, and has not heard from since."""
         self.shells: dict[str, None] = {}
-        self.waits: dict[str, str] = {}
-        """What it has been waiting on since its turn ended: the id of each wait's start, and its name."""
-        self.owes_claim = False
-        """It stopped only to wait for other agents. If it is never woken, that stop was its last word."""
+        """The commands that it left running in the background."""
+        self.claim_pending = False
+        """It stopped only to wait for other agents. If it is never resumed, that stop was its claim."""
         self.trailing_text: tuple[str, ev.Instant] | None = None
+        """The id and time of a reply that may have ended the turn, though it does not say so."""
         self.command: tuple[Row, ev.Instant] | None = None
         """A slash command, which becomes a run if the model answers it."""
-        self.copying = False
-        self.brief: int | None = None
-        """A hash of the prompt that started a subagent, until the call that made it is found."""
-        self.reply: str | None = None
-        self.observed_at: ev.Instant = 0.0
+        self.in_copied_turn = False
+        self.prompt_hash: int | None = None
+        """Of the prompt that started a subagent, until the call that made it is found."""
+        self.reply_id: str | None = None
+        self.probed_at: ev.Instant = 0.0
         self._request: str | None = None
-        self._request_id: str | None = None
-        self._counted = (0, 0, 0, 0)
-        self._batch, self._operation = batch, operation
-
-    @property
-    def last(self) -> ev.Event | None:
-        return self.writer.last if self.writer else None
-
-    @property
-    def last_at(self) -> ev.Instant:
-        return self.last.observed_at if self.last else 0.0
+        self._row_request_id: str | None = None
+        self._counts = (0, 0, 0, 0)
+        self._batch = batch
 
     @property
     def is_open(self) -> bool:
-        """Its run is at work, or stopped to wait for other agents."""
-        return bool(self.writer) and not self.closed and (self.in_turn or self.owes_claim)
+        """Whether its run is in a turn, or stopped to wait for other agents."""
+        return not self.run.is_closed and (self.run.in_turn or self.claim_pending)
 
-    def write(self, kind: type[ev.Event], id: str, at: ev.Instant, **fields: Any) -> None:
-        if self.writer:
-            self.writer.write(kind, id, at, **fields)
-
-    def observe(self, kind: type[ev.Heartbeat | ev.ContactFailed], id: str, at: ev.Instant) -> None:
-        """Record a look at its process. That is no step of the run, so nothing depends on it."""
-        if self.writer:
-            self.observed_at = at
-            event = kind(id=id, run=self.writer.run, operation=self._operation, source=OBSERVER, observed_at=at)
-            self._batch.events.append(event)
-
-    def start(
-        self, run: str, row: Row, at: ev.Instant, *, parent: str | None = None, after: ev.Event | None = None
-    ) -> None:
-        self.writer = RunWriter(self._batch, source=SOURCE, operation=self._operation, run=run)
-        self.in_turn, self.closed, self.copying, self.command = True, False, False, None
-        place = git_project(row.cwd)
-        self.write(
-            ev.Started,
-            f"{row.uuid}:start",
-            at,
+    def start(self, run: str, row: Row, at: ev.Instant, *, parent: str | None = None, after: ev.Event | None) -> None:
+        self.run = RunBuilder(self._batch, source=SOURCE, operation=self.run.operation, run=run)
+        self.in_copied_turn, self.command = False, None
+        self.run.start(
+            id=f"{row.uuid}:start",
+            at=at,
             after=after,
             agent=(self.name or label(self.meta.agent_type) or "subagent") if self.id else LEAD,
             parent=parent,
             unattended=row.entrypoint == "sdk-cli" and not self.id,
-            runtime=RUNTIME,
-            project=place.project,
-            worktree=place.worktree,
-            branch=None if row.git_branch == _DETACHED else label(row.git_branch),
-            versions={"adapter": VERSION, "runtime": label(row.version) or "unknown"},
+            folder=row.cwd,
+            branch=None if row.git_branch == "HEAD" else label(row.git_branch),
+            version=row.version,
         )
-        if row.cwd:
-            self._batch.folders[self._operation, run] = row.cwd
 
-    def wake(self, id: str, at: ev.Instant, *, after: ev.Event | None = None, prompt: str | None = None) -> None:
-        if self.in_turn or not self.writer:
-            return
-        self.write(ev.Resumed, f"{id}:wake", at, after=after, alias=None if prompt == self.writer.run else prompt)
-        self.in_turn, self.closed, self.owes_claim = True, False, False
-        self._end_waits(id, at)
+    def resume(self, id: str, at: ev.Instant, *, after: ev.Event | None = None, prompt: str | None = None) -> None:
+        if self.run.id and not self.run.in_turn:
+            self.run.resume(id=f"{id}:wake", at=at, after=after, alias=None if prompt == self.run.id else prompt)
+            self.claim_pending = False
 
     def stop(self, id: str, at: ev.Instant, blockers: dict[str, str]) -> None:
         """End the turn. `blockers` are the agents that it waits on, each with the reason."""
-        for blocker, reason in blockers.items():
-            self._wait(id, at, blocker, blocker=blocker, blocker_type="agent", reason=reason)
-        for shell in self.shells:
-            blocker = f"background command {shell[:64]}"
-            self._wait(id, at, shell, blocker=blocker, blocker_type="external", lapses=True)
+        run = self.run
+        # The waits are named as the hook names them, so that both reports of one wait are merged.
+        for name, reason in blockers.items():
+            start, wait = f"{id}:wait{len(run.waits)}", f"background:{name[:200]}"
+            run.wait(id=start, at=at, wait=wait, blocker=name, blocker_type="agent", reason=reason)
+        for name in self.shells:
+            start, wait = f"{id}:wait{len(run.waits)}", f"background:{name[:200]}"
+            blocker = f"background command {name[:64]}"
+            run.wait(id=start, at=at, wait=wait, blocker=blocker, blocker_type="external", lapses=True)
         if not blockers:
-            self.write(ev.ClaimedDone, f"{id}:claim", at)
-        self.in_turn, self.owes_claim, self.trailing_text = False, bool(blockers), None
+            run.claim_done(id=f"{id}:claim", at=at)
+        run.in_turn, self.claim_pending, self.trailing_text = False, bool(blockers), None
 
-    def end(self, kind: type[ev.Failed | ev.Cancelled], id: str, at: ev.Instant, reason: str | None) -> None:
+    def end(self, kind: Ending, id: str, at: ev.Instant, reason: str | None) -> None:
         if self.is_open:
-            self.write(kind, f"{id}:end", at, reason=reason)
-            self.in_turn, self.owes_claim, self.trailing_text = False, False, None
-            self._end_waits(id, at)
+            self.run.end(kind, id=f"{id}:end", at=at, reason=reason)
+            self.run.end_waits(at=at)
+            self.claim_pending, self.trailing_text = False, None
 
     def close(self, id: str, at: ev.Instant, reason: str) -> None:
-        if not self.writer or (self.closed and reason != ev.NEXT_PROMPT):
+        if not self.run.id or (self.run.is_closed and reason != ev.NEXT_PROMPT):
             return
         # A teammate that stopped because it was blocked never said that it was done.
-        if self.owes_claim and not self.is_teammate:
-            self.write(ev.ClaimedDone, f"{id}:last-word:{self.id or ''}", at)
-        self.write(ev.Closed, f"{id}:close:{self.id or ''}", at, reason=reason)
-        self.in_turn, self.closed, self.owes_claim, self.trailing_text = False, True, False, None
-        self.calls, self.awaited, self.shells, self.waits = {}, {}, {}, {}
-
-    def _wait(self, id: str, at: ev.Instant, task: str, **fields: Any) -> None:
-        # Named as the hook names it, so that the two channels' reports are one wait.
-        start, wait = f"{id}:wait{len(self.waits)}", f"background:{task[:200]}"
-        self.waits[start] = wait
-        self.write(ev.WaitStarted, start, at, wait=wait, **fields)
-
-    def _end_waits(self, id: str, at: ev.Instant) -> None:
-        for start, wait in self.waits.items():
-            self.write(ev.WaitEnded, f"{start}:over", at, wait=wait)
-        self.waits = {}
-
-    def show_life(self, at: ev.Instant) -> None:
-        # While a call is open it may be held by a permission prompt, and a sign of life would make that look stuck.
-        if self.in_turn and not self.calls and at >= self.last_at + HEARTBEATS_APART_S:
-            self.write(ev.Heartbeat, f"request:{self.id or ''}:{at:.3f}", at)
+        if self.claim_pending and not self.is_teammate:
+            self.run.claim_done(id=f"{id}:last-word:{self.id}", at=at)
+        self.run.close(id=f"{id}:close:{self.id}", at=at, reason=reason)
+        self.claim_pending, self.trailing_text, self.awaited, self.shells = False, None, {}, {}
 
     def count_usage(self, row: Row, message: Message, at: ev.Instant) -> None:
-        """Every block of a reply has a row, and each repeats the reply's usage as it stood then."""
-        assert self.writer
-        usage, same_reply = message.usage, message.id is not None and message.id == self.reply
+        """Count a reply's tokens if they changed: each block has a row, which repeats the usage as it stood then."""
+        usage, same_reply = message.usage, message.id is not None and message.id == self.reply_id
         if not same_reply:
-            # The request's id is what telemetry knows it by, but not every row has one of its own.
-            self._request = row.request_id if row.request_id not in (None, self._request_id) else message.id
-        self.reply, self._request_id = message.id, row.request_id
+            # Telemetry knows a request by the request's id, but not every row has one of its own.
+            self._request = row.request_id if row.request_id not in (None, self._row_request_id) else message.id
+        self.reply_id, self._row_request_id = message.id, row.request_id
         if usage is None:
             return
-        counts = (
-            usage.input_tokens or 0,
-            usage.output_tokens or 0,
-            usage.cache_read_input_tokens or 0,
-            usage.cache_creation_input_tokens or 0,
-        )
-        if same_reply and counts == self._counted:
+        cached = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+        counts = (usage.input_tokens or 0, usage.output_tokens or 0, *cached)
+        if same_reply and counts == self._counts:
             return
-        self._counted = counts
-        for_an_hour = (usage.cache_creation and usage.cache_creation.ephemeral_1h_input_tokens) or 0
-        self.writer.write(
-            ev.Usage,
-            f"{row.uuid}:usage",
-            at,
+        self._counts = counts
+        self.run.usage(
+            id=f"{row.uuid}:usage",
+            at=at,
             request=self._request,
             model=label(message.model),
             input_tokens=counts[0],
             output_tokens=counts[1],
             cache_read_tokens=counts[2],
             cache_write_tokens=counts[3],
-            cost_usd=self._batch.environment.prices.cost(
-                message.model, at, *counts, of_which_written_for_an_hour=for_an_hour
-            ),
+            cached_for_an_hour=(usage.cache_creation and usage.cache_creation.ephemeral_1h_input_tokens) or 0,
         )
 
-    def open_call(self, call: str, block: Block, at: ev.Instant) -> OpenCall:
-        assert self.writer
-        tool, arguments = label(block.name) or "tool", calls.arguments_of(block.input)
-        started = self.writer.write(
-            ev.ToolStarted,
-            f"{call}:call",
-            at,
-            call=call,
-            tool=tool,
-            timeout_s=calls.timeout_s(tool, arguments),
-            input=self._batch.environment.fingerprints.of_input(calls.essence(tool, block.input)),
+    def open_call(self, id: str, block: Block, at: ev.Instant) -> Call:
+        tool, given = label(block.name) or "tool", block.input
+        essential, timeout_s = calls.essential_input(tool, given), calls.timeout_s(tool, given)
+        call = self.run.tool_started(
+            id=f"{id}:call", at=at, call=id, tool=tool, input=given, compare_as=essential, timeout_s=timeout_s
         )
         if question := calls.QUESTION_TOOLS.get(tool):
-            self.ask_person(f"{call}:question", at, question, call)
-        self.calls[call] = OpenCall(started, tool, arguments)
-        return self.calls[call]
+            self.ask_person(f"{id}:question", at, question, id)
+        return call
 
-    def ask_person(self, wait: str, at: ev.Instant, reason: str, call: str | None) -> None:
-        self.write(ev.WaitStarted, wait, at, wait=wait, call=call, blocker="you", blocker_type="human", reason=reason)
-
-    def finish_call(self, call: OpenCall, result: calls.Result, at: ev.Instant, after: ev.Event | None) -> None:
-        assert self.writer
-        self.writer.write(
-            ev.ToolFinished,
-            f"{call.started.call}:result",
-            at,
-            after=after,
-            call=call.started.call,
-            tool=call.tool,
-            ok=result.ok,
-            output=self._batch.environment.fingerprints.of_output(result.text),
-            failing_tests=result.failing_tests,
-            polling=result.polling,
+    def ask_person(self, id: str, at: ev.Instant, reason: str, call: str | None) -> None:
+        self.run.wait(
+            id=id, at=at, wait=id, call=call, blocker="you", blocker_type="human", reason=reason, ends_on_resume=False
         )

@@ -1,10 +1,11 @@
-"""What Claude Code's tools mean: which succeed, which poll, and which ask a person."""
+"""Interpret Claude Code's tool calls: which succeed, which poll, and which ask a person."""
 
 from typing import Any, NamedTuple
 
 from headway.detection.fingerprint import text_of_blocks
 from headway.detection.test_output import count_failing_tests
-from headway.runtimes.claude_code.rows import Outcome
+from headway.runtimes.claude_code.rows import ResultDetails
+from headway.runtimes.tail import dig
 
 SHELL_TOOLS = frozenset({"Bash", "PowerShell"})
 AGENT_TOOLS = frozenset({"Agent", "Task"})
@@ -27,34 +28,30 @@ class Result(NamedTuple):
         return self.ok is False and _SHUTDOWN in self.text[-1000:]
 
 
-def arguments_of(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def essence(tool: str, arguments: Any) -> Any:
-    """The arguments that decide what a call does. A model words the description anew on each try."""
+def essential_input(tool: str, arguments: Any) -> Any:
+    """Return the arguments that decide what a call does. A model words the description anew on each try."""
     if tool in SHELL_TOOLS and isinstance(arguments, dict) and "description" in arguments:
         return {name: value for name, value in arguments.items() if name != "description"}
     return arguments
 
 
-def timeout_s(tool: str, arguments: dict[str, Any]) -> float | None:
-    timeout = arguments.get("timeout") if tool in SHELL_TOOLS or tool in POLL_TOOLS else None
+def timeout_s(tool: str, arguments: object) -> float | None:
+    timeout = dig(arguments, "timeout") if tool in SHELL_TOOLS or tool in POLL_TOOLS else None
     return timeout / 1000 if isinstance(timeout, int | float) and 0 < timeout < _LONGEST_TIMEOUT_MS else None
 
 
-def task_named(arguments: dict[str, Any]) -> str:
-    """The background task that a poll or a stop is about."""
+def task_id(arguments: dict[str, Any]) -> str:
+    """Return the background task that a poll or a stop is about."""
     return str(next(filter(None, map(arguments.get, ("task_id", "bash_id", "shell_id", "agentId"))), ""))
 
 
-def result_of(tool: str, content: object, is_error: bool | None, outcome: Outcome) -> Result:
+def result_of(tool: str, content: object, is_error: bool | None, details: ResultDetails) -> Result:
     text = text_of_blocks(content)
     failing = count_failing_tests(text) if tool in SHELL_TOOLS else None
-    ok: bool | None = not (is_error or outcome.interrupted is True)
-    if outcome.hidden_run_failure:
-        ok, failing = False, failing or (1 if outcome.hidden_run_failure == "tests" else None)
-    elif ok and (outcome.return_code_interpretation or outcome.background_task_id):
+    ok: bool | None = not (is_error or details.interrupted is True)
+    if details.hidden_run_failure:
+        ok, failing = False, failing or (1 if details.hidden_run_failure == "tests" else None)
+    elif ok and (details.return_code_interpretation or details.background_task_id):
         # A search that found nothing, or a command that is still running, has neither succeeded nor failed.
         ok = None
     return Result(ok, text, failing, polling=tool in POLL_TOOLS and "<status>running</status>" in text[:500])

@@ -70,8 +70,8 @@ class Message(Struct, gc=False):
     usage: TokenCounts | None = None
 
 
-class Outcome(Struct, rename="camel", gc=False):
-    """What a tool says of its own result. Any tool may use these keys for anything."""
+class ResultDetails(Struct, rename="camel", gc=False):
+    """The structured part of a tool's result. Any tool may use these keys for anything."""
 
     status: Any = None
     success: Any = None
@@ -110,7 +110,7 @@ class Row(Struct, rename="camel", gc=False):
     turn_origin: Any = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
-    tool_use_result: Outcome | list[Any] | str | float | bool | None = None
+    tool_use_result: ResultDetails | list[Any] | str | float | bool | None = None
     tool_denial_kind: Any = None
 
     request_id: Name | None = None
@@ -129,13 +129,13 @@ class Row(Struct, rename="camel", gc=False):
 
     @property
     def text(self) -> str:
-        """What was typed or sent, less the notes that the program and the editor put before it."""
+        """The text that was typed or sent, without the reminders that the program and the editor put before it."""
         texts = [block.text.strip() for block in self.blocks if block.text]
-        return next((text for text in texts if not _ONLY_A_NOTE.fullmatch(text)), texts[0] if texts else "")
+        return next((text for text in texts if not _REMINDER.fullmatch(text)), texts[0] if texts else "")
 
     @property
     def is_copy(self) -> bool:
-        """A fork opens with rows of the conversation that it came from."""
+        """Whether a fork copied this row from the conversation that it came from."""
         if self.forked_from or (self.request_session_id and self.request_session_id != self.session_id):
             return True
         return bool(self.turn_prompt_id and self.prompt_id and self.turn_prompt_id != self.prompt_id)
@@ -145,7 +145,7 @@ decode_row = json.Decoder(Row).decode
 
 
 class Speaker(Enum):
-    """Who is behind a `user` row that holds no tool result."""
+    """Who wrote a `user` row that holds no tool result."""
 
     PERSON = auto()
     COMMAND = auto()
@@ -156,8 +156,8 @@ class Speaker(Enum):
     HARNESS = auto()
 
 
-_ONLY_A_NOTE = re.compile(r"<(system-reminder|ide_\w+)>.*</\1>", re.DOTALL)
-_OPENINGS = (
+_REMINDER = re.compile(r"<(system-reminder|ide_\w+)>.*</\1>", re.DOTALL)
+_PREFIXES = (
     (("<command-name>", "<command-message>", "<bash-input>", "<user-memory-input>"), Speaker.COMMAND),
     (("<local-command-std",), Speaker.COMMAND_OUTPUT),
     (("[Request interrupted by user",), Speaker.INTERRUPT),
@@ -170,19 +170,19 @@ _SENDER = re.compile(r'<teammate-message teammate_id="([^"]+)"')
 
 
 def speaker_of(row: Row, text: str) -> Speaker:
-    for openings, speaker in _OPENINGS:
-        if text.startswith(openings):
+    for prefixes, speaker in _PREFIXES:
+        if text.startswith(prefixes):
             return speaker
     if row.turn_origin == "task_notification":
         return Speaker.TASK_NOTICE
     # A scheduled prompt is marked as the harness's own, but it is a new piece of work.
     if row.turn_origin == "scheduled":
         return Speaker.PERSON
-    return Speaker.HARNESS if row.is_meta or row.is_compact_summary or _ONLY_A_NOTE.fullmatch(text) else Speaker.PERSON
+    return Speaker.HARNESS if row.is_meta or row.is_compact_summary or _REMINDER.fullmatch(text) else Speaker.PERSON
 
 
 def notices_in(text: object) -> list[tuple[str, str]]:
-    """The background tasks that a text reports on, each with its status."""
+    """Return the background tasks that a text reports on, each with its status."""
     return _NOTICE.findall(text) if isinstance(text, str) and "-notification>" in text[:200] else []
 
 

@@ -1,8 +1,4 @@
-"""What `sessions/<pid>.json` and the process behind it add to a transcript.
-
-A transcript cannot tell a permission prompt from a slow call, or either from a killed process. These can.
-The file changes only on transitions, so by itself it is no heartbeat.
-"""
+"""Read `sessions/<pid>.json`, in which each Claude Code process says whether it is busy, waiting or idle."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -38,24 +34,24 @@ _decode_status = msgspec.json.Decoder(Status, strict=False).decode
 
 
 class StatusFiles:
-    """Reads a folder of status files again only when it has changed."""
+    """A cache of status files. Each is parsed again only when it has changed."""
 
     def __init__(self) -> None:
-        self._read: dict[Path, tuple[tuple[int, int], Status]] = {}
+        self._cache: dict[Path, tuple[tuple[int, int], Status]] = {}
 
     def in_folder(self, folder: Path) -> list[Status]:
-        # The folder also holds key files, which are none of Headway's business.
+        # The folder also holds key files, which must not be read.
         return [status for path in folder.glob("*.json") if (status := self.of(path))]
 
     def of(self, path: Path) -> Status | None:
         try:
             stat = path.stat()
         except OSError:
-            self._read.pop(path, None)
+            self._cache.pop(path, None)
             return None
         signature = (stat.st_mtime_ns, stat.st_size)
-        if path not in self._read or self._read[path][0] != signature:
-            # A file caught while it is being rewritten keeps its last reading.
+        if path not in self._cache or self._cache[path][0] != signature:
+            # A file caught while it is being rewritten keeps its last value.
             with suppress(OSError, ValueError):
-                self._read[path] = signature, decode(path.read_bytes(), _decode_status)
-        return self._read[path][1] if path in self._read else None
+                self._cache[path] = signature, decode(path.read_bytes(), _decode_status)
+        return self._cache[path][1] if path in self._cache else None

@@ -1,4 +1,4 @@
-"""What Codex's tools mean. Their output has no error flag, so success is read from the text around it."""
+"""Interpret Codex's tool calls. Their output has no error flag, so success is read from the text around it."""
 
 import re
 from contextlib import suppress
@@ -9,7 +9,7 @@ import msgspec
 from headway.detection.test_output import count_failing_tests
 from headway.model.events import DEFAULT_WINDOW_S
 from headway.runtimes.codex.records import Payload
-from headway.runtimes.native.fields import dig
+from headway.runtimes.tail import dig
 
 SHELL_TOOLS = frozenset({"exec_command", "write_stdin", "shell", "shell_command", "local_shell", "exec"})
 QUESTION_TOOLS = {"request_user_input": "a question"}
@@ -35,7 +35,7 @@ class Result(NamedTuple):
 
 
 def object_in(value: object) -> dict[str, Any]:
-    """Arguments, and some results, are an object inside a string."""
+    """Return the JSON object in a value, or an empty one. Arguments and some results come as a string of JSON."""
     if isinstance(value, str) and value.startswith("{"):
         with suppress(ValueError, RecursionError):
             value = msgspec.json.decode(value)
@@ -43,6 +43,7 @@ def object_in(value: object) -> dict[str, Any]:
 
 
 def essence(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments that decide what a call does."""
     if tool not in SHELL_TOOLS:
         return arguments
     return {name: value for name, value in arguments.items() if name not in _INCIDENTAL}
@@ -53,12 +54,12 @@ def _seconds(milliseconds: object) -> float | None:
 
 
 def returns_within_s(arguments: dict[str, Any]) -> float:
-    """Once a command runs, its call returns by then, whether or not the command has finished."""
+    """Return how long a call can take once its command runs, whether or not the command finishes."""
     return _seconds(arguments.get("timeout_ms")) or _seconds(arguments.get("yield_time_ms")) or _DEFAULT_RETURN_S
 
 
 def timeout_s(arguments: dict[str, Any]) -> float | None:
-    """A shorter limit says little, for it does not count the time spent at an approval prompt."""
+    """Return the call's limit if it is long. A short one misleads: it omits time spent at an approval prompt."""
     return limit if (limit := returns_within_s(arguments)) > DEFAULT_WINDOW_S else None
 
 
@@ -76,7 +77,7 @@ def waits_for_agents(tool: str, arguments: dict[str, Any]) -> bool:
 
 
 def reported_success(report: Payload | dict[str, Any]) -> bool | None:
-    """What the event or item that accompanies a call says of it."""
+    """Return whether a call succeeded, according to the event or item that accompanies it."""
     if isinstance(report, Payload):
         report = {name: getattr(report, name) for name in ("exit_code", "status", "success", "result")}
     result = report.get("result")
@@ -109,8 +110,8 @@ def result_of(tool: str, arguments: dict[str, Any], output: object, reported: bo
         ok = reported
     else:
         ok = not ("Script failed" in header or ("Output:" not in header and _REFUSAL.match(text)))
-    only_looked = tool in ("write_stdin", "wait") and not arguments.get("chars")
-    polling = (running and only_looked) or (waits_for_agents(tool, arguments) and body.get("timed_out") is True)
+    only_polls = tool in ("write_stdin", "wait") and not arguments.get("chars")
+    polling = (running and only_polls) or (waits_for_agents(tool, arguments) and body.get("timed_out") is True)
     return Result(ok, text, count_failing_tests(text) if tool in SHELL_TOOLS else None, polling)
 
 

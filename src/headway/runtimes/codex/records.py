@@ -6,14 +6,14 @@ from typing import Any
 from msgspec import Raw, Struct, json
 
 from headway.model.events import Count, Name
-from headway.runtimes.native.fields import dig
+from headway.runtimes.tail import dig
 
 READ_TYPES = frozenset({"session_meta", "turn_context", "event_msg", "response_item", "token_usage_record"})
 BOOKKEEPING_TYPES = frozenset({"world_state", "inter_agent_communication", "inter_agent_communication_metadata"})
 CALL_ITEMS = frozenset({"function_call", "custom_tool_call", "local_shell_call", "tool_search_call"})
 OUTPUT_ITEMS = frozenset({"function_call_output", "custom_tool_call_output", "tool_search_output"})
 HOSTED_CALL_ITEMS = frozenset({"web_search_call", "image_generation_call"})
-SPEECH_ITEMS = frozenset({"message", "reasoning", "agent_message"})
+MESSAGE_ITEMS = frozenset({"message", "reasoning", "agent_message"})
 BOOKKEEPING_ITEMS = frozenset({"ghost_snapshot", "compaction", "compaction_summary", "context_compaction"})
 
 _FIRST_TO_RECORD_ERRORS = (0, 177)
@@ -28,7 +28,8 @@ class Tokens(Struct, gc=False):
     cache_write_input_tokens: Count | None = None
     output_tokens: Count | None = None
 
-    def apart(self) -> tuple[int, int, int, int]:
+    def disjoint(self) -> tuple[int, int, int, int]:
+        """Return the counts of uncached input, output, cache reads and cache writes."""
         read, written = self.cached_input_tokens or 0, self.cache_write_input_tokens or 0
         return max((self.input_tokens or 0) - read - written, 0), self.output_tokens or 0, read, written
 
@@ -39,7 +40,7 @@ class TokenInfo(Struct, gc=False):
 
 
 class Payload(Struct, gc=False):
-    """Every type of record keeps its fields here, and two types may use one key for different things."""
+    """The fields of every type of record. Two types may use one key for different things."""
 
     type: str = ""
     id: Any = None
@@ -110,23 +111,24 @@ def parent_thread(meta: Payload) -> str | None:
 
 
 def operation_of(meta: Payload) -> str:
-    """The root thread, or the nearest thread to it that the record names."""
+    """Return the root thread, or the nearest thread to it that the record names."""
     if parent := parent_thread(meta):
         return meta.session_id if isinstance(meta.session_id, str) and meta.session_id not in ("", meta.id) else parent
     return str(meta.id)
 
 
-def is_side_work(meta: Payload) -> bool:
-    """Codex also runs threads of its own: to judge an approval, to compact, to tidy its memory."""
+def is_internal(meta: Payload) -> bool:
+    """Return whether Codex runs the thread for itself: to judge an approval, to compact, or to tidy its memory."""
     kind = dig(meta.source, "subagent")
     return bool(kind) and kind != "review" and dig(kind, "thread_spawn") is None
 
 
 def records_errors(meta: Payload) -> bool:
+    """Return whether this version of Codex writes down that a turn failed."""
     return tuple(map(int, re.findall(r"\d{1,9}", str(meta.cli_version))[:2])) >= _FIRST_TO_RECORD_ERRORS
 
 
 def is_copied_turn(meta: Payload, turn: str) -> bool:
-    """A fork opens with the turns of the thread that it came from. Their ids begin with the time they were made."""
+    """Return whether a fork copied the turn from its original. Ids begin with the time that they were made."""
     ordered = _TIME_ORDERED_ID.fullmatch(turn) and _TIME_ORDERED_ID.fullmatch(str(meta.id))
     return bool(meta.forked_from_id and ordered and turn[:13] < meta.id[:13])

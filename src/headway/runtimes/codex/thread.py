@@ -1,73 +1,91 @@
-"""Turn one thread's records into evidence. A turn is a run, and the root thread is the operation.
+"""Turn one thread's records into events. The root thread is the operation.
 
-Only this thread's own records decide its steps, so the order in which rollouts are read changes nothing.
+Each turn of the root thread is a run, and so are all the turns of a subagent together. Only a thread's own records
+decide its steps, so the order in which rollouts are read changes nothing.
 """
 
-from headway.client.git_project import git_project
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
+from headway.runtimes.builder import Call, RunBuilder, WaitFields
 from headway.runtimes.codex import RUNTIME, calls, records
 from headway.runtimes.codex.records import Payload, Record, Tokens
-from headway.runtimes.codex.turn import Run
-from headway.runtimes.native.fields import dig
+from headway.runtimes.tail import dig
 
-VERSION = "codex/1"
+SOURCE = "codex/rollout"
+# Setting up the sandbox is not counted in the time that a command is given.
+LAUNCH_SLACK_S = 10.0
 
 _ANSWERS = frozenset({"agent_message", "AgentMessage", "Plan", "exited_review_mode", "ExitedReviewMode"})
-_UNKNOWN_RECORDS_THAT_MAKE_A_FORMAT = 3
+# With this many unknown records and no turn, the rollout is in a format that Headway does not know.
+_MAX_UNKNOWN_RECORDS = 3
 
 
 class Thread:
     def __init__(self, meta: Payload, batch: BatchBuilder) -> None:
         self.id, self.operation = str(meta.id)[: ev.MAX_NAME], records.operation_of(meta)[: ev.MAX_NAME]
         self.is_child = records.parent_thread(meta) is not None
-        self.run: Run | None = None
+        self.run: RunBuilder | None = None
         self.spawned: dict[str, str] = {}
         """By subagent's thread, the run that started it."""
-        self.dismissed: dict[str, ev.Instant] = {}
+        self.closed_at: dict[str, ev.Instant] = {}
         """By subagent's thread, when it was last told to shut down."""
         self._meta, self._context, self._batch = meta, Payload(), batch
         self._turns: set[str] = set()
         self._turn: str | None = None
-        self._unanswered: list[Run] = []
-        """The runs whose person has not yet moved on from them."""
+        self._unseen: list[RunBuilder] = []
+        """The runs that no later prompt has closed yet."""
         self._prompted = self._answered = False
         self._error: str | None = None
+        self._may_prompt: set[Call] = set()
+        self._reported_ok: dict[Call, bool | None] = {}
         self._total: Tokens | None = None
-        self._itemises_usage = False
-        self._strays = 0
+        self._has_usage_records = False
+        self._unknown_records = 0
 
     @property
     def is_understood(self) -> bool:
-        return bool(self._turns) or self._strays < _UNKNOWN_RECORDS_THAT_MAKE_A_FORMAT
+        return bool(self._turns) or self._unknown_records < _MAX_UNKNOWN_RECORDS
 
-    def take(self, record: Record, at: ev.Instant) -> None:
+    def handle(self, record: Record, at: ev.Instant) -> None:
         payload, run = record.payload, self.run
-        if run and run.calls:
-            run.look_for_prompt(at)
+        if run:
+            run.now = at
+            self.infer_approval_prompt(at)
         if record.type == "event_msg":
             self._event(payload, at)
         elif record.type == "response_item":
-            self._item(payload, at)
+            self._item(payload)
         elif record.type == "turn_context":
             self._context = payload
             if run and run.in_turn and isinstance(payload.cwd, str):
-                self._batch.folders[self.operation, run.run] = payload.cwd
+                self._batch.folders[self.operation, run.id] = payload.cwd
         elif record.type == "token_usage_record":
-            self._itemises_usage = True
-            if run and payload.usage:
-                request = payload.response_id or f"{self.id[:64]}@{at:.3f}"
-                run.count_usage(request, label(payload.model or self._context.model), payload.usage, at)
+            self._has_usage_records = True
+            self._usage(payload.response_id or f"{self.id[:64]}@{at:.3f}", payload.model, payload.usage)
         elif record.type == "compacted":
             if run and run.in_turn:
-                run.write(ev.Compacted, at)
+                run.mark(ev.Compacted)
         elif record.type != "session_meta" and record.type not in records.BOOKKEEPING_TYPES:
             self._skip(record.type)
 
+    def infer_approval_prompt(self, now: ev.Instant) -> bool:
+        """Note a wait on a person if one is likely, and return whether time alone may yet make it so.
+
+        A rollout records no approval prompt. But a call that asked to leave the sandbox, and is still open after the
+        time by which a running command returns, has not begun to run.
+        """
+        run = self.run
+        if not (run and run.in_turn and run.calls) or (call := next(iter(run.calls.values()))) not in self._may_prompt:
+            return False
+        due = run.last_at + calls.returns_within_s(call.arguments) + LAUNCH_SLACK_S
+        if now >= due:
+            run.wait(**_on_person(call, "probably an approval to leave the sandbox") | {"at": due, "note": True})
+        return now < due
+
     def _skip(self, kind: str) -> None:
-        self._strays += 1
-        self._batch.skipped[f"{RUNTIME} {kind[:64] or '(no type)'}"] += 1
+        self._unknown_records += 1
+        self._batch.skip(RUNTIME, kind)
 
     def _event(self, event: Payload, at: ev.Instant) -> None:
         item = event.item if event.type == "item_completed" and isinstance(event.item, dict) else None
@@ -75,22 +93,22 @@ class Thread:
         if kind in ("task_started", "turn_started"):
             self._begin_turn(event, at)
         elif kind == "token_count":
-            self._count_tokens(event, at)
+            self._token_count(event)
         elif kind in ("user_message", "UserMessage"):
             self._prompt(at)
         elif not (run := self.run) or not run.in_turn:
             return
         elif kind in ("task_complete", "turn_complete", "turn_aborted"):
             if event.turn_id in (None, self._turn):
-                self._end_turn(run, event, at)
+                self._end_turn(run, event)
         elif kind in _ANSWERS:
             self._answered, self._error = True, None
         elif kind == "error":
             self._error = _error_name(event.codex_error_info)
         elif child := label(event.new_thread_id or event.agent_thread_id):
-            self.spawned.setdefault(child, run.run)
+            self.spawned.setdefault(child, run.id)
         elif call := run.calls.get(str(item.get("id") if item else event.call_id)):
-            call.reported = calls.reported_success(item or event)
+            self._reported_ok[call] = calls.reported_success(item or event)
 
     def _begin_turn(self, event: Payload, at: ev.Instant) -> None:
         turn = event.turn_id or f"{self.id[:64]}@{at:.3f}"
@@ -100,120 +118,148 @@ class Thread:
         if records.is_copied_turn(self._meta, turn):
             return
         self._turn, self._prompted, self._answered, self._error = turn, False, False, None
+        self._may_prompt, self._reported_ok = set(), {}
         if self.run and self.is_child:
-            self.run.resume(turn, at)
+            if self.run.calls:
+                self.run.close(reason="next_turn")
+            self.run.resume(alias=turn)
             return
         if self.run and self.run.in_turn:
-            self.run.close(at, "process_ended")
-        self.run = Run(self._batch, self.operation, turn, at)
-        self._unanswered.append(self.run)
-        self._start(self.run, label(dig(event.turn_attribution, "parent_turn_id")), at)
+            self.run.close(reason="process_ended")
+        self._start_run(turn, label(dig(event.turn_attribution, "parent_turn_id")), at)
 
-    def _start(self, run: Run, parent: str | None, at: ev.Instant) -> None:
+    def _start_run(self, turn: str, parent: str | None, at: ev.Instant) -> None:
         meta = self._meta
-        folder = next((cwd for cwd in (self._context.cwd, meta.cwd) if isinstance(cwd, str)), None)
-        place = git_project(folder)
+        run = self.run = RunBuilder(self._batch, source=SOURCE, operation=self.operation, run=turn)
+        run.now = at
+        self._unseen.append(run)
         if self.is_child:
             # Its parent, its own subagents and its telemetry all know it by its thread.
-            run.note(ev.Joined, "", at, alias=self.id, alias_operation=self.id)
-        run.write(
-            ev.Started,
-            at,
+            run.join(alias=self.id, alias_operation=self.id)
+        run.start(
             agent=(label(meta.agent_nickname) or label(meta.agent_role) or "subagent") if self.is_child else RUNTIME,
             parent=parent if self.is_child else None,
             unattended=meta.source == "exec",
-            runtime=RUNTIME,
-            project=place.project,
-            worktree=place.worktree,
+            folder=next((cwd for cwd in (self._context.cwd, meta.cwd) if isinstance(cwd, str)), None),
             branch=label(dig(meta.git, "branch")),
-            versions={"adapter": VERSION, "runtime": label(meta.cli_version) or "unknown"},
+            version=meta.cli_version,
         )
-        if folder:
-            self._batch.folders[self.operation, run.run] = folder
 
     def _prompt(self, at: ev.Instant) -> None:
-        """Codex also begins turns by itself. Only a prompt shows that a person has seen the earlier ones."""
+        """Close the earlier runs. Codex also begins turns by itself, so only a prompt shows that a person saw them."""
         self._prompted, self._answered = True, False
-        for run in self._unanswered:
+        for run in self._unseen:
             if not run.in_turn and not self.is_child:
-                run.close(at, ev.NEXT_PROMPT)
-        self._unanswered = [run for run in self._unanswered if run.in_turn]
+                run.close(at=at, reason=ev.NEXT_PROMPT)
+        self._unseen = [run for run in self._unseen if run.in_turn]
 
-    def _end_turn(self, run: Run, event: Payload, at: ev.Instant) -> None:
+    def _end_turn(self, run: RunBuilder, event: Payload) -> None:
         replied = self._answered or bool(event.last_agent_message)
         if event.type == "turn_aborted":
-            run.end_turn(ev.Cancelled, at, _word(event.reason) or "interrupted")
+            run.cancel(reason=_code(event.reason) or "interrupted")
         elif event.error:
-            run.end_turn(ev.Failed, at, _error_name(dig(event.error, "codex_error_info")))
+            run.fail(reason=_error_name(dig(event.error, "codex_error_info")))
         elif self._error:
-            run.end_turn(ev.Failed, at, self._error)
+            run.fail(reason=self._error)
         elif self._prompted and not replied and not records.records_errors(self._meta):
-            run.end_turn(ev.Failed, at, "ended_without_a_reply")
+            run.fail(reason="ended_without_a_reply")
         else:
-            run.end_turn(ev.ClaimedDone, at, None)
+            run.claim_done(reason=None)  # The empty reason is part of the stored id.
         if self._meta.source == "exec":
-            run.close(at, "exit")
+            run.close(reason="exit")
 
-    def _count_tokens(self, event: Payload, at: ev.Instant) -> None:
+    def _token_count(self, event: Payload) -> None:
         info = event.info
         # The same counts are written again with every update of the rate limits.
         if info is None or info.total_token_usage == self._total:
             return
         self._total = info.total_token_usage
-        if self.run and info.last_token_usage and self._total and not self._itemises_usage:
-            request = f"{self.id[:64]}:{sum(self._total.apart())}"
-            self.run.count_usage(request, label(self._context.model), info.last_token_usage, at)
+        if self._total and not self._has_usage_records:
+            self._usage(f"{self.id[:64]}:{sum(self._total.disjoint())}", None, info.last_token_usage)
 
-    def _item(self, item: Payload, at: ev.Instant) -> None:
-        run = self.run if self.run and self.run.in_turn else None
+    def _usage(self, request: str, model: object, tokens: Tokens | None) -> None:
+        if self.run and tokens:
+            fresh, output, read, written = tokens.disjoint()
+            self.run.usage(
+                request=request,
+                model=label(model or self._context.model),
+                input_tokens=fresh,
+                output_tokens=output,
+                cache_read_tokens=read,
+                cache_write_tokens=written,
+            )
+
+    def _item(self, item: Payload) -> None:
+        run = self.run
         is_work = item.type in records.CALL_ITEMS or item.role == "assistant"
-        if run is None:
-            self._strays += _UNKNOWN_RECORDS_THAT_MAKE_A_FORMAT * is_work
+        if not (run and run.in_turn):
+            self._unknown_records += _MAX_UNKNOWN_RECORDS * is_work
         elif item.type in records.CALL_ITEMS:
-            self._call(run, item, at)
+            self._call(run, item)
         elif item.type in records.OUTPUT_ITEMS:
-            self._output(run, item, at)
+            self._finish_call(run, item.call_id or "", item.output)
         elif item.type in records.HOSTED_CALL_ITEMS:
             # The provider runs these, and keeps their results.
-            id = label(item.id) or f"{item.type}@{at:.3f}"
-            run.open_call(id, item.type.removesuffix("_call"), item.action, at, can_prompt=False)
-            run.finish_call(run.calls.pop(id), None, at)
-        elif item.type in records.SPEECH_ITEMS:
+            id = label(item.id) or f"{item.type}@{run.now:.3f}"
+            _open_call(run, id, item.type.removesuffix("_call"), item.action)
+            self._finish_call(run, id, None)
+        elif item.type in records.MESSAGE_ITEMS:
             self._answered |= is_work
-            run.show_life(at)
+            run.heartbeat()
         elif item.type not in records.BOOKKEEPING_ITEMS:
             self._skip(item.type)
 
-    def _call(self, run: Run, item: Payload, at: ev.Instant) -> None:
+    def _call(self, run: RunBuilder, item: Payload) -> None:
         id, tool = item.call_id or label(item.id), label(item.name) or item.type.removesuffix("_call")
         if id is None:
             return
         self._answered = False
-        context = self._context
-        asks_person = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
         given = next((value for value in (item.arguments, item.input, item.action) if value is not None), None)
-        call = run.open_call(id, tool, given, at, can_prompt=asks_person and self._meta.source != "exec")
+        call, context = _open_call(run, id, tool, given), self._context
+        asks_person = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
+        if asks_person and self._meta.source != "exec" and calls.asks_to_escalate(call.arguments):
+            self._may_prompt.add(call)
         if calls.waits_for_agents(tool, call.arguments):
             named = [name for name in calls.agents_named(call.arguments) if 0 < len(name) <= 64 and "/" not in name]
-            own = [child for child, by in self.spawned.items() if by == run.run and child not in self.dismissed]
-            run.wait_for_any(call, named or own, at)
+            own = [child for child, by in self.spawned.items() if by == run.id and child not in self.closed_at]
+            for index, thread in enumerate(named or own):
+                wait = f"{call.id[:480]}:{index}"
+                run.wait(wait=wait, call=call.id, group=call.id, quorum=1, blocker=thread, blocker_type="agent")
 
-    def _output(self, run: Run, item: Payload, at: ev.Instant) -> None:
-        call = run.calls.pop(item.call_id or "", None)
-        if call is None:
+    def _finish_call(self, run: RunBuilder, id: str, output: object) -> None:
+        if (call := run.calls.get(id)) is None:
             return
-        run.finish_call(call, item.output, at)
-        if call.tool == "spawn_agent" and (child := label(calls.object_in(item.output).get("agent_id"))):
-            self.spawned.setdefault(child, run.run)
+        self._may_prompt.discard(call)
+        ok, text, failing, polling = calls.result_of(
+            call.tool, call.arguments, output, self._reported_ok.pop(call, None)
+        )
+        run.tool_finished(
+            call=id, ok=ok, output=None if output is None else text, failing_tests=failing, polling=polling
+        )
+        if call.tool == "spawn_agent" and (child := label(calls.object_in(output).get("agent_id"))):
+            self.spawned.setdefault(child, run.id)
         elif call.tool == "close_agent":
-            self.dismissed |= dict.fromkeys(calls.agents_named(call.arguments), at)
+            self.closed_at |= dict.fromkeys(calls.agents_named(call.arguments), run.now)
 
 
-def _word(value: object) -> str | None:
-    """One of Codex's own codes. Free text could quote a prompt or a path."""
+def _open_call(run: RunBuilder, id: str, tool: str, given: object) -> Call:
+    arguments = calls.object_in(given)
+    essential, timeout_s = calls.essence(tool, arguments) or given, calls.timeout_s(arguments)
+    call = run.tool_started(call=id, tool=tool, input=arguments or given, compare_as=essential, timeout_s=timeout_s)
+    if question := calls.QUESTION_TOOLS.get(tool):
+        run.wait(**_on_person(call, question))
+    return call
+
+
+def _on_person(call: Call, reason: str) -> WaitFields:
+    return WaitFields(wait=f"{call.id[:480]}:asks", call=call.id, blocker="you", blocker_type="human", reason=reason)
+
+
+def _code(value: object) -> str | None:
+    """Return the value if it is one of Codex's own codes. Free text could quote a prompt or a path."""
     return value if isinstance(value, str) and value.isidentifier() and len(value) <= 64 else None
 
 
 def _error_name(info: object) -> str:
-    name = _word(next(iter(info), None) if isinstance(info, dict) else info)
+    name = _code(next(iter(info), None) if isinstance(info, dict) else info)
     return name if name and name != "other" else "error"

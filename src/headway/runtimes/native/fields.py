@@ -1,4 +1,4 @@
-"""Bring the fields of an event or snapshot edge to one spelling, and check them."""
+"""Normalise the spelling of the fields of an event or snapshot edge, and validate them."""
 
 import re
 from typing import Any, TypeVar
@@ -10,18 +10,19 @@ from headway.model.events import MAX_NAME, Instant
 from headway.model.parsing import instant, snake_case
 
 Fields = dict[str, Any]
-Checked = TypeVar("Checked")
+Target = TypeVar("Target")
 
 _NAMES = frozenset(
     "id run operation operation_id source boot_id trace_id agent parent job task call tool request metric wait"  # noqa: SIM905
     " artifact_hash waiter blocker blocker_operation owner group check version".split()
 )
 _LISTS = frozenset({"depends_on", "checks", "metrics"})
-_WORDS = frozenset({"result", "better", "blocker_type"})
+_KEYWORDS = frozenset({"result", "better", "blocker_type"})
 _CONTENT = frozenset({"input", "output"})
 
 
 def normalised(record: object) -> Fields:
+    """Return the record with keys in snake case, names trimmed, and empty values left out."""
     if not isinstance(record, dict):
         raise ValueError("expected a JSON object")
     fields = {}
@@ -36,8 +37,10 @@ def normalised(record: object) -> Fields:
         elif name in _NAMES:
             value = _name(value)
         elif isinstance(value, str):
-            # A long explanation is cut. It is no reason to lose the event.
-            value = value.strip().lower() if name in _WORDS else value[:MAX_NAME] if name == "reason" else value.strip()
+            # A long reason is cut, so that the event is not refused for it.
+            value = (
+                value.strip().lower() if name in _KEYWORDS else value[:MAX_NAME] if name == "reason" else value.strip()
+            )
         fields[name] = value
     return fields
 
@@ -47,12 +50,6 @@ def _name(value: object) -> object:
         # Normalising takes quadratic time at worst, and so long a name is refused anyway.
         return value if len(value := value.strip()) > 3 * MAX_NAME else normalize("NFC", value)
     return str(value) if type(value) is int else value
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def time_of(fields: Fields, name: str) -> Instant | None:
@@ -67,7 +64,7 @@ def authority(fields: Fields) -> object:
     return None if str(stated).lower() in ("none", "null", "agent", "false") else stated
 
 
-def convert(fields: Fields, to: type[Checked]) -> Checked:
+def convert(fields: Fields, to: type[Target]) -> Target:
     try:
         return msgspec.convert(fields, to, strict=False)
     except msgspec.ValidationError as error:

@@ -1,19 +1,18 @@
-"""Headway's own event format: one JSON object for each event."""
+"""Read Headway's own event format: one JSON object for each event."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from difflib import get_close_matches
 from pathlib import Path, PurePath
-from typing import Any
 
 import msgspec
 
 from headway.detection.test_output import count_failing_tests
 from headway.model import events as ev
 from headway.model.parsing import quoted, snake_case
-from headway.runtimes.api import Batch, BatchBuilder, Environment, File, LogReader, Sample
+from headway.runtimes.api import Batch, Environment, File, LogReader, Sample
 from headway.runtimes.native import snapshot
 from headway.runtimes.native.fields import Fields, authority, convert, normalised, time_of
-from headway.runtimes.tail import JsonLines
+from headway.runtimes.tail import BoundedReader, JsonLines, decode_object
 
 KINDS: dict[str, type[ev.Event]] = {kind: cls for kind, cls in ev.KINDS.items() if cls is not ev.ListedWait}
 
@@ -21,15 +20,23 @@ _REQUIRED = ("id", "run", "kind", "source")
 
 
 def to_event(fields: Fields, environment: Environment, *, received_at: ev.Instant | None = None) -> ev.Event:
-    """Make an event of `normalised` fields, or raise a ValueError that names the cause. Raw content ends here."""
-    if absent := [f"`{name}`" for name in _REQUIRED if name not in fields]:
-        raise ValueError(f"an event needs {' and '.join(absent)}")
+    """Make an event of `normalised` fields, or raise a ValueError that names the cause. Content is fingerprinted."""
+    if missing := [f"`{name}`" for name in _REQUIRED if name not in fields]:
+        raise ValueError(f"an event needs {' and '.join(missing)}")
     kind = _kind(fields.pop("kind"))
     fields.setdefault("operation", fields["run"])
     fields["event_at"] = time_of(fields, "event_at")
     fields["observed_at"] = _observed_at(fields, received_at)
-    if prepare := _PREPARE.get(kind):
-        prepare(fields, environment)
+    if kind is ev.Started:
+        _normalise_start(fields)
+    elif kind is ev.ToolStarted or kind is ev.ToolFinished:
+        _fingerprint_call(fields, environment)
+    elif kind is ev.Usage:
+        _normalise_usage(fields)
+    elif kind is ev.Progress:
+        fields.setdefault("metric", "progress")
+    elif kind is ev.WaitStarted:
+        fields = {"wait": fields["id"], "blocker_type": "agent", **fields, "authority": authority(fields)}
     event = convert(fields, kind)
     return _priced(event, environment) if isinstance(event, ev.Usage) and event.cost_usd is None else event
 
@@ -55,7 +62,7 @@ def _observed_at(fields: Fields, received_at: ev.Instant | None) -> ev.Instant:
     return at
 
 
-def _started(fields: Fields, environment: Environment) -> None:
+def _normalise_start(fields: Fields) -> None:
     for name in ("project", "worktree"):
         if isinstance(path := fields.get(name), str) and PurePath(path).is_absolute():
             fields[name] = PurePath(path).name or None
@@ -63,17 +70,17 @@ def _started(fields: Fields, environment: Environment) -> None:
         fields["versions"] = {name: str(version) for name, version in versions.items() if version not in (None, "")}
 
 
-def _call(fields: Fields, environment: Environment) -> None:
+def _fingerprint_call(fields: Fields, environment: Environment) -> None:
     fields.setdefault("call", fields["id"])
     if "output" in fields and "failing_tests" not in fields:
         fields["failing_tests"] = count_failing_tests(fields["output"])
-    prints = environment.fingerprints
-    for side, of_content in (("input", prints.of_input), ("output", prints.of_output)):
+    fingerprints = environment.fingerprints
+    for side, of_content in (("input", fingerprints.of_input), ("output", fingerprints.of_output)):
         digest = fields.get(f"{side}_hash")
-        fields[side] = of_content(fields.get(side)) or (None if digest is None else prints.from_text(str(digest)))
+        fields[side] = of_content(fields.get(side)) or (None if digest is None else fingerprints.from_text(str(digest)))
 
 
-def _usage(fields: Fields, environment: Environment) -> None:
+def _normalise_usage(fields: Fields) -> None:
     for name, other_name in (("cache_write", "cache_creation"), ("cache_read", "cache_read")):
         for spelling in (f"{other_name}_tokens", f"{other_name}_input_tokens"):
             if spelling in fields:
@@ -83,26 +90,6 @@ def _usage(fields: Fields, environment: Environment) -> None:
 def _priced(usage: ev.Usage, environment: Environment) -> ev.Usage:
     counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     return msgspec.structs.replace(usage, cost_usd=environment.prices.cost(usage.model, usage.observed_at, *counts))
-
-
-def _progress(fields: Fields, environment: Environment) -> None:
-    fields.setdefault("metric", "progress")
-
-
-def _wait(fields: Fields, environment: Environment) -> None:
-    fields.setdefault("wait", fields["id"])
-    fields.setdefault("blocker_type", "agent")
-    fields["authority"] = authority(fields)
-
-
-_PREPARE = {
-    ev.Started: _started,
-    ev.ToolStarted: _call,
-    ev.ToolFinished: _call,
-    ev.Usage: _usage,
-    ev.Progress: _progress,
-    ev.WaitStarted: _wait,
-}
 
 
 class NativeRuntime:
@@ -127,30 +114,31 @@ class NativeRuntime:
         return NativeReader(environment)
 
 
-class NativeReader:
+class NativeReader(BoundedReader):
     def __init__(self, environment: Environment) -> None:
-        self._batch = BatchBuilder(environment)
+        super().__init__(environment)
         self._files: list[JsonLines] = []
         self._edges: list[ev.ListedWait] = []
 
     def add(self, file: File) -> None:
         self._files.append(JsonLines(file, self._batch))
 
-    def read(self) -> Batch:
+    def _scan(self) -> Iterator[None]:
         for file in self._files:
-            for line, record in file.read(msgspec.json.decode):
+            for line, record in file.read(decode_object):
                 try:
-                    self._take(record)
+                    if record is not None:
+                        self._handle(record)
                 except ValueError as error:
-                    file.complain(line, str(error))
-        return self._batch.build()
+                    file.report(line, str(error))
+                yield
 
-    def _take(self, record: Any) -> None:
+    def _handle(self, record: Fields) -> None:
         fields = normalised(record)
         if "kind" not in fields and snapshot.is_edge(fields):
             edge = snapshot.to_edge(fields)
             self._edges.append(edge)
-            self._batch.latest = max(self._batch.latest, edge.since, edge.last_progress_at or 0)
+            self._batch.advance_to(edge.since, edge.last_progress_at or 0)
         else:
             self._batch.events.append(to_event(fields, self._batch.environment))
 

@@ -1,4 +1,4 @@
-"""A wait snapshot: the edges that an orchestrator already knows, one a line."""
+"""Read a wait snapshot: the edges of the wait graph that an orchestrator already knows, one a line."""
 
 from collections.abc import Container, Iterable, Iterator
 
@@ -18,8 +18,8 @@ def is_edge(keys: Container[str]) -> bool:
 
 
 def to_edge(fields: Fields) -> ListedWait:
-    if absent := [f"`{name}`" for name in ("operation_id", "waiter", "blocker", "since") if name not in fields]:
-        raise ValueError(f"a snapshot edge needs {' and '.join(absent)}")
+    if missing := [f"`{name}`" for name in ("operation_id", "waiter", "blocker", "since") if name not in fields]:
+        raise ValueError(f"a snapshot edge needs {' and '.join(missing)}")
     edge = convert(
         {
             "blocker_type": "agent",
@@ -41,7 +41,7 @@ def to_edge(fields: Fields) -> ListedWait:
 
 
 def to_events(edges: Iterable[ListedWait], now: Instant) -> Iterator[Event]:
-    """A snapshot states what holds at the time of judging, so each waiter is seen alive at that time."""
+    """Yield a start and a wait for each edge, observed now: a snapshot holds at the time of judging."""
     for edge in edges:
         start = f"start-{xxh3_64_hexdigest(edge.run.encode())}"
         yield Started(

@@ -1,3 +1,4 @@
 """OpenClaw: its sessions, its gateway and its cron jobs."""
 
 RUNTIME = "openclaw"
+SOURCE = "openclaw/store"

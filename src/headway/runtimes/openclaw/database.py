@@ -21,8 +21,8 @@ _COARSEST_FILE_CLOCK_S = 2.0
 _JOURNAL_BYTE, _WRITE_AHEAD = 18, b"\2"
 
 
-class Unreadable(Exception):
-    """Its message is the cause, in words for the person who reads the report."""
+class StoreError(Exception):
+    """A store cannot be read. The message is the cause, as a report shows it."""
 
 
 class Database:
@@ -32,17 +32,17 @@ class Database:
         self.tables = {name for (name,) in self.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
 
     def columns(self, table: str, wanted: str) -> str:
-        """A select list in which a column marked `?`, which some versions lack, is NULL where it is absent."""
+        """Return a select list in which a column marked `?`, which some versions lack, is NULL where it is absent."""
         present = {row[1] for row in self.execute(f"PRAGMA table_info({table})")}
         return ", ".join("NULL" if n[-1] == "?" and n[:-1] not in present else n.rstrip("?") for n in wanted.split())
 
     def rows(self, table: str, wanted: str, condition: str = "1", *values: object) -> list[Any]:
-        """A table that this version does not have holds no rows."""
+        """Select rows. A table that this version does not have holds none."""
         if table not in self.tables:
             return []
         return self.execute(f"SELECT {self.columns(table, wanted)} FROM {table} WHERE {condition}", values).fetchall()
 
-    def newness(self, newest_known: int) -> str | None:
+    def version_fault(self, newest_known: int) -> str | None:
         if self.version <= newest_known:
             return None
         return f"its schema is version {self.version}, and Headway knows up to {newest_known}; upgrade Headway"
@@ -55,41 +55,41 @@ def signature(path: Path) -> Signature | None:
     return None
 
 
-def resting_mark(file: File) -> object | None:
-    """What stays equal for as long as the database is not written to.
+def idle_signature(file: File) -> object | None:
+    """Return a value that stays equal until the database is written to.
 
-    None just after a write: pages are overwritten in place, so another within the clock's tick would not show.
+    It is None just after a write: pages are overwritten in place, so another within the clock's tick would not show.
     """
     path = file.path.resolve()
-    marks = [mark for each in (path, path.with_name(f"{path.name}-wal")) if (mark := signature(each))]
-    return marks if marks and max(marks)[0] / 1e9 < time.time() - _COARSEST_FILE_CLOCK_S else None
+    signatures = [found for each in (path, path.with_name(f"{path.name}-wal")) if (found := signature(each))]
+    return signatures if signatures and max(signatures)[0] / 1e9 < time.time() - _COARSEST_FILE_CLOCK_S else None
 
 
 @contextmanager
-def reading(file: File) -> Iterator[Database]:
-    """One consistent view of the database. Raise Unreadable for whatever goes wrong with it."""
+def open_database(file: File) -> Iterator[Database]:
+    """Open one consistent view of the database. Raise StoreError for whatever goes wrong with it."""
     import sqlite3
 
     try:
-        with closing(sqlite3.connect(_address(file), uri=True, timeout=_LOCK_WAIT_S)) as connection:
+        with closing(sqlite3.connect(_read_only_uri(file), uri=True, timeout=_LOCK_WAIT_S)) as connection:
             connection.text_factory = lambda text: text.decode(errors="replace")
             connection.execute("BEGIN")
             database = Database(connection)
             if not database.tables:
-                raise Unreadable("it is empty; it may be half written")
+                raise StoreError("it is empty; it may be half written")
             yield database
     except OSError as error:
-        raise Unreadable((error.strerror or "it cannot be opened").lower()) from None
+        raise StoreError((error.strerror or "it cannot be opened").lower()) from None
     except sqlite3.Error as error:
         if "locked" in str(error):
-            raise Unreadable("it is locked by another program") from None
-        raise Unreadable(f"it is damaged, half written or in an unknown layout ({error})") from None
+            raise StoreError("it is locked by another program") from None
+        raise StoreError(f"it is damaged, half written or in an unknown layout ({error})") from None
 
 
-def _address(file: File) -> str:
+def _read_only_uri(file: File) -> str:
     path = file.path.resolve()
     with path.open("rb") as stream:
         writes_ahead = stream.read(_JOURNAL_BYTE + 1)[_JOURNAL_BYTE:] == _WRITE_AHEAD
     # With no log beside it, nobody has it open. Even a reader would create one, and leave it in the user's folder.
-    at_rest = writes_ahead and not path.with_name(f"{path.name}-wal").exists()
-    return f"{path.as_uri()}?mode=ro" + ("&immutable=1" if at_rest else "")
+    is_closed = writes_ahead and not path.with_name(f"{path.name}-wal").exists()
+    return f"{path.as_uri()}?mode=ro" + ("&immutable=1" if is_closed else "")

@@ -8,7 +8,7 @@ from msgspec import Struct, field, json
 
 from headway.model.events import RECOVERY_MARK, Count, Name
 from headway.model.parsing import label
-from headway.runtimes.native.fields import dig
+from headway.runtimes.tail import dig
 
 NEWEST_TRANSCRIPT = 4
 BOOKKEEPING_TYPES = frozenset(
@@ -52,7 +52,7 @@ class Message(Struct, rename="camel", gc=False):
     timestamp: Any = None
     idempotency_key: Any = None
     provenance: Any = None
-    marks: Any = field(default=None, name="__openclaw")
+    internal: Any = field(default=None, name="__openclaw")
 
     provider: Any = None
     model: Any = None
@@ -80,11 +80,11 @@ class Message(Struct, rename="camel", gc=False):
     @property
     def run_id(self) -> str | None:
         key = label(self.idempotency_key)
-        return label(dig(self.marks, "runId")) or (key[:-5] if key and key.endswith(":user") else None)
+        return label(dig(self.internal, "runId")) or (key[:-5] if key and key.endswith(":user") else None)
 
     @property
     def is_from_model(self) -> bool:
-        """The gateway also writes as the assistant: its own notices, and copies of what it delivered."""
+        """Whether the model wrote it. The gateway also writes as the assistant: notices, and copies of deliveries."""
         return self.role == "assistant" and (self.provider != "openclaw" or self.stop_reason in ("error", "aborted"))
 
 
@@ -102,8 +102,8 @@ class Entry(Struct, rename="camel", gc=False):
 decode_entry = json.Decoder(Entry).decode
 
 
-class Cause(Enum):
-    """What is behind a `user` message."""
+class Trigger(Enum):
+    """What caused a `user` message."""
 
     PERSON = auto()
     CRON = auto()
@@ -119,31 +119,31 @@ class Cause(Enum):
 
 
 class Prompt(NamedTuple):
-    cause: Cause
+    trigger: Trigger
     sender: str | None = None
     job_id: str | None = None
     job_name: str | None = None
 
 
 _BY_SOURCE_TOOL = {
-    "cron": Cause.CRON,
-    "heartbeat": Cause.HEARTBEAT,
-    "sessions_send": Cause.PEER,
-    "subagent_announce": Cause.CHILD,
-    "subagent_settle": Cause.ALL_CHILDREN,
-    "exec": Cause.COMMAND_EXIT,
-    "main_session_restart_recovery": Cause.RESTART,
+    "cron": Trigger.CRON,
+    "heartbeat": Trigger.HEARTBEAT,
+    "sessions_send": Trigger.PEER,
+    "subagent_announce": Trigger.CHILD,
+    "subagent_settle": Trigger.ALL_CHILDREN,
+    "exec": Trigger.COMMAND_EXIT,
+    "main_session_restart_recovery": Trigger.RESTART,
 }
 # The JSONL generation seldom records a provenance.
-_BY_OPENING = (
-    (("[cron:",), Cause.CRON),
-    (("[OpenClaw heartbeat poll]", "Read HEARTBEAT.md"), Cause.HEARTBEAT),
-    (("[Subagent Context] You are running as a subagent",), Cause.PARENT),
-    (("[Inter-session message]",), Cause.PEER),
-    (("[OpenClaw exec completion]",), Cause.COMMAND_EXIT),
-    (("[System] Your previous turn was interrupted",), Cause.RESTART),
-    ((RECOVERY_MARK,), Cause.RECOVERY),
-    (("[System Message]", "[Subagent Context]", "Pre-compaction memory flush"), Cause.SYSTEM),
+_BY_PREFIX = (
+    (("[cron:",), Trigger.CRON),
+    (("[OpenClaw heartbeat poll]", "Read HEARTBEAT.md"), Trigger.HEARTBEAT),
+    (("[Subagent Context] You are running as a subagent",), Trigger.PARENT),
+    (("[Inter-session message]",), Trigger.PEER),
+    (("[OpenClaw exec completion]",), Trigger.COMMAND_EXIT),
+    (("[System] Your previous turn was interrupted",), Trigger.RESTART),
+    ((RECOVERY_MARK,), Trigger.RECOVERY),
+    (("[System Message]", "[Subagent Context]", "Pre-compaction memory flush"), Trigger.SYSTEM),
 )
 _TIME_STAMP = re.compile(r"\[\w{3} \d{4}-[^\]\n]{1,40}\] ")
 _CRON_PREFIX = re.compile(r"\[cron:([^\s\]]+)(?: ([^\]\n]{1,200})\])?")
@@ -154,11 +154,11 @@ def prompt_of(message: Message) -> Prompt:
     if stamp := _TIME_STAMP.match(text):
         text = text[stamp.end() :]
     by_machine = dig(provenance, "kind") in ("internal_system", "inter_session")
-    cause = _BY_SOURCE_TOOL.get(str(dig(provenance, "sourceTool"))) or next(
-        (cause for openings, cause in _BY_OPENING if text.startswith(openings)),
-        Cause.SYSTEM if by_machine else Cause.PERSON,
+    trigger = _BY_SOURCE_TOOL.get(str(dig(provenance, "sourceTool"))) or next(
+        (trigger for prefixes, trigger in _BY_PREFIX if text.startswith(prefixes)),
+        Trigger.SYSTEM if by_machine else Trigger.PERSON,
     )
-    if cause is not Cause.CRON:
-        return Prompt(cause, label(dig(provenance, "sourceSessionKey")))
+    if trigger is not Trigger.CRON:
+        return Prompt(trigger, label(dig(provenance, "sourceSessionKey")))
     job_id, name = prefix.groups() if (prefix := _CRON_PREFIX.match(text)) else (None, None)
-    return Prompt(cause, None, label(dig(provenance, "jobId") or job_id), name)
+    return Prompt(trigger, None, label(dig(provenance, "jobId") or job_id), name)

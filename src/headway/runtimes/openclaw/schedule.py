@@ -1,4 +1,4 @@
-"""When a cron job is next owed a run.
+"""Work out when a cron job is next due.
 
 OpenClaw states that time, but it has been known to move it on without running the job. So the time is also worked
 out from the schedule, wherever the schedule is all that decides it.
@@ -10,28 +10,28 @@ from zoneinfo import ZoneInfo
 
 from headway.model.events import Instant
 from headway.model.parsing import instant
-from headway.runtimes.native.fields import dig
 from headway.runtimes.openclaw.state import Job, seconds
+from headway.runtimes.tail import dig
 
 # Unless told otherwise, OpenClaw spreads jobs over this long after their time.
 DEFAULT_STAGGER_S = 300.0
 
 
-def owed_at(job: Job, defined_at: Instant, last_run_at: Instant | None) -> Instant | None:
+def due_at(job: Job, defined_at: Instant, last_run_at: Instant | None) -> Instant | None:
     stated = seconds(job.state.get("nextRunAtMs"))
     if stated and last_run_at and stated <= last_run_at:
         stated = None
-    if dig(job.definition, "schedule", "kind") == "at":
+    if dig(job.schedule, "kind") == "at":
         return stated or (None if last_run_at else _one_time(job))
-    if _sets_its_own_pace(job) or (stated and not _agrees(job, stated)):
+    if _is_irregular(job) or (stated and not _fits_schedule(job, stated)):
         return stated
     own = slot_after(job, max(defined_at, last_run_at or 0.0))
     return min(filter(None, (stated, own and own + _stagger_s(job))), default=None)
 
 
 def slot_after(job: Job, at: Instant) -> Instant | None:
-    """None for a schedule that does not repeat, or that cannot be read."""
-    schedule = job.definition.get("schedule")
+    """Return the next slot, or None for a schedule that does not repeat or cannot be read."""
+    schedule = job.schedule
     if dig(schedule, "kind") == "every" and (period := seconds(dig(schedule, "everyMs"))):
         return max(at + period, seconds(dig(schedule, "anchorMs")) or 0.0)
     if dig(schedule, "kind") != "cron":
@@ -48,29 +48,29 @@ def slot_after(job: Job, at: Instant) -> Instant | None:
 
 
 def slot_from(job: Job, first: Instant, earliest: Instant) -> Instant | None:
-    """The first slot from `earliest` on, had no run followed the slot `first`."""
-    if period := seconds(dig(job.definition, "schedule", "everyMs")):
+    """Return the first slot from `earliest` on, given that no run followed the slot `first`."""
+    if period := seconds(dig(job.schedule, "everyMs")):
         return first - (first - earliest) // period * period
     slot = slot_after(job, earliest - _stagger_s(job) - 1)
     return slot and slot + _stagger_s(job)
 
 
-def _sets_its_own_pace(job: Job) -> bool:
-    """It backs off after errors, fires only on a condition, or chooses its next time itself."""
+def _is_irregular(job: Job) -> bool:
+    """Return whether the job backs off after errors, fires only on a condition, or chooses its next time itself."""
     chooses = job.definition.get("trigger") or job.definition.get("pacing")
     return bool(chooses or job.is_built_in or job.state.get("consecutiveErrors"))
 
 
-def _agrees(job: Job, stated: Instant) -> bool:
-    """The gateway may be in another time zone, or read an expression in another way."""
-    if dig(job.definition, "schedule", "kind") != "cron":
+def _fits_schedule(job: Job, stated: Instant) -> bool:
+    """Return whether the stated time is a slot. The gateway may use another time zone or cron dialect."""
+    if dig(job.schedule, "kind") != "cron":
         return True
     slot = slot_after(job, stated - _stagger_s(job) - 1)
     return slot is not None and slot <= stated
 
 
 def _stagger_s(job: Job) -> float:
-    schedule = job.definition.get("schedule")
+    schedule = job.schedule
     if dig(schedule, "kind") != "cron":
         return 0.0
     stated = dig(schedule, "staggerMs")
@@ -79,5 +79,5 @@ def _stagger_s(job: Job) -> float:
 
 def _one_time(job: Job) -> Instant | None:
     with suppress(ValueError):
-        return instant(dig(job.definition, "schedule", "at") or dig(job.definition, "schedule", "atMs"))
+        return instant(dig(job.schedule, "at") or dig(job.schedule, "atMs"))
     return None

@@ -1,4 +1,4 @@
-"""What the gateway's own database says: of itself, its cron jobs, approvals, and how turns ended."""
+"""Read the gateway's own database: its processes, cron jobs, approvals, and how turns ended."""
 
 from contextlib import suppress
 from typing import Any, Literal
@@ -9,22 +9,20 @@ from msgspec import Struct
 from headway.model.events import Instant
 from headway.model.parsing import label
 from headway.model.records import Process
-from headway.runtimes.native.fields import dig
-from headway.runtimes.openclaw.database import Database, Unreadable
+from headway.runtimes.openclaw.database import Database, StoreError
+from headway.runtimes.tail import dig
 
 NEWEST_STATE_SCHEMA = 18
 
-Outcome = Literal["done", "failed", "cancelled"]
-
 # OpenClaw's audit log, session index, trajectories and tasks each have words of their own for these.
-OUTCOMES: dict[object, Outcome] = {
+OUTCOMES: dict[object, Literal["done", "failed", "cancelled"]] = {
     **dict.fromkeys(("succeeded", "success", "done", "ok"), "done"),
     **dict.fromkeys(("failed", "error", "blocked", "timeout", "timed_out", "lost"), "failed"),
     **dict.fromkeys(("cancelled", "killed", "interrupted"), "cancelled"),
 }
 
 
-class Ending(Struct, frozen=True):
+class TurnEnd(Struct, frozen=True):
     session: str
     at: Instant
     status: str
@@ -36,13 +34,15 @@ class Ending(Struct, frozen=True):
 class Approval(Struct, frozen=True):
     id: str
     session: str
-    """Its id or its key."""
+    """The session's id or key."""
     at: Instant
     expires_at: Instant | None
     resolved_at: Instant | None
 
 
 class Firing(Struct, frozen=True):
+    """One execution of a cron job."""
+
     id: str
     job_id: str
     name: str | None
@@ -67,6 +67,10 @@ class Job(Struct, frozen=True):
     def kind(self) -> object:
         return dig(self.definition, "payload", "kind")
 
+    @property
+    def schedule(self) -> object:
+        return self.definition.get("schedule")
+
 
 class Boot(Struct, frozen=True):
     process: Process
@@ -85,13 +89,13 @@ class Lease(Struct, frozen=True):
 class State(Struct, frozen=True):
     jobs: dict[str, Job] = {}
     firings: list[Firing] = []
-    endings: list[Ending] = []
+    turn_ends: list[TurnEnd] = []
     approvals: list[Approval] = []
     undelivered: frozenset[str] = frozenset()
     """The session keys of subagents whose result has not reached their parent."""
     boots: list[Boot] = []
     lease: Lease | None = None
-    faults: list[str] = []
+    problems: list[str] = []
 
 
 def seconds(milliseconds: object) -> Instant | None:
@@ -112,33 +116,33 @@ def _object(text: object) -> dict[str, Any] | None:
 
 
 def read_state(database: Database, since: Instant) -> State:
-    """All that is still open, and what has ended since then."""
+    """Return all that is still open, and what has ended since then."""
     if not database.tables & {"cron_jobs", "task_runs", "audit_events", "state_leases", "subagent_runs"}:
         if database.version >= NEWEST_STATE_SCHEMA:
-            raise Unreadable("it has none of the tables that Headway reads")
+            raise StoreError("it has none of the tables that Headway reads")
         return State()
     since_ms = since * 1000
-    faults: list[str] = []
+    problems: list[str] = []
     undelivered = "runtime = 'subagent' AND delivery_status IN ('pending', 'session_queued', 'failed')"
     return State(
-        jobs=_jobs(database, faults),
+        jobs=_jobs(database, problems),
         firings=_firings(database, since_ms),
-        endings=_endings(database, since_ms),
+        turn_ends=_turn_ends(database, since_ms),
         approvals=_approvals(database, since_ms),
         undelivered=frozenset(key for (key,) in database.rows("task_runs", "child_session_key", undelivered)),
         boots=_boots(database),
         lease=_lease(database),
-        faults=faults,
+        problems=problems,
     )
 
 
-def _jobs(database: Database, faults: list[str]) -> dict[str, Job]:
+def _jobs(database: Database, problems: list[str]) -> dict[str, Job]:
     jobs = {}
     columns = "job_id name enabled agent_id? declaration_key? updated_at job_json state_json"
     for id, name, enabled, agent, declared, updated, *texts in database.rows("cron_jobs", columns):
         definition, state = _object(texts[0]), _object(texts[1] or "{}")
         if definition is None or state is None or not label(id):
-            faults.append(f"cron job {str(name or id)[:64]!r} is not valid JSON, so its schedule is not watched")
+            problems.append(f"cron job {str(name or id)[:64]!r} is not valid JSON, so its schedule is not watched")
             continue
         names = (label(name) or id[:64], label(agent) or "main")
         jobs[id] = Job(id[:64], *names, bool(enabled), bool(declared), seconds(updated), definition, state)
@@ -158,14 +162,14 @@ def _firings(database: Database, since_ms: float) -> list[Firing]:
     return firings
 
 
-def _endings(database: Database, since_ms: float) -> list[Ending]:
-    """A message that was cancelled while it was queued is finished without having started. It ends no turn."""
+def _turn_ends(database: Database, since_ms: float) -> list[TurnEnd]:
+    # A message that was cancelled while it was queued is finished without having started, and ends no turn.
     audited = (
         "action = 'agent.run.finished' AND occurred_at >= ?"
         " AND run_id IN (SELECT run_id FROM audit_events WHERE action = 'agent.run.started')"
     )
     rows = database.rows("audit_events", "session_id occurred_at status run_id", audited, since_ms)
-    return [Ending(session, at, status, turn) for session, when, status, turn in rows if (at := seconds(when))]
+    return [TurnEnd(session, at, status, turn) for session, when, status, turn in rows if (at := seconds(when))]
 
 
 def _approvals(database: Database, since_ms: float) -> list[Approval]:

@@ -1,5 +1,6 @@
-"""Where an agent's sessions are kept: rows in its SQLite database, or a folder of JSONL files."""
+"""Read an agent's sessions from its store: an SQLite database, or a folder of JSONL files."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -13,22 +14,21 @@ from msgspec.structs import replace
 
 from headway.model.events import Instant
 from headway.model.parsing import instant, label
-from headway.model.records import Problem, Process
-from headway.runtimes.api import BatchBuilder, Environment, File
-from headway.runtimes.native.fields import dig
-from headway.runtimes.openclaw.database import Database, Signature, Unreadable, reading, resting_mark, signature
+from headway.model.records import Process
+from headway.runtimes.api import BatchBuilder, File
+from headway.runtimes.openclaw.database import Database, Signature, StoreError, idle_signature, open_database, signature
 from headway.runtimes.openclaw.entries import NEWEST_TRANSCRIPT, Entry, decode_entry
 from headway.runtimes.openclaw.layout import INDEX, is_trajectory, is_transcript_name
-from headway.runtimes.openclaw.state import Ending, process_of, seconds
-from headway.runtimes.tail import JsonLines, Record, decode
+from headway.runtimes.openclaw.state import TurnEnd, process_of, seconds
+from headway.runtimes.tail import JsonLines, decode, dig, peek
 
 NEWEST_AGENT_SCHEMA = 23
 
 _ROWS_A_QUERY = 500
 _LARGEST_ROW = 1 << 27
 
-Take = Callable[[Entry | None], None]
-"""Given each entry in order, or None in the place of one that is lost. It raises ValueError for a bad one."""
+Handler = Callable[[Entry | None], None]
+"""Takes each entry in order, or None in the place of a lost one. It raises ValueError for a bad one."""
 
 
 class Listing(Struct, frozen=True):
@@ -36,56 +36,56 @@ class Listing(Struct, frozen=True):
 
     id: str
     began_at: Instant
-    read: Callable[[Take], None] | None
-    """None if nothing has been written to it since the last time."""
+    scan: Callable[[Handler], Iterator[None]] | None
+    """Passes the new entries to a handler, and yields after each. None if there are none."""
     key: str | None = None
     label: str | None = None
-    ending: Ending | None = None
+    end: TurnEnd | None = None
 
 
-class Store:
+class Store(ABC):
     def __init__(self, file: File, agent: str, batch: BatchBuilder) -> None:
         self.file, self.agent = file, agent
-        self.newness: str | None = None
-        self.endings: list[Ending] = []
+        self.version_fault: str | None = None
+        self.turn_ends: list[TurnEnd] = []
         self._batch = batch
 
+    @abstractmethod
     def sessions(self, since: Instant, cleanup: ExitStack) -> list[Listing]:
-        """Raise Unreadable. What the listings read from stays open until `cleanup` closes it."""
-        raise NotImplementedError
+        """List the recent sessions, or raise StoreError. What they are read from stays open until `cleanup` ends."""
 
-    def holder(self, session: str) -> Process | None:
-        """The process that has taken the session for a turn, where the store says."""
+    def lock_holder(self, session: str) -> Process | None:
+        """Return the process that has locked the session for a turn, if the store says."""
         return None
 
     def _check_version(self, entry: Entry) -> None:
         if entry.type == "session" and isinstance(entry.version, int) and entry.version > NEWEST_TRANSCRIPT:
             known = f"Headway knows up to {NEWEST_TRANSCRIPT}"
-            self.newness = f"it holds a transcript of version {entry.version}, and {known}; upgrade Headway"
+            self.version_fault = f"it holds a transcript of version {entry.version}, and {known}; upgrade Headway"
 
 
-def _summary(session: str, status: object, ended: object) -> Ending | None:
+def _summary(session: str, status: object, ended: object) -> TurnEnd | None:
     at = seconds(ended)
-    return Ending(session, at, status, is_summary=True) if at and isinstance(status, str) else None
+    return TurnEnd(session, at, status, is_summary=True) if at and isinstance(status, str) else None
 
 
 class SqliteStore(Store):
     def __init__(self, file: File, agent: str, batch: BatchBuilder) -> None:
         super().__init__(file, agent, batch)
         self._read_up_to: dict[str, tuple[int, object]] = {}
-        self._read_at_rest: tuple[object, list[Listing]] = (None, [])
+        self._idle_listings: tuple[object, list[Listing]] = (None, [])
 
     def sessions(self, since: Instant, cleanup: ExitStack) -> list[Listing]:
-        mark = (at_rest := resting_mark(self.file)) and (at_rest, since)
-        if mark and mark == self._read_at_rest[0]:
-            return self._read_at_rest[1]
-        database = cleanup.enter_context(reading(self.file))
-        self.newness = database.newness(NEWEST_AGENT_SCHEMA) or self.newness
+        current = (idle := idle_signature(self.file)) and (idle, since)
+        if current and current == self._idle_listings[0]:
+            return self._idle_listings[1]
+        database = cleanup.enter_context(open_database(self.file))
+        self.version_fault = database.version_fault(NEWEST_AGENT_SCHEMA) or self.version_fault
         if not database.tables >= {"session_windows", "transcript_events"}:
             # In the JSONL generation this file holds other things.
             if database.version < NEWEST_AGENT_SCHEMA and "transcript_events" not in database.tables:
                 return []
-            raise Unreadable("it lacks the tables that hold sessions")
+            raise StoreError("it lacks the tables that hold sessions")
         labels = dict(database.rows("session_nodes", "session_key label?", "session_key LIKE '%:subagent:%'"))
         columns = database.columns("transcript_events", "seq created_at event_json event_zstd?")
         last_row = "FROM transcript_events WHERE session_id = w.session_id ORDER BY seq DESC LIMIT 1"
@@ -97,16 +97,16 @@ class SqliteStore(Store):
             (since * 1000,),
         ).fetchall():
             changed = last[0] is not None and self._read_up_to.get(id) != tuple(last)
-            read = partial(self._read, database, columns, id) if changed else None
+            scan = partial(self._scan, database, columns, id) if changed else None
             if id and id == label(id):
                 names = label(key), label(labels.get(key))
-                listings.append(Listing(id, seconds(created) or 0.0, read, *names, _summary(id, status, ended)))
+                listings.append(Listing(id, seconds(created) or 0.0, scan, *names, _summary(id, status, ended)))
         self._read_up_to = {each.id: self._read_up_to[each.id] for each in listings if each.id in self._read_up_to}
-        if not any(listing.read for listing in listings):
-            self._read_at_rest = mark, [replace(listing, ending=None) for listing in listings]
+        if not any(listing.scan for listing in listings):
+            self._idle_listings = current, [replace(listing, end=None) for listing in listings]
         return listings
 
-    def _read(self, database: Database, columns: str, session: str, take: Take) -> None:
+    def _scan(self, database: Database, columns: str, session: str, handle: Handler) -> Iterator[None]:
         seq, written = self._read_up_to.get(session, (-1, None))
         # A transcript that was rewritten is numbered anew. Its session knows which entries it has had.
         if database.rows("transcript_events", "created_at", "session_id = ? AND seq = ?", session, seq) != [(written,)]:
@@ -119,10 +119,11 @@ class SqliteStore(Store):
                     entry = decode(_unpacked(text, packed), decode_entry)
                     self._batch.size += len(text if isinstance(text, str) else packed)
                     self._check_version(entry)
-                    take(entry)
+                    handle(entry)
                 except ValueError as error:
-                    self._batch.problems.append(Problem(self.file.name, None, f"session {session}, row {seq}: {error}"))
-                    take(None)
+                    self._batch.report(self.file, None, f"session {session}, row {seq}: {error}")
+                    handle(None)
+                yield
 
 
 def _unpacked(text: object, packed: object) -> bytes:
@@ -138,19 +139,12 @@ def _unpacked(text: object, packed: object) -> bytes:
         raise ValueError(f"its compression is damaged ({error})") from None
 
 
-class _Milestone(Struct, rename="camel"):
-    """A line of a trajectory."""
-
+class _TrajectoryLine(Struct, rename="camel"):
     type: Any = None
     ts: Any = None
     session_id: Any = None
     run_id: Any = None
     data: Any = None
-
-
-def _peek(file: File, decoder: Callable[[bytes], Record]) -> Iterator[Record]:
-    """What is wrong with the file is reported when it is read."""
-    return (record for _, record in JsonLines(file, BatchBuilder(Environment())).read(decoder))
 
 
 class _Transcript:
@@ -161,18 +155,18 @@ class _Transcript:
         self.signature: Signature | None = None
 
     def identify(self) -> None:
-        entries = _peek(self.lines.file, decode_entry)
+        entries = peek(self.lines.file, decode_entry)
         self.header = next((entry for entry in entries if entry.type == "session" and entry.id), None)
         with suppress(ValueError):
             self.began_at = instant(self.header and self.header.timestamp)
 
 
 class JsonlStore(Store):
-    """`file` is the folder."""
+    """A folder of transcripts, which is what `file` names."""
 
     def __init__(self, file: File, agent: str, batch: BatchBuilder) -> None:
         super().__init__(file, agent, batch)
-        self.is_whole = False
+        self.wants_all = False
         """Every transcript in the folder is wanted, and not only those that were added."""
         self._transcripts: dict[str, _Transcript] = {}
         self._trajectories: dict[str, JsonLines] = {}
@@ -183,66 +177,68 @@ class JsonlStore(Store):
     def add(self, file: File) -> None:
         name = file.path.name
         if name == INDEX:
-            self.is_whole = True
+            self.wants_all = True
         elif ".checkpoint." in name or name in self._transcripts or name in self._trajectories:
             return
-        elif any(map(is_trajectory, islice(_peek(file, msgspec.json.decode), 1))):
+        elif any(map(is_trajectory, islice(peek(file, msgspec.json.decode), 1))):
             self._trajectories[name] = JsonLines(file, self._batch)
         else:
             self._transcripts[name] = _Transcript(file, self._batch)
 
-    def _add_named(self, name: str) -> None:
-        self.add(File(self.file.path / name, str(Path(self.file.name, name))))
+    def _child(self, name: str) -> File:
+        return File(self.file.path / name, str(Path(self.file.name, name)))
 
     def sessions(self, since: Instant, cleanup: ExitStack) -> list[Listing]:
         self._read_index()
-        self.endings = list(self._read_trajectories())
-        if self.is_whole and (mark := signature(self.file.path)) != self._folder_signature:
-            self._folder_signature = mark
+        self.turn_ends = list(self._read_trajectories())
+        if self.wants_all and (current := signature(self.file.path)) != self._folder_signature:
+            self._folder_signature = current
             for path in self.file.path.glob("*.jsonl"):
                 if is_transcript_name(path.name) and (found := signature(path)) and found[0] >= since * 1e9:
-                    self._add_named(path.name)
+                    self.add(self._child(path.name))
         self._add_subagents()
         listings = []
         for name, transcript in list(self._transcripts.items()):
             # OpenClaw renames the transcript of a session that is reset or deleted.
-            if (mark := signature(transcript.lines.file.path)) is None:
+            if (current := signature(transcript.lines.file.path)) is None:
                 del self._transcripts[name]
                 continue
-            changed, transcript.signature = mark != transcript.signature, mark
+            changed, transcript.signature = current != transcript.signature, current
             if changed and transcript.header is None:
                 transcript.identify()
             id = (transcript.header and transcript.header.id) or name.partition(".")[0] or name
             key, row = self._index.get(id, (None, {}))
-            read = partial(self._read, transcript) if changed else None
-            ending = _summary(id, row.get("status"), row.get("endedAt"))
-            listings.append(Listing(id, transcript.began_at, read, key, label(row.get("label")), ending))
+            scan = partial(self._scan, transcript) if changed else None
+            end = _summary(id, row.get("status"), row.get("endedAt"))
+            listings.append(Listing(id, transcript.began_at, scan, key, label(row.get("label")), end))
         return listings
 
-    def holder(self, session: str) -> Process | None:
+    def lock_holder(self, session: str) -> Process | None:
         with suppress(OSError, ValueError):
             lock = decode((self.file.path / f"{session}.jsonl.lock").read_bytes(), msgspec.json.decode)
             return process_of(dig(lock, "pid"), dig(lock, "starttime"), instant(dig(lock, "createdAt")))
         return None
 
-    def _read(self, transcript: _Transcript, take: Take) -> None:
+    def _scan(self, transcript: _Transcript, handle: Handler) -> Iterator[None]:
         for line, entry in transcript.lines.read(decode_entry):
-            self._check_version(entry)
             try:
-                take(entry)
+                if entry is not None:
+                    self._check_version(entry)
+                    handle(entry)
             except ValueError as error:
-                transcript.lines.complain(line, f"`timestamp`: {error}")
+                transcript.lines.report(line, f"`timestamp`: {error}")
+            yield
 
     def _read_index(self) -> None:
         path = self.file.path / INDEX
-        if (mark := signature(path)) in (None, self._index_signature):
+        if (current := signature(path)) in (None, self._index_signature):
             return
-        self._index_signature = mark
+        self._index_signature = current
         try:
             rows = decode(path.read_bytes(), msgspec.json.Decoder(dict[str, Any]).decode)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or f"it is damaged or half written ({error})"
-            self._batch.problems.append(Problem(str(Path(self.file.name, INDEX)), None, cause))
+            self._batch.report(self._child(INDEX), None, cause)
         else:
             self._index = {id: (key, row) for key, row in rows.items() if (id := label(dig(row, "sessionId")))}
 
@@ -255,13 +251,13 @@ class JsonlStore(Store):
             if not names:
                 return
             for name in names:
-                self._add_named(name)
+                self.add(self._child(name))
 
-    def _read_trajectories(self) -> Iterator[Ending]:
+    def _read_trajectories(self) -> Iterator[TurnEnd]:
         self._trajectories = {name: lines for name, lines in self._trajectories.items() if lines.file.path.exists()}
         for lines in self._trajectories.values():
-            for _, line in lines.read(msgspec.json.Decoder(_Milestone).decode):
-                if line.type == "session.ended" and label(line.session_id):
+            for _, line in lines.read(msgspec.json.Decoder(_TrajectoryLine).decode):
+                if line and line.type == "session.ended" and label(line.session_id):
                     status = "timeout" if dig(line.data, "timedOut") else str(dig(line.data, "status"))
                     with suppress(ValueError):
-                        yield Ending(line.session_id, instant(line.ts), status, label(line.run_id), is_summary=True)
+                        yield TurnEnd(line.session_id, instant(line.ts), status, label(line.run_id), is_summary=True)
