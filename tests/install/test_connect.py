@@ -20,8 +20,22 @@ def loaded(path):
     return json.loads(path.read_text(encoding="utf-8-sig"))
 
 
-def test_every_event_that_the_hook_handles_is_registered():
-    assert set(install.EVENTS) == set(HANDLERS)
+def test_every_event_that_the_hook_handles_is_registered(headway, settings):
+    headway(*CONNECT)
+    assert set(loaded(settings)["hooks"]) == set(HANDLERS)
+
+
+@pytest.mark.parametrize("typed", [[], ["codex"], ["clod"]])
+def test_a_runtime_without_hooks_is_answered_with_the_choices(headway, home, typed):
+    result = headway("connect", *typed, "--yes")
+    assert (result.exit_code, "Choose from: claude-code" in result.output, list(home.iterdir())) == (2, True, [])
+
+
+def test_a_name_may_have_capitals_and_disconnect_needs_none(headway):
+    headway("connect", "Claude-Code", "--yes")
+    assert install.is_connected()
+    assert "Claude Code is disconnected" in headway("disconnect", "--yes").output
+    assert not install.is_connected()
 
 
 def test_the_hook_goes_beside_the_users_own(headway, settings):
@@ -83,9 +97,9 @@ def test_connecting_twice_is_connecting_once_and_undoing_restores_every_byte(hea
 def test_any_settings_come_back_unchanged(settings, others, hooks, indent):
     text = json.dumps({"hooks": hooks, **others}, indent=indent)
     settings.write_text(text)
-    install.connecting().apply()
+    install.plan_connect().apply()
     assert install.is_connected()
-    assert install.disconnecting().after == text
+    assert install.plan_disconnect().after == text
 
 
 def test_a_folder_and_file_that_were_absent_are_absent_again(headway, home):
@@ -141,7 +155,7 @@ def test_invalid_settings_are_named_and_left_alone(headway, settings, content, c
 
 
 def test_a_file_that_changes_while_the_user_decides_is_not_overwritten(settings):
-    change = install.connecting()
+    change = install.plan_connect()
     settings.write_text(USUAL)
     with pytest.raises(InstallError, match="changed meanwhile"):
         change.apply()

@@ -43,7 +43,7 @@ def test_systemd_starts_the_server_now_and_at_login(headway, system, unit, data)
 
     headway("service", "remove")
     assert calls(system) == ["systemctl --user disable --now headway.service", "systemctl --user daemon-reload"]
-    assert not service.is_installed()
+    assert not service.installed()
     assert "No service" in headway("service", "remove").output
 
 
@@ -81,7 +81,7 @@ def test_uninstall_removes_hooks_and_service_and_keeps_the_data(headway, setting
     assert headway("uninstall", input="n\n").exit_code == 1
     assert install.is_connected()
     assert f"{data} is kept" in headway("uninstall", input="y\n").output
-    assert (settings.read_text(), service.is_installed()) == ('{"model": "opus"}', False)
+    assert (settings.read_text(), service.installed()) == ('{"model": "opus"}', None)
     assert (data / "headway.db").exists()
 
 

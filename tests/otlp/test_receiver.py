@@ -10,10 +10,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import headway
 from headway.otlp.receiver import Receiver, status_reply
-from headway.otlp.router import TABLES
-from headway.runtimes.api import Environment
+from headway.otlp.router import Router
+from headway.runtimes.api import BatchBuilder, Environment
 from tests.otlp.telemetry import CAPTURES, Sink, agent, as_protobuf, attributes, chat, export, exports_in, span, tool
 
+TABLES = Router(BatchBuilder(Environment()), ()).tables
 HEALTHY = [export(chat(2, 1, 1), tool(3, 1, 2)), export(agent(1, 0, 3))]
 
 
@@ -119,7 +120,7 @@ def test_any_spans_give_valid_events(rows):
 
 
 @settings(max_examples=100, deadline=None)
-@given(st.sampled_from(WORDS), st.dictionaries(st.sampled_from(sorted(TABLES.log)), VALUES))
+@given(st.sampled_from(WORDS), st.dictionaries(st.sampled_from(sorted(TABLES.runtime)), VALUES))
 def test_any_log_record_gives_valid_events(event, values):
     named = {"event.name": event, "session.id": "s", "prompt.id": "p", "conversation.id": "t"} | values
     scoped = {"scope": {"name": "com.anthropic.claude_code"}, "logRecords": [{"attributes": attributes(named)}]}

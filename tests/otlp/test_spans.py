@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from headway.otlp import deduplication, span_tree
+from headway.otlp import cache, span_tree
 from tests.otlp.telemetry import Sink, agent, chat, export, span, tool
 
 DONE = "no_check_declared"
@@ -158,9 +158,9 @@ def test_no_content_message_or_path_enters_an_event():
 
 def test_runs_stay_whole_when_memory_overflows(monkeypatch):
     for module, limit in (
-        (span_tree, "SPANS_REMEMBERED"),
-        (span_tree, "TRACES_REMEMBERED"),
-        (deduplication, "RECORDS_REMEMBERED"),
+        (span_tree, "MAX_SPANS"),
+        (span_tree, "MAX_TRACES"),
+        (cache, "MAX_RECORDS"),
     ):
         monkeypatch.setattr(module, limit, 4)
     steps = [lambda n: chat(2, 1, 1, trace=n), lambda n: tool(3, 1, 2, trace=n), lambda n: agent(1, 0, 3, trace=n)]

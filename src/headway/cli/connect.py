@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,52 +13,69 @@ from headway.cli.remote import Data, data_path
 from headway.client import home
 from headway.engine.explain import printable
 from headway.install import InstallError
+from headway.runtimes.capabilities import HasHooks
+from headway.runtimes.registry import load_runtimes
 
 if TYPE_CHECKING:
     from headway.install.change import Change
 
 DECLINED = 1
 
-
-class Runtime(StrEnum):
-    CLAUDE_CODE = "claude-code"
-
-
-Which = Annotated[Runtime, typer.Argument(case_sensitive=False, help="Codex and OpenClaw need no connecting.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+RuntimeName = Annotated[
+    str | None, typer.Argument(metavar="RUNTIME", help="The agent, as `headway doctor` names it.", show_default=False)
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
-def connect(runtime: Which, data: Data = None, yes: Yes = False) -> None:
-    """Add Headway's hook to an agent's settings, beside your own hooks."""
-    from headway.runtimes.claude_code import install
+def connect(runtime: RuntimeName = None, data: Data = None, yes: Yes = False) -> None:
+    """Add Headway's hooks to an agent's settings, beside your own.
 
-    # An agent may be started from a shell that lacks HEADWAY_DATA.
+    Without RUNTIME, it lists the agents that have hooks. The others need no connecting.
+    """
+    name, chosen = _choose(runtime)
+    # Write HEADWAY_DATA into the hook too: the agent may be started from a shell that lacks it.
     folder = data_path(data) if data or os.environ.get("HEADWAY_DATA") else None
-    with explaining_errors():
-        change = install.connecting(folder)
-        if change.is_needed:
-            show(change)
-            confirm("Make this change?", yes)
-            change.apply()
-        print("Claude Code is connected." if change.is_needed else "Claude Code is connected already.")
-        print("`headway disconnect claude-code` undoes it.")
-        if install.hooks_are_disabled():
-            complain(f"no hook will run while `disableAllHooks` is set in {change.path}")
+    with exit_on_install_error():
+        change = chosen.hook_installer().plan_connect(folder)
+        _review_and_apply(change, yes)
+    print(f"{chosen.title} is {'' if change.is_needed else 'already '}connected.")
+    print(f"To undo this, run `headway disconnect {name}`.")
+    if change.warning:
+        complain(change.warning)
     if not home.server_url(str(data_path(data))):
-        print("No server is running, so events will wait on disk: run `headway serve` or `headway service install`.")
+        print("No server is running, so events will wait on disk. Run `headway serve` or `headway service install`.")
 
 
-def disconnect(runtime: Which = Runtime.CLAUDE_CODE, data: Data = None, yes: Yes = False) -> None:
-    """Take Headway's hook out of an agent's settings, whichever data folder it reports to."""
-    from headway.runtimes.claude_code import install
+def disconnect(runtime: RuntimeName = None, data: Data = None, yes: Yes = False) -> None:
+    """Remove Headway's hooks from an agent's settings, or from every agent's.
 
-    with explaining_errors():
-        change = install.disconnecting()
-        if change.is_needed:
-            show(change)
-            confirm("Make this change?", yes)
-            install.disconnect(change)
-    print("Claude Code is disconnected." if change.is_needed else "Claude Code is not connected.")
+    It removes them whichever data folder they report to.
+    """
+    for chosen in [_choose(runtime)[1]] if runtime is not None else runtimes_with_hooks().values():
+        with exit_on_install_error():
+            change = chosen.hook_installer().plan_disconnect()
+            _review_and_apply(change, yes)
+        print(f"{chosen.title} is {'disconnected' if change.is_needed else 'not connected'}.")
+
+
+def runtimes_with_hooks() -> dict[str, HasHooks]:
+    return {runtime.name: runtime for runtime in load_runtimes()[0] if isinstance(runtime, HasHooks)}
+
+
+def _choose(typed: str | None) -> tuple[str, HasHooks]:
+    runtimes = runtimes_with_hooks()
+    for name, runtime in runtimes.items():
+        if typed and typed.lower() == name.lower():
+            return name, runtime
+    problem = f"there are no hooks for {typed!r}" if typed else "name a runtime"
+    fail(f"{problem}. Choose from: {', '.join(runtimes)}. Headway reads the other runtimes' logs without hooks")
+
+
+def _review_and_apply(change: "Change", yes: bool) -> None:
+    if change.is_needed:
+        show(change)
+        confirm("Make this change?", yes)
+        change.apply()
 
 
 def show(change: "Change") -> None:
@@ -68,18 +84,19 @@ def show(change: "Change") -> None:
 
 
 def confirm(question: str, yes: bool) -> None:
+    """Exit unless the user agrees."""
     try:
         if yes or typer.confirm(question):
             return
     except typer.Abort:
         print()
-        complain("there was no answer; pass --yes to go ahead unasked")
+        complain("there was no answer; pass --yes to skip the question")
     print("Nothing was changed.")
     raise typer.Exit(DECLINED)
 
 
 @contextmanager
-def explaining_errors() -> Iterator[None]:
+def exit_on_install_error() -> Iterator[None]:
     try:
         yield
     except InstallError as error:

@@ -15,20 +15,20 @@ _STYLES = {"ok": "green", "absent": "dim", "blind": "yellow", "broken": "bold re
 
 
 def doctor(as_json: AsJson = False, server: Server = None, data: Data = None) -> None:
-    """Say which runtimes and channels Headway sees, what it is blind to, and the command that mends that.
+    """Check the set-up: what Headway sees on this host, and how to fix what it does not.
 
-    Exits with 1 if something is broken.
+    Each line is ok, absent (not used here), blind (Headway could see more) or broken. Exits with 1 if any is broken.
     """
     from headway.doctor import examine
 
-    url, sight, unread_because = None, None, None
+    url, status, denial = None, None, None
     with suppress(NoServer), closing(Remote(server, data)) as remote:
         url = remote.url
         try:
-            sight = remote.ask("GET", "sources", SourcesStatus)
+            status = remote.ask("GET", "sources", SourcesStatus)
         except NotAllowed as error:
-            unread_because = str(error)
-    findings = examine(data_path(data), url, sight, unread_because)
+            denial = str(error)
+    findings = examine(data_path(data), url, status, denial)
     if as_json:
         print_json({"findings": findings})
     else:
@@ -36,8 +36,8 @@ def doctor(as_json: AsJson = False, server: Server = None, data: Data = None) ->
         for subject, group in groupby(findings, key=lambda finding: finding.subject):
             out.print(plain(subject, "bold"))
             for finding in group:
-                status = Text(f"{finding.status:<8}", _STYLES[finding.status])
-                out.print(Text("  ") + status + plain(finding.detail), soft_wrap=True)
+                label = Text(f"{finding.status:<8}", _STYLES[finding.status])
+                out.print(Text("  ") + label + plain(finding.detail), soft_wrap=True)
                 if finding.mend:
                     out.print(Text(" " * 10) + plain(f"→ {finding.mend}", "bold"), soft_wrap=True)
     raise typer.Exit(NEEDS_ATTENTION if any(finding.status == "broken" for finding in findings) else ALL_QUIET)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from headway.cli.connect import explaining_errors
+from headway.cli.connect import exit_on_install_error
 from headway.cli.options import fail
 from headway.cli.remote import Data, data_path
 
@@ -30,21 +30,20 @@ def install(
     from headway.install import service as system
 
     try:
-        load_usual(config)  # A service that cannot start would say so only in its log.
+        load_usual(config)  # A service that cannot start would report that only in its log.
     except ValueError as error:
         fail(str(error))
     chosen = {"--host": host, "--port": port, "--config": config and config.expanduser().absolute()}
     options = [word for flag, value in chosen.items() if value is not None for word in (flag, str(value))]
-    with explaining_errors():
-        path = system.install(data_path(data), options)
-    print(f"The service is installed in {path}.")
-    print(system.manager().advice)
+    with exit_on_install_error():
+        manager = system.install(data_path(data), options)
+    print(f"The service is installed in {manager.path}.\n{manager.advice}")
 
 
 @service.command()
 def remove() -> None:
-    """Stop the service and remove it. The data stays."""
+    """Stop the service and remove it. The data is kept."""
     from headway.install import service as system
 
-    with explaining_errors():
+    with exit_on_install_error():
         print("The service is removed." if system.remove() else "No service is installed.")

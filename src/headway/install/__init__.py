@@ -1,5 +1,5 @@
-"""What Headway adds to a user's machine, and how to take each part away again."""
+"""What Headway adds to a user's machine, and how to remove each part again."""
 
 
 class InstallError(Exception):
-    """Something that the user can mend. Its text names the cause."""
+    """A problem that the user can fix. The message names its cause."""

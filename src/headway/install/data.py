@@ -1,4 +1,4 @@
-"""Delete what Headway has stored."""
+"""Find and delete the files that Headway has stored in a data folder."""
 
 import fcntl
 import re
@@ -7,43 +7,29 @@ from contextlib import suppress
 from pathlib import Path
 
 from headway.install import InstallError
-from headway.install.change import naming
+from headway.install.change import file_errors
 
-# By name, never the whole folder: `--data` may name one that holds other things, as the default does on macOS.
-_OWN = (
-    "headway.db*",
-    "key",
-    "url",
-    "lock",
-    "uses-postgresql",
-    "locator.json*",
-    "spool",
-    "hook-sessions",
-    "hook-mail",
-    "hold-stops",
-    "service.log",
-    "writer.token",
-    "private/operator.token",
-    "private/verifier.token",
-    "private/spool",
-    "private/refusal",
-    "refusal",
+# Files are deleted by name, because the folder may hold others: on macOS the default also holds the configuration.
+_OWN_FILES = (
+    *("headway.db*", "uses-postgresql", "locator.json*", "key", "url", "lock", "service.log"),
+    *("spool", "refusal", "writer.token", "hook-sessions", "hook-mail", "hold-stops"),
+    *("private/spool", "private/refusal", "private/operator.token", "private/verifier.token"),
 )
 
 
-def stored(folder: Path) -> list[Path]:
-    """Nothing for a folder that Headway has never used, whatever its files are called."""
-    with naming(folder):
+def stored_files(folder: Path) -> list[Path]:
+    """Return Headway's files in the folder. A folder that it never used has none, whatever its files are called."""
+    with file_errors(folder):
         key = folder / "key"
-        used = (folder / "headway.db").exists() or (
-            key.is_file() and re.fullmatch(rb"[0-9a-f]{64}\s*", key.read_bytes())
-        )
-        return sorted(path for pattern in _OWN for path in folder.glob(pattern)) if used else []
+        if (folder / "headway.db").exists() or (key.is_file() and re.fullmatch(rb"[0-9a-f]{64}\s*", key.read_bytes())):
+            return sorted(path for pattern in _OWN_FILES for path in folder.glob(pattern))
+        return []
 
 
 def delete(folder: Path) -> None:
-    for path in stored(folder):
-        with naming(path):
+    """Delete Headway's files, and the folder too if nothing else is in it."""
+    for path in stored_files(folder):
+        with file_errors(path):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
@@ -53,9 +39,10 @@ def delete(folder: Path) -> None:
             emptied.rmdir()
 
 
-def refuse_while_serving(folder: Path) -> None:
-    with naming(folder / "lock"), suppress(FileNotFoundError), (folder / "lock").open() as lock:
+def require_no_server(folder: Path) -> None:
+    with file_errors(folder / "lock"), suppress(FileNotFoundError), (folder / "lock").open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InstallError(f"a server is still running on {folder}; stop it, and give that as --data") from None
+            advice = "stop it, then run this command again with that folder as --data"
+            raise InstallError(f"a server is still running on {folder}; {advice}") from None

@@ -1,4 +1,4 @@
-"""What a span means, in the OpenTelemetry GenAI conventions, OpenInference and OpenLLMetry."""
+"""Interpret spans in three dialects: the OpenTelemetry GenAI conventions, OpenInference and OpenLLMetry."""
 
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -8,14 +8,14 @@ from msgspec import Struct
 from headway.model.events import BlockerType
 from headway.otlp import values
 from headway.otlp.export import Fields, Span
-from headway.otlp.values import items, member, parsed
+from headway.otlp.values import items, member, parse_json
 
 Role = Literal["agent", "model", "tool", "step", "other"]
 """A step is part of a framework's own structure, between an agent and its calls."""
 
 _PROPERTIES = "traceloop.association.properties."
 
-# Attributes that share a name here say the same thing.
+# Each table maps an attribute to a field. Attributes that share a field mean the same.
 RESOURCE = {
     "service.name": "service",
     "service.version": "version",
@@ -88,6 +88,7 @@ SPAN_EVENT = {
     "message": "message",
     "finish_reason": "finish_reason",
 }
+TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _LANGCHAIN_METADATA = {"lc_agent_name": "agent", "lc_tool_call_id": "langchain_call", "langgraph_node": "node"}
 
 _OPERATIONS: dict[str, Role] = {
@@ -109,15 +110,13 @@ _RUNTIMES = {
     "strands": "strands",
     "gcp.vertex.agent": "google-adk",
 }
-_TOOLS_NAME_NO_CONVERSATION = ("gcp.vertex.agent", "opentelemetry.instrumentation.genai.")
+_SCOPES_WITHOUT_CONVERSATION_ON_TOOLS = ("gcp.vertex.agent", "opentelemetry.instrumentation.genai.")
 
 _INTERRUPTS = frozenset({"GraphInterrupt", "NodeInterrupt", "ApprovalRequired"})
-_DEFERRALS = frozenset({"CallDeferred"})
-# LangGraph raises this to pass control to another graph.
-_CONTROL_FLOW = frozenset({"ParentCommand"})
+_DEFERRAL = "CallDeferred"
+_CONTROL_FLOW = "ParentCommand"  # LangGraph raises this to pass control to another graph.
 CANCELLATIONS = frozenset({"CancelledError", "KeyboardInterrupt", "GeneratorExit", "AbortError"})
-_ADK_ASKS = "This tool call requires confirmation"
-_ADK_HIDDEN = "{}"
+_ADK_CONFIRMATION = "This tool call requires confirmation"
 
 
 class Pause(NamedTuple):
@@ -127,15 +126,16 @@ class Pause(NamedTuple):
 
 @lru_cache(maxsize=256)
 def runtime_of(scope: str) -> str | None:
-    return next((runtime for cue, runtime in _RUNTIMES.items() if cue in scope), None)
+    return next((runtime for part, runtime in _RUNTIMES.items() if part in scope), None)
 
 
 def may_use_trace_id(span: Span) -> bool:
-    """Whether other evidence of this span's run may name no conversation, and so go under the trace's id."""
-    return "owner" in span.fields or span.origin.scope.startswith(_TOOLS_NAME_NO_CONVERSATION)
+    """Return whether other events of this span's run may name no conversation, and so use the trace's id."""
+    return "owner" in span.fields or span.origin.scope.startswith(_SCOPES_WITHOUT_CONVERSATION_ON_TOOLS)
 
 
 def role_of(span: Span) -> Role:
+    """Return the span's role. For OpenInference, also copy what its session and metadata say into its fields."""
     fields = span.fields
     if "openinference" in fields:
         return _openinference_role(span)
@@ -152,11 +152,11 @@ def _openinference_role(span: Span) -> Role:
     role = _OPENINFERENCE_KINDS.get(str(fields["openinference"]).upper(), "other")
     if "session" in fields:
         fields.setdefault("conversation", fields["session"])
-    metadata = parsed(fields.get("metadata"))
+    metadata = parse_json(fields.get("metadata"))
     if isinstance(metadata, dict):
         fields.update({name: metadata[key] for key, name in _LANGCHAIN_METADATA.items() if key in metadata})
     if role in ("agent", "step") and runtime_of(span.origin.scope) == "langchain":
-        # Here the kind says only whether the span's name contains "agent".
+        # For LangChain, the kind says only whether the span's name contains "agent".
         is_graph = span.name in (fields.get("agent"), "LangGraph") and span.name != fields.get("node")
         return "agent" if is_graph or (role == "agent" and "node" not in fields) else "step"
     return role
@@ -164,7 +164,7 @@ def _openinference_role(span: Span) -> Role:
 
 def _traceloop_role(fields: Fields) -> Role:
     role = _TRACELOOP_KINDS.get(str(fields["traceloop"]), "other")
-    # An agent that another one calls is only a task.
+    # An agent that another agent calls has the kind "task".
     entity = fields.get("entity")
     if role == "step" and entity and entity in (fields.get("agent"), "LangGraph") and entity != fields.get("node"):
         return "agent"
@@ -194,52 +194,53 @@ def tool_of(span: Span) -> str | None:
 
 
 def error_of(span: Span) -> str | None:
-    raised = span.fields.get("error") or span.fields.get("deferral")
+    error_type = span.fields.get("error") or span.fields.get("deferral")
     for name, fields in span.events:
         if name == "exception":
-            raised = raised or fields.get("error")
-    return values.error_class(raised)
+            error_type = error_type or fields.get("error")
+    return values.error_class(error_type)
 
 
 def has_failed(span: Span) -> bool:
-    return (span.has_error or "error" in span.fields) and error_of(span) not in _CONTROL_FLOW
+    return (span.has_error or "error" in span.fields) and error_of(span) != _CONTROL_FLOW
 
 
-class Content(Struct, gc=False):
+class ToolContent(Struct, gc=False):
     arguments: Any
     result: Any
     failed: bool
 
 
-def content_of(span: Span) -> Content:
-    """A tool call's arguments and result, without the wrappings that differ from one call to the next."""
+def content_of(span: Span) -> ToolContent:
+    """Return a tool call's arguments and result, without the wrappers that differ from one call to the next."""
     fields = span.fields
     arguments, result = fields.get("arguments"), fields.get("result")
     failed = has_failed(span) or fields.get("tool_status") == "error"
     if arguments is None:
-        arguments = fields.get("input", _unless_hidden(fields.get("adk_arguments")))
+        arguments = fields.get("input", _unless_redacted(fields.get("adk_arguments")))
     if result is None:
-        result = fields.get("output", _unless_hidden(fields.get("adk_result")))
+        result = fields.get("output", _unless_redacted(fields.get("adk_result")))
     for name, event in span.events:
         if name == "gen_ai.tool.message" and arguments is None:
             arguments = event.get("content")
         elif name == "gen_ai.choice" and result is None:
             result = event.get("message")
     if "traceloop" in fields:
-        arguments, result = _traceloop_arguments(parsed(arguments)), parsed(result)
+        arguments, result = _traceloop_arguments(parse_json(arguments)), parse_json(result)
         result = result["output"] if isinstance(result, dict) and result.keys() == {"output", "kwargs"} else result
     if "traceloop" in fields or "openinference" in fields:
-        message = member(result := parsed(result), "kwargs") or member(result, "data")
+        message = member(result := parse_json(result), "kwargs") or member(result, "data")
         if member(message, "tool_call_id"):
             result, failed = message.get("content"), failed or message.get("status") == "error"
     if result is None and failed and arguments is not None:
         # A tool that raises has no result, and raising the same error for the same arguments is a repeat.
         result = error_of(span) or "error"
-    return Content(arguments, result, failed)
+    return ToolContent(arguments, result, failed)
 
 
-def _unless_hidden(value: object) -> object:
-    return None if value == _ADK_HIDDEN else value
+def _unless_redacted(value: object) -> object:
+    """Google ADK sends "{}" when content capture is off."""
+    return None if value == "{}" else value
 
 
 def _traceloop_arguments(value: object) -> object:
@@ -249,22 +250,22 @@ def _traceloop_arguments(value: object) -> object:
 
 
 def pause_of(span: Span, role: Role) -> Pause | None:
-    """Whether the span says that its run stopped to wait. The status of such a span may be anything."""
+    """Return the pause that the span shows, if its run stopped to wait. Such a span may have any status."""
     fields = span.fields
     if span.events or "error" in fields or "deferral" in fields:
-        raised = error_of(span)
+        error_type = error_of(span)
         call = call_of(fields) if role == "tool" else None
-        if raised in _INTERRUPTS or raised in _DEFERRALS:
-            return Pause("external" if raised in _DEFERRALS else "human", (call,) if call else ())
+        if error_type in _INTERRUPTS or error_type == _DEFERRAL:
+            return Pause("external" if error_type == _DEFERRAL else "human", (call,) if call else ())
         for name, event in span.events:
             if name == "gen_ai.agent.paused" or (role == "agent" and event.get("finish_reason") == "interrupt"):
                 return Pause("human", _interrupted_calls(event.get("message")))
     if role == "tool" and span.origin.scope == "gcp.vertex.agent":
-        error = member(parsed(fields.get("result") or fields.get("adk_result")), "error")
-        if isinstance(error, str) and error.startswith(_ADK_ASKS):
+        error = member(parse_json(fields.get("result") or fields.get("adk_result")), "error")
+        if isinstance(error, str) and error.startswith(_ADK_CONFIRMATION):
             return Pause("human", (call,) if (call := call_of(fields)) else ())
     if "all_messages" in fields and not span.has_error and (calls := _unanswered_calls(fields["all_messages"])):
-        outcome = parsed(fields.get("final_result"))
+        outcome = parse_json(fields.get("final_result"))
         return Pause("external" if member(outcome, "calls") and not member(outcome, "approvals") else "human", calls)
     return None
 
@@ -274,15 +275,15 @@ def is_resume(span: Span) -> bool:
 
 
 def _interrupted_calls(message: object) -> tuple[str, ...]:
-    """Strands prints its interrupts, whose ids read `v1:before_tool_call:<call>:<uuid>`."""
+    """Return the call ids in Strands' printed interrupts, whose ids read `v1:before_tool_call:<call>:<uuid>`."""
     parts = message.split("tool_call:")[1:] if isinstance(message, str) else []
     return tuple(filter(None, (values.identifier(part.partition(":")[0]) for part in parts)))
 
 
 def _unanswered_calls(messages: object) -> tuple[str, ...]:
-    """The calls in pydantic-ai's last reply that have no response. Their ids stay when content is off."""
+    """Return the ids of the unanswered calls in pydantic-ai's last reply. They are sent even with content off."""
     answered = []
-    for message in reversed(items(parsed(messages))):
+    for message in reversed(items(parse_json(messages))):
         parts = items(member(message, "parts"))
         answered += [member(part, "id") for part in parts if member(part, "type") == "tool_call_response"]
         if member(message, "role") == "assistant":
@@ -292,6 +293,6 @@ def _unanswered_calls(messages: object) -> tuple[str, ...]:
     return ()
 
 
-def may_await_approval(span: Span, content: Content) -> bool:
+def may_await_approval(span: Span, content: ToolContent) -> bool:
     """OpenAI Agents shows a call that needs approval only by its having arguments and no result."""
     return content.result is None and content.arguments is not None and runtime_of(span.origin.scope) == "openai-agents"

@@ -1,22 +1,34 @@
-"""One export request, whichever encoding it came in."""
+"""A decoded OTLP export request, the same for either encoding."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 Signal = Literal["traces", "logs", "metrics"]
 Fields = dict[str, Any]
-"""The attributes that Headway reads, under the names that a table gives them."""
+"""The attributes that were decoded, under the names that their table gives them."""
 Table = Mapping[str, str]
 
+TOP_KEYS: dict[Signal, str] = {"traces": "resourceSpans", "logs": "resourceLogs", "metrics": "resourceMetrics"}
 STATUS_ERROR = 2
 PARENT_IS_REMOTE = 0x200
-_CAUSES_KEPT = 5
+_MAX_ERRORS = 5
+
+
+class Tables(Struct, frozen=True):
+    """Which attributes to decode, and the field that each becomes. Decoding them all would be much slower."""
+
+    resource: Table
+    span: Table
+    span_event: Table
+    runtime: Table
+    """For log records, and for spans whose names start with one of `runtime_spans`."""
+    runtime_spans: tuple[str, ...]
 
 
 class Origin(Struct):
-    """The process and the instrumentation that made a record."""
+    """The process and the instrumentation library that made a record."""
 
     resource: Fields
     scope: str
@@ -48,26 +60,19 @@ class LogRecord(Struct, gc=False):
 
 
 class Export(Struct):
-    spans: list[Span] = field(default_factory=list)
-    records: list[LogRecord] = field(default_factory=list)
-    measured: list[tuple[Fields, float]] = field(default_factory=list)
-    """Each resource that sent metrics, with when it collected them."""
+    spans: list[Span] = []
+    records: list[LogRecord] = []
+    metrics: list[tuple[Fields, float]] = []
+    """Each resource that sent metrics, with the time at which it collected them."""
     rejected: int = 0
-    causes: list[str] = field(default_factory=list)
+    errors: list[str] = []
 
     def reject(self, item: str, position: int, cause: object) -> None:
         self.rejected += 1
-        if len(self.causes) < _CAUSES_KEPT:
-            self.causes.append(f"{item} {position}: {cause}")
+        if len(self.errors) < _MAX_ERRORS:
+            self.errors.append(f"{item} {position}: {cause}")
 
     @property
-    def complaint(self) -> str:
-        untold = self.rejected - len(self.causes)
-        return "; ".join(self.causes) + (f"; and {untold} more" if untold else "")
-
-
-class Tables(Struct, frozen=True):
-    resource: Table
-    span: Table
-    span_event: Table
-    log: Table
+    def error_message(self) -> str:
+        omitted = self.rejected - len(self.errors)
+        return "; ".join(self.errors) + (f"; and {omitted} more" if omitted else "")

@@ -1,84 +1,116 @@
-"""Read what a collector's file exporter writes."""
+"""Read the files that an OpenTelemetry collector's file exporter writes: JSON lines, or binary frames."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import msgspec
 
 from headway.model.events import Instant
-from headway.model.records import Problem
-from headway.otlp import frames, from_json
-from headway.otlp.export import Export
-from headway.otlp.router import TABLES, Reader
+from headway.otlp import from_json
+from headway.otlp.export import TOP_KEYS, Export, Tables
+from headway.otlp.router import Router
+from headway.otlp.runtime import LENGTH_BYTES, MAX_EXPORT_BYTES, ZSTD_MAGIC, is_binary
 from headway.runtimes import tail
-from headway.runtimes.api import Batch, BatchBuilder, Environment, File
+from headway.runtimes.api import Batch, Environment, File
 
 _HEAD_BYTES = 4096
 
-Complain = Callable[[str], None]
 
-
-class OtlpLog:
+class OtlpReader(tail.BoundedReader):
     def __init__(self, environment: Environment) -> None:
-        self._batch = BatchBuilder(environment)
-        self._reader = Reader(self._batch, environment.followed)
-        self._files: list[tail.JsonLines | frames.Frames] = []
-        self._held: list[tuple[Instant, Export, Complain]] = []
+        super().__init__(environment)
+        self._router = Router(self._batch, environment.followed)
+        self._files: list[tail.JsonLines | _Frames] = []
+        self._deferred: list[tuple[Instant, Export, File, int]] = []
+        """The exports with runtimes' telemetry, each with its latest time, its file and its line."""
 
     def add(self, file: File) -> None:
         with file.path.open("rb") as stream:
-            is_binary = frames.is_binary(stream.read(_HEAD_BYTES))
-        self._files.append(frames.Frames(file) if is_binary else tail.JsonLines(file, self._batch))
+            head = stream.read(_HEAD_BYTES)
+        self._files.append(_Frames(file) if is_binary(head) else tail.JsonLines(file, self._batch))
 
-    def read(self) -> Batch:
-        for file in self._files:
+    def _scan(self) -> Iterator[None]:
+        for each in self._files:
             try:
-                records = file.read() if isinstance(file, frames.Frames) else file.read(tail.decode_object)
-                for number, record in records:
+                for line, record in each.read() if isinstance(each, _Frames) else each.read(tail.decode_object):
                     if record is not None:
-                        self._take(record, partial(self._complain, file.file, number))
-            except OSError as error:
-                self._complain(file.file, None, tail.cause_of(error))
-            except ValueError as error:
-                self._complain(file.file, None, str(error))
-        return self._batch.build()
-
-    def _take(self, record: object, complain: Complain) -> None:
-        try:
-            for export in _exports(record):
-                self._reader.take_frameworks(export, None)
-                if times := [span.end for span in export.spans] + [each.at for each in export.records]:
-                    self._batch.latest = max(self._batch.latest, *times)
-                    self._held.append((max(times), export, complain))
-                elif export.rejected:
-                    complain(export.complaint)
-        except ValueError as error:
-            complain(str(error))
+                        self._map(record, each.file, line)
+                    yield
+            except (OSError, ValueError) as error:
+                cause = tail.cause_of(error) if isinstance(error, OSError) else str(error)
+                self._batch.report(each.file, None, cause)
 
     def settle(self, now: Instant) -> Batch:
-        """What a runtime's telemetry adds depends on whether its own log was read, so it is taken after all logs."""
-        held, self._held = self._held, []
-        for _, export, complain in sorted(held, key=lambda each: each[0]):
-            self._reader.take_runtimes(export, None)
+        """Map the runtimes' telemetry. It comes last, because it adds less where a runtime's own log was read."""
+        deferred, self._deferred = self._deferred, []
+        for _, export, file, line in sorted(deferred, key=lambda each: each[0]):
+            self._router.map_runtimes(export, None)
             if export.rejected:
-                complain(export.complaint)
+                self._batch.report(file, line, export.error_message)
         return self._batch.build()
 
-    def _complain(self, file: File, line: int | None, cause: str) -> None:
-        self._batch.problems.append(Problem(file.name, line, cause))
+    def _map(self, record: object, file: File, line: int) -> None:
+        try:
+            for export in _decode(record, self._router.tables):
+                self._router.map_frameworks(export, None)
+                if times := [span.end for span in export.spans] + [each.at for each in export.records]:
+                    self._batch.latest = max(self._batch.latest, *times)
+                    self._deferred.append((max(times), export, file, line))
+                elif export.rejected:
+                    self._batch.report(file, line, export.error_message)
+        except ValueError as error:
+            self._batch.report(file, line, str(error))
 
 
-def _exports(record: object) -> Iterator[Export]:
+class _Frames:
+    """A binary file that may still be growing, and may be truncated or replaced."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self._inode, self._offset, self._count = -1, 0, 0
+
+    def read(self) -> Iterator[tuple[int, bytes]]:
+        """Yield each new frame with its number. A single saved request has no length before it, and is one frame."""
+        status = self.file.path.stat()
+        if status.st_ino != self._inode or status.st_size < self._offset:
+            self._inode, self._offset, self._count = status.st_ino, 0, 0
+        with self.file.path.open("rb") as stream:
+            stream.seek(self._offset)
+            while len(head := stream.read(LENGTH_BYTES)) == LENGTH_BYTES:
+                if (length := int.from_bytes(head)) > MAX_EXPORT_BYTES:
+                    is_at_start, self._offset = not self._offset, status.st_size
+                    if not is_at_start:
+                        raise ValueError(f"it is damaged after export {self._count}")
+                    yield 1, head + stream.read()
+                    return
+                if len(frame := stream.read(length)) < length:
+                    return
+                self._offset, self._count = stream.tell(), self._count + 1
+                yield self._count, frame
+
+
+def _decode(record: object, tables: Tables) -> Iterator[Export]:
     if isinstance(record, bytes):
-        data = frames.unpacked(record)
+        data = _decompress(record) if record.startswith(ZSTD_MAGIC) else record
         if not data.startswith(b"{"):
             from headway.otlp import from_protobuf
 
-            yield from_protobuf.decode_any(data, TABLES)
+            yield from_protobuf.decode_any(data, tables)
             return
         record = tail.decode(data, msgspec.json.decode)
-    signals = [signal for signal, key in from_json.TOP_KEYS.items() if isinstance(record, dict) and key in record]
+    signals = [signal for signal, key in TOP_KEYS.items() if isinstance(record, dict) and key in record]
     if not signals and record != {}:
         raise ValueError("not an OTLP export: it has no `resourceSpans`, `resourceLogs` or `resourceMetrics`")
     for signal in signals:
-        yield from_json.decode(signal, record, TABLES)
+        yield from_json.decode(signal, record, tables)
+
+
+def _decompress(frame: bytes) -> bytes:
+    import zstandard
+
+    try:
+        data = zstandard.ZstdDecompressor().stream_reader(frame).read(MAX_EXPORT_BYTES + 1)
+    except zstandard.ZstdError:
+        raise ValueError("its compression is damaged") from None
+    if len(data) > MAX_EXPORT_BYTES:
+        raise ValueError(f"an export is larger than {MAX_EXPORT_BYTES >> 20} MiB")
+    return data

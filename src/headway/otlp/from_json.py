@@ -7,12 +7,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from headway.otlp.export import STATUS_ERROR, Export, Fields, LogRecord, Origin, Signal, Span, Table, Tables
+from headway.otlp.export import STATUS_ERROR, TOP_KEYS, Export, Fields, LogRecord, Origin, Signal, Span, Table, Tables
 from headway.runtimes.body_limits import TooLarge
 
-TOP_KEYS: dict[Signal, str] = {"traces": "resourceSpans", "logs": "resourceLogs", "metrics": "resourceMetrics"}
-
-_DEEPEST_VALUE = 32
+_MAX_DEPTH = 32
 _METRIC_KINDS = ("sum", "gauge", "histogram", "exponentialHistogram", "summary")
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)] | None
@@ -23,35 +21,24 @@ class _Message(Struct, rename="camel"):
     """Any field may be null, which stands for its default."""
 
 
-class _Pair(_Message):
+class _KeyValue(_Message):
     key: str | None = None
     value: dict[str, Any] | None = None
 
 
-class _Described(_Message):
-    """A resource, a scope or a span's event."""
+class _Attributed(_Message):
+    """A message with attributes: a resource, a scope or a span's event."""
 
     name: str | None = None
     version: str | None = None
-    attributes: list[_Pair] | None = None
+    attributes: list[_KeyValue] | None = None
 
 
 class _Status(_Message):
     code: int | str | None = None
 
 
-class _Span(_Described):
-    trace_id: str | None = None
-    span_id: str | None = None
-    parent_span_id: str | None = None
-    start_time_unix_nano: Nanoseconds = None
-    end_time_unix_nano: Nanoseconds = None
-    flags: int | None = None
-    status: _Status | None = None
-    events: list[_Described] | None = None
-
-
-class _Record(_Described):
+class _Record(_Attributed):
     """A log record or a metric's data point."""
 
     trace_id: str | None = None
@@ -60,44 +47,61 @@ class _Record(_Described):
     observed_time_unix_nano: Nanoseconds = None
 
 
+class _Span(_Attributed):
+    trace_id: str | None = None
+    span_id: str | None = None
+    parent_span_id: str | None = None
+    start_time_unix_nano: Nanoseconds = None
+    end_time_unix_nano: Nanoseconds = None
+    flags: int | None = None
+    status: _Status | None = None
+    events: list[_Attributed] | None = None
+
+
 class _Points(_Message):
     data_points: list[Any] | None = None
 
 
-class _Scoped(_Message):
-    scope: _Described | None = None
+class _Values(_Message):
+    values: list[dict[str, Any]] | None = None
+
+
+class _Scope(_Message):
+    scope: _Attributed | None = None
     spans: list[Any] | None = None
     log_records: list[Any] | None = None
     metrics: list[dict[str, Any]] | None = None
 
 
-class _Group(_Message):
-    resource: _Described | None = None
-    scope_spans: list[_Scoped] | None = None
-    scope_logs: list[_Scoped] | None = None
-    scope_metrics: list[_Scoped] | None = None
+class _Resource(_Message):
+    resource: _Attributed | None = None
+    scope_spans: list[_Scope] | None = None
+    scope_logs: list[_Scope] | None = None
+    scope_metrics: list[_Scope] | None = None
 
 
 class _Request(_Message):
-    resource_spans: list[_Group] | None = None
-    resource_logs: list[_Group] | None = None
-    resource_metrics: list[_Group] | None = None
+    resource_spans: list[_Resource] | None = None
+    resource_logs: list[_Resource] | None = None
+    resource_metrics: list[_Resource] | None = None
 
 
-def decode(signal: Signal, document: object, tables: Tables, *, most: int | None = None) -> Export:
-    request, export = _as(_Request, document), Export()
+def decode(signal: Signal, document: object, tables: Tables, *, max_records: int | None = None) -> Export:
+    """Raise ValueError if the document is not an export. An invalid record is only rejected."""
+    request, export = _convert(_Request, document), Export()
     assert isinstance(document, dict)
     if document and TOP_KEYS[signal] not in document and any(key.startswith("resource") for key in document):
         raise ValueError(f"an export of {signal} needs `{TOP_KEYS[signal]}`")
-    if most and _count_records(request) > most:
-        raise TooLarge(f"{most:,} records")
+    if max_records and _count_records(request) > max_records:
+        raise TooLarge(f"{max_records:,} records")
     if signal == "traces":
-        export.spans = _each(export, "span", _span, request.resource_spans, tables)
+        export.spans = _decode_each(export, "span", _span, request.resource_spans, tables)
     elif signal == "logs":
-        export.records = _each(export, "log record", _record, request.resource_logs, tables)
+        export.records = _decode_each(export, "log record", _record, request.resource_logs, tables)
     else:
-        export.measured = [
-            (_resource(group, tables), max(_times(group), default=0) / 1e9) for group in request.resource_metrics or ()
+        export.metrics = [
+            (_resource(group, tables), max(_metric_times(group), default=0) / 1e9)
+            for group in request.resource_metrics or ()
         ]
     return export
 
@@ -109,71 +113,71 @@ def _count_records(request: _Request) -> int:
     return max(len(groups), len(scopes), records)
 
 
-def _as(shape: type[Shape], value: object) -> Shape:
+def _convert(shape: type[Shape], value: object) -> Shape:
     try:
-        # Not strict, because 64-bit numbers come as strings.
-        return msgspec.convert(value, shape, strict=False)
+        return msgspec.convert(value, shape, strict=False)  # Not strict, because 64-bit numbers come as strings.
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
 
 
-def _each(
+def _decode_each(
     export: Export,
     item: str,
-    read: Callable[[object, Origin, Tables, int], Shape],
-    groups: list[_Group] | None,
+    decode_one: Callable[[object, Origin, Tables, int], Shape],
+    groups: list[_Resource] | None,
     tables: Tables,
 ) -> list[Shape]:
     found, position = [], 0
     for group in groups or ():
         resource = _resource(group, tables)
         for scoped in group.scope_spans or group.scope_logs or ():
-            scope = scoped.scope or _Described()
+            scope = scoped.scope or _Attributed()
             origin = Origin(resource, scope.name or "", scope.version or "")
             for value in scoped.spans or scoped.log_records or ():
                 position += 1
                 try:
-                    found.append(read(value, origin, tables, position))
+                    found.append(decode_one(value, origin, tables, position))
                 except ValueError as error:
                     export.reject(item, position, error)
     return found
 
 
-def _resource(group: _Group, tables: Tables) -> Fields:
+def _resource(group: _Resource, tables: Tables) -> Fields:
     return _fields(group.resource, tables.resource) if group.resource else {}
 
 
 def _span(value: object, origin: Origin, tables: Tables, position: int) -> Span:
-    span = _as(_Span, value)
+    span = _convert(_Span, value)
+    name = span.name or ""
     return Span(
         origin,
         _id(span.trace_id, "traceId"),
         _id(span.span_id, "spanId"),
         _id(span.parent_span_id, "parentSpanId"),
-        span.name or "",
+        name,
         (span.start_time_unix_nano or 0) / 1e9,
         (span.end_time_unix_nano or 0) / 1e9,
         span.flags or 0,
         span.status is not None and span.status.code in (STATUS_ERROR, str(STATUS_ERROR), "STATUS_CODE_ERROR"),
-        _fields(span, tables.span),
+        _fields(span, tables.runtime if name.startswith(tables.runtime_spans) else tables.span),
         [(event.name or "", _fields(event, tables.span_event)) for event in span.events or ()],
         position,
     )
 
 
 def _record(value: object, origin: Origin, tables: Tables, position: int) -> LogRecord:
-    record = _as(_Record, value)
+    record = _convert(_Record, value)
     at = (record.time_unix_nano or record.observed_time_unix_nano or 0) / 1e9
     trace_id, span_id = _id(record.trace_id, "traceId"), _id(record.span_id, "spanId")
-    return LogRecord(origin, trace_id, span_id, at, _fields(record, tables.log), position)
+    return LogRecord(origin, trace_id, span_id, at, _fields(record, tables.runtime), position)
 
 
-def _times(group: _Group) -> Iterator[int]:
+def _metric_times(group: _Resource) -> Iterator[int]:
     for scoped in group.scope_metrics or ():
         for metric in scoped.metrics or ():
             for data in filter(None, map(metric.get, _METRIC_KINDS)):
-                for point in (_as(_Points, data).data_points or [])[:1]:
-                    yield _as(_Record, point).time_unix_nano or 0
+                for point in (_convert(_Points, data).data_points or [])[:1]:
+                    yield _convert(_Record, point).time_unix_nano or 0
 
 
 def _id(text: str | None, name: str) -> bytes:
@@ -183,29 +187,25 @@ def _id(text: str | None, name: str) -> bytes:
         raise ValueError(f"`{name}` is not hexadecimal") from None
 
 
-def _fields(holder: _Described, table: Table) -> Fields:
-    return {name: _plain(pair.value, 0) for pair in holder.attributes or () if (name := table.get(pair.key or ""))}
+def _fields(message: _Attributed, table: Table) -> Fields:
+    return {name: _value(pair.value, 0) for pair in message.attributes or () if (name := table.get(pair.key or ""))}
 
 
-class _Values(_Message):
-    values: list[dict[str, Any]] | None = None
-
-
-def _plain(value: dict[str, Any] | None, depth: int) -> Any:
-    if depth > _DEEPEST_VALUE:
-        raise ValueError(f"an attribute is nested more than {_DEEPEST_VALUE} deep")
+def _value(value: dict[str, Any] | None, depth: int) -> Any:
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"an attribute is nested more than {_MAX_DEPTH} deep")
     for kind, inner in (value or {}).items():
         if inner is None:
             continue
         if kind in ("stringValue", "boolValue"):
             return inner
         if kind in ("intValue", "doubleValue"):
-            return _as(int, inner) if kind == "intValue" else _as(float, inner)
+            return _convert(int, inner) if kind == "intValue" else _convert(float, inner)
         if kind == "bytesValue":
-            return b64decode(_as(str, inner)).hex()
+            return b64decode(_convert(str, inner)).hex()
         if kind == "arrayValue":
-            return [_plain(item, depth + 1) for item in _as(_Values, inner).values or ()]
+            return [_value(item, depth + 1) for item in _convert(_Values, inner).values or ()]
         if kind == "kvlistValue":
-            pairs = _as(list[_Pair], _as(_Values, inner).values or [])
-            return {pair.key or "": _plain(pair.value, depth + 1) for pair in pairs}
+            pairs = _convert(list[_KeyValue], _convert(_Values, inner).values or [])
+            return {pair.key or "": _value(pair.value, depth + 1) for pair in pairs}
     return None

@@ -1,4 +1,4 @@
-"""Decode OTLP's protobuf encoding, and encode its replies."""
+"""Decode OTLP's protobuf encoding, and encode its responses."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -22,12 +22,12 @@ def decode(signal: Signal, body: bytes, tables: Tables) -> Export:
 
 
 def decode_any(body: bytes, tables: Tables) -> Export:
-    """A file does not say which signal it holds. Read as another signal's, no record has its times in place."""
+    """Decode a file's export, which does not name its signal. Only the right signal's decoder finds times in it."""
     for signal in _DECODERS:
         with suppress(DecodeError):
             export = _DECODERS[signal](body, tables)
             times = [len(span.trace_id) == 16 and span.end for span in export.spans]
-            if any(times + [record.at for record in export.records] + [at for _, at in export.measured]):
+            if any(times + [record.at for record in export.records] + [at for _, at in export.metrics]):
                 return export
     raise ValueError("not a protobuf export of traces, logs or metrics")
 
@@ -39,7 +39,7 @@ def partial_success(rejected: int, message: str) -> bytes:
 
 
 def status(message: str) -> bytes:
-    # google.rpc.Status would take another package. Like it, this message has its text as field 2.
+    # google.rpc.Status would need another package. This message has its text in field 2 as well.
     return bytes(traces.ExportTracePartialSuccess(error_message=message).SerializeToString())
 
 
@@ -59,12 +59,12 @@ def _traces(body: bytes, tables: Tables) -> Export:
                     span.trace_id,
                     span.span_id,
                     span.parent_span_id,
-                    span.name,
+                    (name := span.name),
                     span.start_time_unix_nano / 1e9,
                     span.end_time_unix_nano / 1e9,
                     span.flags,
                     span.status.code == STATUS_ERROR,
-                    _fields(span.attributes, tables.span),
+                    _fields(span.attributes, tables.runtime if name.startswith(tables.runtime_spans) else tables.span),
                     [(each.name, _fields(each.attributes, tables.span_event)) for each in events]
                     if (events := span.events)
                     else [],
@@ -83,7 +83,7 @@ def _logs(body: bytes, tables: Tables) -> Export:
             origin = Origin(resource, scoped.scope.name, scoped.scope.version)
             for record in scoped.log_records:
                 at = (record.time_unix_nano or record.observed_time_unix_nano) / 1e9
-                fields = _fields(record.attributes, tables.log)
+                fields = _fields(record.attributes, tables.runtime)
                 export.records.append(LogRecord(origin, record.trace_id, record.span_id, at, fields, next(position)))
     return export
 
@@ -98,25 +98,25 @@ def _metrics(body: bytes, tables: Tables) -> Export:
             if (kind := metric.WhichOneof("data"))
             for point in getattr(metric, kind).data_points[:1]
         ]
-        export.measured.append((_fields(group.resource.attributes, tables.resource), max(times, default=0) / 1e9))
+        export.metrics.append((_fields(group.resource.attributes, tables.resource), max(times, default=0) / 1e9))
     return export
 
 
 def _fields(attributes: Iterable[KeyValue], table: Table) -> Fields:
-    # A slice makes the elements in one call, where iterating would make one call for each.
+    # A slice builds all the elements in one call into protobuf, where iterating makes a call for each.
     return {
-        name: (value := pair.value).string_value or value.int_value or _plain(value)
+        name: (value := pair.value).string_value or value.int_value or _value(value)
         for pair in attributes[:]  # type: ignore[index]
         if (name := table.get(pair.key))
     }
 
 
-def _plain(value: AnyValue) -> Any:
+def _value(value: AnyValue) -> Any:
     kind = value.WhichOneof("value")
     if kind == "array_value":
-        return [_plain(item) for item in value.array_value.values]
+        return [_value(item) for item in value.array_value.values]
     if kind == "kvlist_value":
-        return {pair.key: _plain(pair.value) for pair in value.kvlist_value.values}
+        return {pair.key: _value(pair.value) for pair in value.kvlist_value.values}
     if kind == "bytes_value":
         return value.bytes_value.hex()
     return getattr(value, kind) if kind else None

@@ -2,68 +2,65 @@
 
 from msgspec import Struct
 
-from headway.model.events import WaitStarted
-from headway.otlp.lru import LruCache
+from headway.model.events import ToolFinished, WaitStarted
+from headway.otlp.cache import LruCache
 
-PAUSES_REMEMBERED = 10_000
-_MOST_PER_KEY = 64
+_MAX_KEYS = 10_000
+_MAX_PER_KEY = 64
 
 
-class Paused(Struct, eq=False):
+class PausedRun(Struct, eq=False):
     wait: WaitStarted
     conversation: str | None
     service: str | None = None
-    tool: str | None = None
-    input: bytes | None = None
+    call: ToolFinished | None = None
     is_over: bool = False
 
+    def precedes(self, trace: str, started_at: float) -> bool:
+        # The times only rule out a redelivered older trace. A person's answer takes longer than clocks differ.
+        return self.wait.trace_id != trace and started_at >= (self.wait.event_at or 0)
 
-class Pauses:
+
+class PauseIndex:
+    """The open pauses, by run, conversation, call id and service."""
+
     def __init__(self) -> None:
-        self.any = False
-        self._by_key: LruCache[tuple[str, str | None], list[Paused]] = LruCache(PAUSES_REMEMBERED)
+        self.is_used = False
+        """Whether any run has paused. Until then, callers skip every look-up."""
+        self._by_key: LruCache[tuple[str, str | None], list[PausedRun]] = LruCache(_MAX_KEYS)
 
-    def add(self, paused: Paused) -> None:
-        self.any = True
+    def add(self, paused: PausedRun) -> None:
+        self.is_used = True
         wait = paused.wait
         keys = [("run", wait.run), ("conversation", paused.conversation), ("call", wait.call)]
         if not paused.conversation and not wait.call:
             keys.append(("service", paused.service))
         for key in keys:
             if key[1] and all(other.wait.wait != wait.wait for other in self._open(*key)):
-                self._by_key.put(key, [*self._open(*key)[-_MOST_PER_KEY:], paused])
+                self._by_key.put(key, [*self._open(*key)[-_MAX_PER_KEY:], paused])
 
-    def of_run(self, run: str) -> list[Paused]:
+    def of_run(self, run: str) -> list[PausedRun]:
         return self._open("run", run)
 
-    def in_conversation(self, conversation: str | None, trace: str, began: float) -> list[Paused]:
-        """Those that this trace follows, innermost first: on resuming too, inner runs show before outer ones."""
-        return [each for each in self._open("conversation", conversation) if _precedes(each, trace, began)]
+    def in_conversation(self, conversation: str | None, trace: str, started_at: float) -> list[PausedRun]:
+        """Return the conversation's pauses before this trace, innermost first, which is the order they resume in."""
+        return [each for each in self._open("conversation", conversation) if each.precedes(trace, started_at)]
 
-    def by_call(self, call: str | None, conversation: str | None, trace: str) -> Paused | None:
-        found = [
-            each
-            for each in self._open("call", call)
-            # Some models number their calls, so the same id in another conversation is another call.
-            if each.wait.trace_id != trace and conversation in (None, each.conversation)
-        ]
+    def by_call_id(self, call: str | None, conversation: str | None, trace: str) -> PausedRun | None:
+        # Some models number their calls, so the same id in another conversation is another call.
+        found = [each for each in self._open("call", call) if conversation in (None, each.conversation)]
+        found = [each for each in found if each.wait.trace_id != trace]
         return found[0] if len(found) == 1 else None
 
-    def by_likeness(
-        self, service: str | None, tool: str | None, input: bytes | None, trace: str, began: float
-    ) -> Paused | None:
-        """For a run that opens with a call that no model asked for: the one pause without ids that it can answer."""
+    def by_similar_call(self, service: str | None, call: ToolFinished, trace: str, start: float) -> PausedRun | None:
+        """For a run that begins with a call that no model asked for, return the only pause without ids that fits."""
         found = [
             each
             for each in self._open("service", service)
-            if _precedes(each, trace, began) and each.tool in (None, tool) and each.input in (None, input)
+            if each.precedes(trace, start)
+            and (not each.call or (each.call.tool in (None, call.tool) and each.call.input in (None, call.input)))
         ]
         return found[0] if len(found) == 1 else None
 
-    def _open(self, kind: str, key: str | None) -> list[Paused]:
+    def _open(self, kind: str, key: str | None) -> list[PausedRun]:
         return [each for each in self._by_key.get((kind, key)) or () if not each.is_over]
-
-
-def _precedes(paused: Paused, trace: str, began: float) -> bool:
-    # Only tells a redelivered older trace from a later one. A person's answer takes longer than clocks differ.
-    return paused.wait.trace_id != trace and began >= (paused.wait.event_at or 0)

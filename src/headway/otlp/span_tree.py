@@ -1,177 +1,163 @@
-"""Tell which run each span belongs to, although parents are exported after their children.
+"""Work out which run each span belongs to, although parents are exported after their children.
 
-A run is named after its agent's span. A call's evidence always goes under the name of its *parent* span, whatever
-is remembered, so a redelivered span gives the same event. What memory adds goes into `Joined` events: that the
-parent was only a step of some agent. The first of those about a name stands, so they too survive a restart.
+A run is named after its agent's span. A call's event always names the call's *parent span* as its run, whatever is
+cached, so a redelivered span gives the same event. When that parent turns out to be only a step of some agent, a
+`Joined` event says so. The first `Joined` about a name wins, so joins survive a restart too.
 """
 
 from collections.abc import Callable
+from typing import Literal
 from zlib import crc32
 
+from msgspec import Struct
+
 from headway.model.events import ToolFinished, WaitStarted
+from headway.otlp.cache import LruCache
 from headway.otlp.dialects import Role
 from headway.otlp.export import PARENT_IS_REMOTE, Span
-from headway.otlp.lru import LruCache
 from headway.otlp.values import identifier
 
-SPANS_REMEMBERED = 40_000
-TRACES_REMEMBERED = 20_000
-MOST_PER_TRACE = 64
+MAX_SPANS = 40_000
+MAX_TRACES = 20_000
+MAX_PER_TRACE = 64
 
 _NO_SPAN = (b"", bytes(8))
 
 
-class Trace:
-    __slots__ = ("conversation", "id", "joined", "open", "operation", "suffix")
-
-    def __init__(self, id: bytes) -> None:
-        self.id = id.hex()
-        # A span's id is unique only within its trace, and one operation holds many traces.
-        self.suffix = f"-{crc32(id):08x}"
-        self.operation: str | None = None
-        """The one that all its spans' operations are joined to."""
-        self.joined: tuple[str, ...] = ()
-        self.conversation: str | None = None
-        """The latest that a span named."""
-        self.open: list[Run] = []
-        """Its runs that have evidence and no end yet, oldest first."""
+class Trace(Struct, eq=False):
+    id: str
+    suffix: str
+    """Ends its spans' names. A span id is unique only within its trace, and one operation holds many traces."""
+    operation: str | None = None
+    """The operation that all its spans' operations are joined to."""
+    joined: tuple[str, ...] = ()
+    conversation: str | None = None
+    """The latest conversation that one of its spans named."""
+    open_runs: "list[SpanRun]" = []
+    """Its runs that have started and not ended, oldest first."""
 
 
 class Node:
-    """A span in its place."""
+    """A span with its role, its trace, and the names that events use for it and its parent."""
 
-    __slots__ = ("is_top", "name", "operation", "parent", "role", "span", "trace")
+    __slots__ = ("is_root", "name", "operation", "parent", "role", "span", "trace")
 
     def __init__(self, span: Span, role: Role, trace: Trace) -> None:
         self.span, self.role, self.trace = span, role, trace
         self.name = span.span_id.hex() + trace.suffix
         named = span.fields.get("root_conversation") or span.fields.get("conversation")
-        # Most spans name what the one before did, and that has been made fit already.
+        # Most spans name the same conversation as the one before, which is already validated.
         self.operation: str = named if named and named == trace.conversation else identifier(named) or trace.id
-        self.is_top = span.parent_id in _NO_SPAN or span.flags & PARENT_IS_REMOTE != 0
-        self.parent = self.name if self.is_top else span.parent_id.hex() + trace.suffix
+        self.is_root = span.parent_id in _NO_SPAN or span.flags & PARENT_IS_REMOTE != 0
+        self.parent = self.name if self.is_root else span.parent_id.hex() + trace.suffix
 
 
-class Run:
-    __slots__ = (
-        "agent",
-        "children",
-        "ending",
-        "held",
-        "holder",
-        "inner",
-        "is_pinned",
-        "last_at",
-        "merged_into",
-        "name",
-        "open_step",
-        "started",
-        "stepped",
-        "trace",
-        "waits",
-    )
+class SpanRun(Struct, eq=False):
+    """What the mapper knows so far of a run that is made of spans."""
 
-    def __init__(self, holder: str, trace: Trace) -> None:
-        self.name = self.holder = holder
-        """`holder` is the highest span known to be its own. It names the run, unless that resumes another."""
-        self.trace = trace
-        self.is_pinned = False
-        self.merged_into: Run | None = None
-        self.started = False
-        self.agent: str | None = None
-        self.last_at = 0.0
-        self.ending: str | None = None
-        self.stepped: tuple[Role, ...] = ()
-        """The kinds of call that it makes inside steps."""
-        self.open_step: str | None = None
-        self.children: tuple[Run, ...] = ()
-        """Ended runs below it that do not know their parent yet."""
-        self.waits: tuple[WaitStarted, ...] = ()
-        self.held: tuple[ToolFinished, ...] = ()
-        """Calls that either returned nothing or await approval. What follows them will tell."""
-        self.inner: tuple[str, str | None] | None = None
-        """The parent and the tool of its latest call, to know the same call when a second library wraps it."""
+    name: str
+    top_span: str
+    """The highest span known to belong to it. That is also its name, unless it resumes another run."""
+    trace: Trace
+    is_resumed: bool = False
+    merged_into: "SpanRun | None" = None
+    started: bool = False
+    agent: str | None = None
+    last_at: float = 0.0
+    ending: Literal["claimed", "paused", "failed", "root_ended"] | None = None
+    roles_in_steps: tuple[Role, ...] = ()
+    """The kinds of call that it makes inside steps."""
+    open_step: str | None = None
+    children: "tuple[SpanRun, ...]" = ()
+    """Ended runs below it that have not been given their parent yet."""
+    waits: tuple[WaitStarted, ...] = ()
+    pending_calls: tuple[ToolFinished, ...] = ()
+    """Calls that either returned nothing or await approval. What follows them will tell which."""
+    last_call: tuple[str, str | None] | None = None
+    """The parent and tool of its latest call, to recognise that call when a second library wraps it in a span."""
 
-    @property
-    def current(self) -> "Run":
+    def resolve(self) -> "SpanRun":
+        """Return the run that this one has been merged into, or itself."""
         run = self
         while run.merged_into:
             run = run.merged_into
         return run
 
 
-class Tree:
-    def __init__(self, join: Callable[[Node, str, str], None]) -> None:
-        """`join` is told when evidence under one name belongs to the run of another."""
-        self.traces: LruCache[bytes, Trace] = LruCache(TRACES_REMEMBERED)
-        self.batch: dict[str, Node] = {}
-        self._runs: LruCache[str, Run] = LruCache(SPANS_REMEMBERED)
-        self._join = join
+class SpanTree:
+    def __init__(self, on_join: Callable[[Node, str, str], None]) -> None:
+        """`on_join(node, alias, run)` is called when events under the name `alias` turn out to belong to `run`."""
+        self.traces: LruCache[bytes, Trace] = LruCache(MAX_TRACES)
+        self.nodes: dict[str, Node] = {}
+        """The spans of the export that is being mapped, by name."""
+        self._runs: LruCache[str, SpanRun] = LruCache(MAX_SPANS)
+        self._on_join = on_join
 
-    def known(self, name: str) -> Run | None:
-        run = self._runs.get(name)
-        return run.current if run is not None and run.merged_into else run
+    def trace(self, id: bytes) -> Trace:
+        return self.traces.get(id) or self.traces.put(id, Trace(id.hex(), f"-{crc32(id):08x}"))
 
-    def held_by(self, name: str, trace: Trace) -> Run:
-        return self.known(name) or self._runs.put(name, Run(name, trace))
+    def find_run(self, span_name: str) -> SpanRun | None:
+        run = self._runs.get(span_name)
+        return run.resolve() if run is not None and run.merged_into else run
 
-    def above(self, node: Node, agent: str | None = None) -> Run:
-        """The run of the span's parent, as far as can be told yet."""
-        if run := self.known(node.parent):
+    def ensure_run(self, span_name: str, trace: Trace) -> SpanRun:
+        return self.find_run(span_name) or self._runs.put(span_name, SpanRun(span_name, span_name, trace))
+
+    def parent_run(self, node: Node, agent: str | None = None) -> SpanRun:
+        """Return the run of the span's parent, as far as can be told yet. Join any steps in between to that run."""
+        if run := self.find_run(node.parent):
             return run
         steps: dict[str, None] = {}
         name = node.parent
-        while (step := self.batch.get(name)) and step.role != "agent" and not step.is_top:
-            if name in steps or self.known(name):
+        while (step := self.nodes.get(name)) and step.role != "agent" and not step.is_root:
+            if name in steps or self.find_run(name):
                 break
             steps[name], name = None, step.parent
         if step is None and (owner := identifier(node.span.fields.get("owner"))) and node.role != "agent":
-            # `headway.instrument()` saw the spans begin, so it knows.
-            steps[name], run = None, self.held_by(owner, node.trace)
-        elif step is None and not steps and (run := self._between_steps(node, agent)):
+            # `headway.instrument()` saw the spans start, and wrote the run's name into them.
+            steps[name], run = None, self.ensure_run(owner, node.trace)
+        elif step is None and not steps and (run := self._run_between_steps(node, agent)):
             steps[name], run.open_step = None, name
         else:
-            run = self.held_by(name, node.trace)
+            run = self.ensure_run(name, node.trace)
         for name in steps:
-            if name != run.holder:
+            if name != run.top_span:
                 self._runs.put(name, run)
-                self._join(node, name, run.name)
+                self._on_join(node, name, run.name)
         return run
 
-    def _between_steps(self, node: Node, agent: str | None) -> Run | None:
-        """The one run whose last step has ended, so that a call in an unknown step is its next.
+    def _run_between_steps(self, node: Node, agent: str | None) -> SpanRun | None:
+        """Return the only run whose last step has ended, so that a call in an unknown step must be its next.
 
-        Waiting for the step's own span would show a second run meanwhile, and rename judged evidence at every step.
+        Waiting for the step's own span would show a second run meanwhile, and rename judged events at every step.
         """
-        idle = [run for run in node.trace.open if node.role in run.stepped and not run.open_step and run.agent == agent]
+        runs = node.trace.open_runs
+        idle = [run for run in runs if node.role in run.roles_in_steps and not run.open_step and run.agent == agent]
         return idle[0] if len(idle) == 1 else None
 
-    def pass_up(self, node: Node) -> tuple[Run, Run | None]:
-        """A span that is no agent has ended. Return the run above it, and the run that has become part of that."""
-        lower = self.held_by(node.name, node.trace)
+    def end_step(self, node: Node) -> tuple[SpanRun, SpanRun | None]:
+        """End a span that is not an agent's. Return its run, and the run below it that was merged in, if any."""
+        lower = self.ensure_run(node.name, node.trace)
         if lower.open_step == node.name:
             lower.open_step = None
-        if lower.holder != node.name or node.is_top:
+        if lower.top_span != node.name or node.is_root or (upper := self.parent_run(node)) is lower:
             return lower, None
-        upper = self.above(node)
-        if upper is lower:
-            return lower, None
-        if lower.is_pinned and not upper.is_pinned:
-            self.pin(node, upper, lower.name)
+        if lower.is_resumed and not upper.is_resumed:
+            self.resume_as(node, upper, lower.name)
         else:
-            self._join(node, lower.name, upper.name)
+            self._on_join(node, lower.name, upper.name)
         lower.merged_into = upper
         if lower.started and not upper.started and node.role == "step":
-            upper.stepped = ("model", "tool")
+            upper.roles_in_steps = ("model", "tool")
         return upper, lower
 
-    def pin(self, node: Node, run: Run, name: str) -> None:
-        """Make the run a continuation of the one with that name."""
-        self._join(node, run.name, name)
-        run.name, run.is_pinned = name, True
+    def resume_as(self, node: Node, run: SpanRun, name: str) -> None:
+        """Make the run a continuation of the run with that name."""
+        self._on_join(node, run.name, name)
+        run.name, run.is_resumed = name, True
 
-    def wrap(self, node: Node, wrapper: Run, inner: Run) -> None:
-        # Spans that name each other as parents must not make a circle here.
-        if inner.current is not wrapper:
-            self._join(node, wrapper.name, inner.name)
+    def merge_wrapper(self, node: Node, wrapper: SpanRun, inner: SpanRun) -> None:
+        # Spans that name each other as parents must not create a cycle of merges.
+        if inner.resolve() is not wrapper:
+            self._on_join(node, wrapper.name, inner.name)
             wrapper.merged_into = inner

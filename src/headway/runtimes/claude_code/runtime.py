@@ -1,14 +1,16 @@
 """The Claude Code runtime: where its transcripts are, and how to recognise one."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from glob import escape
 from pathlib import Path
 
 from headway.model.events import Instant
 from headway.model.records import Process
-from headway.runtimes.api import Environment, LogReader, Sample
+from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
+from headway.runtimes.capabilities import Finding, HookInstaller, TelemetryMapper
 from headway.runtimes.claude_code import RUNTIME
 from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES
 from headway.runtimes.claude_code.status import StatusFiles
@@ -16,6 +18,8 @@ from headway.runtimes.claude_code.status import StatusFiles
 
 class ClaudeCodeRuntime:
     name = RUNTIME
+    title = "Claude Code"
+    variables = ("CLAUDE_CONFIG_DIR",)
 
     def __init__(self) -> None:
         self._status_files = StatusFiles()
@@ -58,6 +62,25 @@ class ClaudeCodeRuntime:
         for status in self._status_files.in_folder(sessions):
             if is_wanted(status.process):
                 yield f"{escape(str(projects))}/*/{escape(Path(status.session_id).name)}.jsonl"
+
+    def telemetry_mapper(self, batch: BatchBuilder, followed: Container[str]) -> TelemetryMapper:
+        from headway.runtimes.claude_code.telemetry import ClaudeCodeMapper
+
+        return ClaudeCodeMapper(batch, followed)
+
+    def hook_installer(self) -> HookInstaller:
+        from headway.runtimes.claude_code import install
+
+        return install
+
+    def diagnose(self, last_seen: Mapping[str, datetime]) -> Iterable[Finding]:
+        from headway.runtimes.claude_code.install import diagnose_hooks
+
+        projects, sessions = self.folders()
+        if projects.is_dir() and not sessions.is_dir():
+            detail = "This version writes no status files, so a killed process only looks slow."
+            yield Finding(self.name, "blind", detail, "claude update")
+        yield diagnose_hooks(last_seen)
 
 
 def _lead_transcript(path: Path) -> Path:

@@ -1,7 +1,7 @@
 """The Codex runtime: where its rollouts are, and how to recognise one."""
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +9,8 @@ import msgspec
 
 from headway.model.events import Instant
 from headway.model.parsing import label
-from headway.runtimes.api import Environment, LogReader, Sample
+from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
+from headway.runtimes.capabilities import TelemetryMapper
 from headway.runtimes.codex import RUNTIME
 from headway.runtimes.codex.records import Payload, operation_of
 from headway.runtimes.tail import changed_since
@@ -17,6 +18,7 @@ from headway.runtimes.tail import changed_since
 
 class CodexRuntime:
     name = RUNTIME
+    variables = ("CODEX_HOME",)
 
     def folders(self) -> list[Path]:
         return [Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser() / "sessions"]
@@ -40,3 +42,8 @@ class CodexRuntime:
         from headway.runtimes.codex.reader import RolloutReader
 
         return RolloutReader(environment)
+
+    def telemetry_mapper(self, batch: BatchBuilder, followed: Container[str]) -> TelemetryMapper:
+        from headway.runtimes.codex.telemetry import CodexMapper
+
+        return CodexMapper(batch, followed)

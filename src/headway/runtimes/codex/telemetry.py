@@ -1,5 +1,7 @@
-"""Codex's OTLP logs. They name neither their turn nor their request, so they cannot be merged with a rollout
-record by record. A rollout says all that they do: where Headway reads it, the logs of that thread are left out.
+"""Map Codex's OTLP log records.
+
+They name neither their turn nor their request, so they cannot be merged with a rollout record by record. A rollout
+holds everything that they do, so they are ignored for any thread whose rollout Headway reads.
 """
 
 from collections.abc import Container
@@ -8,46 +10,21 @@ from msgspec import Struct
 
 from headway.model import events as ev
 from headway.otlp import values
-from headway.otlp.deduplication import DeduplicationCache
-from headway.otlp.export import LogRecord
-from headway.otlp.lru import LruCache
-from headway.otlp.runtime_log import RecordWriter
+from headway.otlp.cache import DeduplicationCache, LruCache
+from headway.otlp.export import Fields, LogRecord
+from headway.otlp.record_writer import RecordWriter
 from headway.runtimes.api import BatchBuilder
+from headway.runtimes.capabilities import TelemetryMapper
 from headway.runtimes.codex import RUNTIME, calls
 
 SOURCE = "codex/otlp"
 VERSION = "codex-otlp/1"
 
-LOG = {
-    "event.name": "event",
-    "conversation.id": "thread",
-    "thread_id": "thread",
-    "turn_id": "turn",
-    "originator": "originator",
-    "agent_name": "agent",
-    "model": "model",
-    "input_token_count": "input_tokens",
-    "output_token_count": "output_tokens",
-    "cached_token_count": "cache_read_tokens",
-    "cache_write_token_count": "cache_write_tokens",
-    "tool_name": "tool",
-    "call_id": "call",
-    "arguments": "arguments",
-    "output": "output",
-    "decision": "decision",
-    "success": "success",
-    "duration_ms": "duration_ms",
-}
-
-_PREFIX = "codex."
-_THREADS_REMEMBERED = 10_000
+_TOKENS = ("input_token_count", "output_token_count", "cached_token_count", "cache_write_token_count")
+_MAX_THREADS = 10_000
 
 
-def is_sender(record: LogRecord) -> bool:
-    return str(record.fields.get("event")).startswith(_PREFIX)
-
-
-class _Thread(Struct):
+class _ThreadState(Struct):
     root: str
     parent: str | None = None
     """The run that spawned it."""
@@ -56,117 +33,114 @@ class _Thread(Struct):
     replied_last: bool = False
 
 
-class Codex:
-    def __init__(self, batch: BatchBuilder, followed: Container[str]) -> None:
-        self._batch, self._followed, self._once = batch, followed, DeduplicationCache(batch)
-        self._threads: LruCache[str, _Thread] = LruCache(_THREADS_REMEMBERED)
+class CodexMapper(TelemetryMapper):
+    attributes = (
+        *_TOKENS,
+        *("event.name", "conversation.id", "thread_id", "turn_id", "originator", "model"),
+        *("tool_name", "call_id", "arguments", "output", "decision", "success", "duration_ms"),
+    )
 
-    def take_record(self, record: LogRecord, received_at: float | None) -> None:
+    def __init__(self, batch: BatchBuilder, followed: Container[str]) -> None:
+        self._batch, self._followed, self._seen = batch, followed, DeduplicationCache(batch)
+        self._threads: LruCache[str, _ThreadState] = LruCache(_MAX_THREADS)
+
+    def owns(self, record: LogRecord) -> bool:
+        return str(record.fields.get("event.name")).startswith("codex.")
+
+    def map_record(self, record: LogRecord, received_at: float | None) -> None:
         fields = record.fields
-        if not (id := values.identifier(fields.get("thread"))):
+        if not (id := values.identifier(fields.get("conversation.id") or fields.get("thread_id"))):
             return
         thread = self._thread(id)
-        if child := _spawned(record):
-            self._thread(child).root = thread.root
-            self._thread(child).parent = thread.turn or thread.run or id
+        if fields.get("tool_name") == "spawn_agent" and (child_id := values.identifier(_output(fields, "agent_id"))):
+            child = self._thread(child_id)
+            child.root, child.parent = thread.root, thread.turn or thread.run or id
         if thread.root not in self._followed:
-            out = RecordWriter(self._batch, SOURCE, id, (fields["event"], fields.get("call")), record.at, received_at)
-            self._once.take(out.key, lambda _: self._take(record, thread, out), None, received_at)
+            identity = fields["event.name"], fields.get("call_id")
+            out = RecordWriter(self._batch, SOURCE, id, identity, record.at, received_at)
+            self._seen.map_once(out.key, received_at, self._map, record, thread, out)
 
-    def _thread(self, id: str) -> _Thread:
-        return self._threads.get(id) or self._threads.put(id, _Thread(id))
+    def _thread(self, id: str) -> _ThreadState:
+        return self._threads.get(id) or self._threads.put(id, _ThreadState(id))
 
-    def _take(self, record: LogRecord, thread: _Thread, out: RecordWriter) -> None:
+    def _map(self, record: LogRecord, thread: _ThreadState, out: RecordWriter) -> None:
         fields = record.fields
-        event, call = fields["event"].removeprefix(_PREFIX), values.identifier(fields.get("call"))
-        if event == "user_prompt":
-            self._prompted(record, thread, out)
-        elif event == "sse_event" and "input_tokens" in fields:
-            self._usage(record, thread, out)
-        elif event == "tool_decision" and call and str(fields.get("decision")).startswith("approved"):
+        event, call = fields["event.name"], values.identifier(fields.get("call_id"))
+        if event == "codex.user_prompt":
+            self._map_prompt(record, thread, out)
+        elif event == "codex.sse_event" and "input_token_count" in fields:
+            prompt, output, read, written = values.token_counts(fields, _TOKENS)
+            counts = max(prompt - read - written, 0), output, read, written
+            out.add_usage(self._alias(record, thread, out), values.name(fields.get("model")), counts)
+            thread.replied_last = True
+        elif event == "codex.tool_decision" and call and str(fields.get("decision")).startswith("approved"):
+            thread.replied_last, run = False, self._alias(record, thread, out)
+            out.add(ev.ToolStarted(**out.envelope(run), call=call, tool=values.name(fields.get("tool_name"))))
+        elif event == "codex.tool_result":
             thread.replied_last = False
-            run = self._joined(record, thread, out)
-            out.write(ev.ToolStarted, run, call=call, tool=values.name(fields.get("tool")))
-        elif event == "tool_result":
-            thread.replied_last = False
-            self._result(record, self._joined(record, thread, out), call, out)
-        elif (turn := values.identifier(fields.get("turn"))) and thread.run and not thread.turn:
+            self._map_result(fields, self._alias(record, thread, out), call or out.key, out)
+        elif (turn := values.identifier(fields.get("turn_id"))) and thread.run and not thread.turn:
             thread.turn = turn
-            out.write(ev.Joined, turn, thread.run, alias=thread.run)
+            out.add(ev.Joined(**out.envelope(turn), alias=thread.run), varies_with=thread.run)
 
-    def _prompted(self, record: LogRecord, thread: _Thread, out: RecordWriter) -> None:
+    def _map_prompt(self, record: LogRecord, thread: _ThreadState, out: RecordWriter) -> None:
         if thread.run and thread.parent:
-            out.write(ev.Resumed, thread.run)
+            out.add(ev.Resumed(**out.envelope(thread.run)))
             return
         if thread.run:
             if thread.replied_last:
-                out.write(ev.ClaimedDone, thread.run)
-            out.write(ev.Closed, thread.run, reason=ev.NEXT_PROMPT)
-        self._start(record, thread, out)
+                out.add(ev.ClaimedDone(**out.envelope(thread.run)))
+            out.add(ev.Closed(**out.envelope(thread.run), reason=ev.NEXT_PROMPT))
+        self._start_run(record, thread, out)
 
-    def _start(self, record: LogRecord, thread: _Thread, out: RecordWriter) -> str:
-        run = thread.run = out.key
-        thread.turn, thread.replied_last = None, False
+    def _start_run(self, record: LogRecord, thread: _ThreadState, out: RecordWriter) -> str:
+        thread.run, thread.turn, thread.replied_last = out.key, None, False
         if thread.root != out.operation:
             out.join_operation(thread.root)
-        out.write(
-            ev.Started,
-            run,
-            str(thread.parent),
+        started = ev.Started(
+            **out.envelope(out.key),
             agent="subagent" if thread.parent else RUNTIME,
             parent=thread.parent,
             unattended=record.fields.get("originator") == "codex_exec",
             runtime=RUNTIME,
             versions={"adapter": VERSION, "runtime": values.name(record.origin.resource.get("version")) or "unknown"},
         )
-        return run
-
-    def _joined(self, record: LogRecord, thread: _Thread, out: RecordWriter) -> str:
-        """A name of the record's own, joined to its turn. Only memory knows the turn, and a restart empties it."""
-        run = thread.run or self._start(record, thread, out)
-        if run != out.key:
-            out.write(ev.Joined, run, alias=out.key)
+        out.add(started, varies_with=str(thread.parent))
         return out.key
 
-    def _usage(self, record: LogRecord, thread: _Thread, out: RecordWriter) -> None:
-        prompt, output, read, written = values.token_counts(record.fields)
-        counts = (max(prompt - read - written, 0), output, read, written)
-        model = values.name(record.fields.get("model"))
-        cost = self._batch.environment.prices.cost(model, record.at, *counts)
-        named = dict(zip(values.TOKEN_FIELDS, counts, strict=True))
-        out.write(ev.Usage, self._joined(record, thread, out), model=model, cost_usd=cost, **named)
-        thread.replied_last = True
+    def _alias(self, record: LogRecord, thread: _ThreadState, out: RecordWriter) -> str:
+        """Return a run name of the record's own, joined to its turn. The turn is only cached, and a restart loses it."""
+        run = thread.run or self._start_run(record, thread, out)
+        if run != out.key:
+            out.add(ev.Joined(**out.envelope(run), alias=out.key))
+        return out.key
 
-    def _result(self, record: LogRecord, run: str, call: str | None, out: RecordWriter) -> None:
-        fields, prints = record.fields, self._batch.environment.fingerprints
-        tool, given = values.name(fields.get("tool")) or "tool", fields.get("arguments")
-        arguments = calls.object_in(given)
-        # `success` is true for a command that exits with 1, so only its absence counts.
-        refused = str(fields.get("success")).lower() == "false"
-        result = calls.result_of(tool, arguments, fields.get("output"), False if refused else None)
-        out.write(
-            ev.ToolFinished,
-            run,
-            call=call or out.key,
+    def _map_result(self, fields: Fields, run: str, call: str, out: RecordWriter) -> None:
+        fingerprints = self._batch.environment.fingerprints
+        tool, raw_arguments = values.name(fields.get("tool_name")) or "tool", fields.get("arguments")
+        arguments = calls.object_in(raw_arguments)
+        # `success` is true even for a command that exits with 1, so only "false" says anything.
+        ok = False if str(fields.get("success")).lower() == "false" else None
+        result = calls.result_of(tool, arguments, fields.get("output"), ok)
+        finished = ev.ToolFinished(
+            **out.envelope(run),
+            call=call,
             tool=tool,
             ok=result.ok,
             elapsed_s=values.amount(fields.get("duration_ms"), per=1000),
-            input=prints.of_input(calls.essence(tool, arguments) or given),
-            output=prints.of_output(result.text) if "output" in fields else None,
+            input=fingerprints.of_input(calls.essence(tool, arguments) or raw_arguments),
+            output=fingerprints.of_output(result.text) if "output" in fields else None,
             failing_tests=result.failing_tests,
             polling=result.polling,
         )
-        if calls.waits_for_agents(tool, arguments):
-            self._note_finished_children(values.member(values.parsed(fields.get("output")), "status"), out)
-
-    def _note_finished_children(self, statuses: object, out: RecordWriter) -> None:
-        for id, status in statuses.items() if isinstance(statuses, dict) else ():
-            child = self._threads.get(id)
-            if child and child.run and isinstance(status, dict) and status.keys() & {"completed", "errored"}:
-                out.write(ev.ClaimedDone if "completed" in status else ev.Failed, child.run)
+        out.add(finished)
+        if calls.waits_for_agents(tool, arguments) and isinstance(statuses := _output(fields, "status"), dict):
+            for id, status in statuses.items():
+                child = self._threads.get(id)
+                if child and child.run and isinstance(status, dict) and status.keys() & {"completed", "errored"}:
+                    out.add((ev.ClaimedDone if "completed" in status else ev.Failed)(**out.envelope(child.run)))
 
 
-def _spawned(record: LogRecord) -> str | None:
-    if record.fields.get("tool") != "spawn_agent":
-        return None
-    return values.identifier(values.member(values.parsed(record.fields.get("output")), "agent_id"))
+def _output(fields: Fields, key: str) -> object:
+    """Return one member of a tool's JSON output."""
+    return values.member(values.parse_json(fields.get("output")), key)

@@ -20,6 +20,7 @@ def state_folder() -> Path:
 
 class OpenClawRuntime:
     name = RUNTIME
+    variables = ("OPENCLAW_STATE_DIR", "OPENCLAW_PROFILE", "OPENCLAW_HOME")
 
     def __init__(self) -> None:
         self._since: dict[Path, Instant] = {}

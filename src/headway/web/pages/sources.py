@@ -9,7 +9,8 @@ from litestar import get
 from litestar.di import NamedDependency
 from msgspec.structs import replace
 
-from headway.doctor import Finding, examine
+from headway.doctor import examine
+from headway.runtimes.capabilities import Finding
 from headway.server.diagnostics import SourcesStatus
 from headway.server.monitor import Monitor
 from headway.web.api.health import get_sources

@@ -1,0 +1,93 @@
+"""What a runtime may do besides having logs. It opts in by defining a protocol's members on its class.
+
+Every command loads the runtimes' classes, so these methods should import what they need only when called.
+"""
+
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+
+from msgspec import Struct
+
+from headway.model.events import Instant
+from headway.otlp.export import LogRecord, Span
+from headway.runtimes.api import BatchBuilder
+
+if TYPE_CHECKING:
+    from headway.install.change import Change
+
+
+class TelemetryMapper(Protocol):
+    """Adds the events of a runtime's OTLP logs and spans to a batch. A subclass inherits the defaults.
+
+    `received_at` is None when the telemetry is read from a file.
+    """
+
+    attributes: Collection[str]
+    """The attributes that it reads. They are in a record's or span's `fields`, under the same names."""
+    span_prefixes: tuple[str, ...] = ()
+    """It gets the spans whose names start with one of these. Other spans are read as an agent framework's."""
+
+    def owns(self, record: LogRecord) -> bool: ...
+
+    def map_record(self, record: LogRecord, received_at: Instant | None) -> None:
+        """Map a record that it owns. Raise ValueError to reject that record."""
+
+    def map_span(self, span: Span, received_at: Instant | None) -> None:
+        return
+
+    def look_ahead(self, records: Sequence[LogRecord]) -> None:
+        """See all of an export's records before any of them is mapped."""
+        return
+
+
+@runtime_checkable
+class SendsTelemetry(Protocol):
+    def telemetry_mapper(self, batch: BatchBuilder, followed: Container[str]) -> TelemetryMapper:
+        """Return a new mapper. `followed` holds the operations whose own log Headway reads too."""
+
+
+class HookInstaller(Protocol):
+    """Plans changes to a runtime's settings, which the user confirms. It raises `InstallError` if it cannot."""
+
+    def plan_connect(self, data: Path | None) -> "Change":
+        """Plan to add the hooks. `data` is the data folder, if it is not the default."""
+
+    def plan_disconnect(self) -> "Change": ...
+
+    def data_folders(self) -> set[Path]:
+        """Return the data folders that the installed hooks name."""
+
+
+@runtime_checkable
+class HasHooks(Protocol):
+    """The runtime works with `headway connect`, `disconnect` and `uninstall`."""
+
+    title: str
+    """The runtime's name as its makers write it."""
+
+    def hook_installer(self) -> HookInstaller: ...
+
+
+class Finding(Struct, frozen=True):
+    """One line of `headway doctor`."""
+
+    subject: str
+    status: Literal["ok", "absent", "blind", "broken"]
+    """`absent` is normal, since few people use every runtime. `blind` could be improved, and `broken` must be."""
+    detail: str
+    mend: str | None = None
+    """The command that fixes it."""
+
+
+@runtime_checkable
+class HasDiagnosis(Protocol):
+    def diagnose(self, last_seen: Mapping[str, datetime]) -> Iterable[Finding]:
+        """Check the runtime's set-up. `last_seen` has the latest event's time for each source `<name>/...`."""
+
+
+@runtime_checkable
+class ReadsVariables(Protocol):
+    variables: Sequence[str]
+    """The environment variables that say where its logs are. `headway service install` passes them on."""
