@@ -64,11 +64,11 @@ def runtimes_with_hooks() -> dict[str, HasHooks]:
 
 def _choose(typed: str | None) -> tuple[str, HasHooks]:
     runtimes = runtimes_with_hooks()
-    for name, runtime in runtimes.items():
-        if typed and typed.lower() == name.lower():
-            return name, runtime
-    problem = f"there are no hooks for {typed!r}" if typed else "name a runtime"
-    fail(f"{problem}. Choose from: {', '.join(runtimes)}. Headway reads the other runtimes' logs without hooks")
+    name = next((name for name in runtimes if name.lower() == (typed or "").lower()), None)
+    if name is None:
+        problem = f"there are no hooks for {typed!r}" if typed else "name a runtime"
+        fail(f"{problem}. Choose from: {', '.join(runtimes)}. Headway reads the other runtimes' logs without hooks")
+    return name, runtimes[name]
 
 
 def _review_and_apply(change: "Change", yes: bool) -> None:

@@ -99,10 +99,8 @@ def decode(signal: Signal, document: object, tables: Tables, *, max_records: int
     elif signal == "logs":
         export.records = _decode_each(export, "log record", _record, request.resource_logs, tables)
     else:
-        export.metrics = [
-            (_resource(group, tables), max(_metric_times(group), default=0) / 1e9)
-            for group in request.resource_metrics or ()
-        ]
+        for group in request.resource_metrics or ():
+            export.metrics.append((_resource(group, tables), max(_metric_times(group), default=0) / 1e9))
     return export
 
 

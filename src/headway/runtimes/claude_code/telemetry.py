@@ -166,14 +166,11 @@ class ClaudeCodeMapper(TelemetryMapper):
 
     def _map_request(self, record: LogRecord, name: str, prompt: str, out: RecordWriter) -> None:
         fields, run, counts = record.fields, self._run(name), values.token_counts(record.fields, _TOKENS)
-        # A teammate's transcript counts its requests, under the right run.
-        is_in_transcript = (
-            str(fields.get("query_source")).startswith(_AGENT_SOURCES) and out.operation in self._followed
-        )
+        is_agent = str(fields.get("query_source")).startswith(_AGENT_SOURCES)
         if _is_own_work(fields):
             run.replied_last = True
-        elif is_in_transcript or not (run.started or run.prompted):
-            return
+        elif (is_agent and out.operation in self._followed) or not (run.started or run.prompted):
+            return  # A teammate's transcript counts its requests, and side work alone starts no run.
         self._ensure_started(record, name, prompt, out)
         request, cost = values.identifier(fields.get("request_id")), values.amount(fields.get("cost_usd"))
         out.add_usage(name, values.name(fields.get("model")), counts, request, cost)

@@ -109,7 +109,7 @@ class CodexMapper(TelemetryMapper):
         return out.key
 
     def _alias(self, record: LogRecord, thread: _ThreadState, out: RecordWriter) -> str:
-        """Return a run name of the record's own, joined to its turn. The turn is only cached, and a restart loses it."""
+        """Return a run name of the record's own, joined to its turn, which a restart would forget."""
         run = thread.run or self._start_run(record, thread, out)
         if run != out.key:
             out.add(ev.Joined(**out.envelope(run), alias=out.key))
