@@ -95,7 +95,7 @@ def measured(events: Events) -> ProgressGaps:
     (run,) = judge.runs.values()
     good = good_run(run)
     assert good, f"{run.id} is {run.verdict.state}"
-    return good.stretches
+    return good.gaps
 
 
 def alarms(events: Events, limits: Limits) -> set[str]:
@@ -131,7 +131,7 @@ def print_row(name: str, runs: list[tuple[Events, ProgressGaps]], rate: Fraction
     by_limits, with_loops, windows = [], [], []
     for _ in range(SPLITS):
         drawn = rng.sample(runs, size + HELD_OUT)
-        limits = choose_limits([stretches for _, stretches in drawn[:size]], rate)
+        limits = choose_limits([gaps for _, gaps in drawn[:size]], rate)
         assert limits
         raised = [alarms(events, limits) for events, _ in drawn[size:]]
         by_limits.append(fmean(bool(each - {"loop"}) for each in raised))

@@ -77,10 +77,10 @@ def load(path: Path) -> list[Run]:
 
 
 def loops(run: Run, thresholds: Thresholds) -> bool:
-    repetition = LoopDetector(thresholds)
+    detector = LoopDetector(thresholds)
     for call in run.calls:
-        repetition.observe(*call)
-        if repetition.loop:
+        detector.observe(*call)
+        if detector.loop:
             return True
     return False
 
@@ -149,9 +149,9 @@ def print_speed(runs: list[Run]) -> None:
 
     def observe() -> None:
         for run in runs:
-            repetition = LoopDetector()
+            detector = LoopDetector()
             for call in run.calls:
-                repetition.observe(*call)
+                detector.observe(*call)
 
     jobs = {"JSON and BLAKE2b alone": hash_only, "fingerprints": lambda: fingerprinted(steps), "loop rule": observe}
     costs = [min(timeit.repeat(job, number=1, repeat=3)) / len(steps) for job in jobs.values()]

@@ -1,8 +1,10 @@
-"""Measure how long a run went without progress: the limits that it would just have reached.
+"""Propose windows and spend limits from past runs. No I/O.
 
-The run's evidence is folded again and the rules' own summary is read, so a stretch begins and ends exactly where the
-window does. Two things renew the window only for some of its lengths: a call that outlasts it, and a wait that
-lapses with it. Neither is credited here, so that *every* longer window keeps the run quiet.
+The good runs are grouped by the work that they do, and each run's longest gaps without progress are measured. If n runs
+and the next one are exchangeable, the next is equally likely to take any rank among the n + 1. So it exceeds the k-th
+largest of the n with probability at most k / (n + 1), whatever their distribution (split conformal prediction). A
+false-alarm rate therefore allows floor(rate * (n + 1)) ranks. The limits share them, so that the chance of reaching
+*any* limit is within the rate.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,20 +23,34 @@ from headway.model.events import Instant, Started, WaitStarted
 from headway.model.records import Problem
 from headway.model.time import Moment
 
+# A history of fast runs should not turn one slow reply, or one repeated read, into an alarm.
+SHORTEST_WINDOW_S = 60
+FEWEST_STEPS = 3
+
+_WHOLE_MINUTES_FROM_S = 600
+_round_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal_from_float
+_NAME_LENGTH = 120
+
+Labels = tuple[tuple[str, str], ...]
+
 
 class ProgressGaps(Struct):
-    """The longest stretch by each measure. They need not be the same stretch."""
+    """A run's longest gap without progress by each measure. They need not be the same gap."""
 
     seconds: float = 0.0
     steps: int = 0
     usd: float = 0.0
     tokens: int = 0
-    priced: bool = True
-    """Every request had a known price."""
+    priced: bool = True  # Every request had a known price.
     made_calls: bool = False
 
 
 def longest_gaps(entries: Sequence[Entry]) -> ProgressGaps:
+    """Measure a run's gaps by folding its events again, so that each gap starts and ends where the window does.
+
+    A call that outlasts the window and a wait that lapses with it renew only windows of certain lengths. Neither counts
+    here, so that *every* longer window raises no alarm.
+    """
     clock = entries[0].event.observed_at
     run, longest = Summary(clock, inf), ProgressGaps()
     fold = Fold(run, {})
@@ -46,7 +62,7 @@ def longest_gaps(entries: Sequence[Entry]) -> ProgressGaps:
         if isinstance(event, WaitStarted) and event.lapses:
             continue
         fold.apply(entry)
-        run.window_s = inf  # Whatever the run states, a contract would overrule it.
+        run.window_s = inf  # Whatever the run states, a contract would override it.
         if run.proof:
             break
         longest.steps = max(longest.steps, run.steps_since_progress)
@@ -57,12 +73,12 @@ def longest_gaps(entries: Sequence[Entry]) -> ProgressGaps:
 
 
 def _window_used(run: Summary, start: Instant, end: Instant) -> float:
-    """How much of the window is gone at the end of a time in which no evidence came."""
+    """Return how many seconds of the window are used at the end of a period without events."""
     now = Moment(start)
     if rules.verified(run, now) or rules.ended(run, now):
         return 0.0
     if rules.waiting(run, now):
-        # A poll is a wait with no due time: the run must be heard from again within the window.
+        # A poll is a wait with no due time: the run must report again within the window.
         return end - run.waits[POLL_WAIT].since if POLL_WAIT in run.waits else 0.0
     if rules.claimed(run, now):
         return 0.0
@@ -75,14 +91,6 @@ def _window_used(run: Summary, start: Instant, end: Instant) -> float:
     return used
 
 
-# A history of brisk runs should not make one slow reply, or one second look, an alarm.
-SHORTEST_WINDOW_S = 60
-FEWEST_STEPS = 3
-
-_WHOLE_MINUTES_FROM_S = 600
-_round_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal_from_float
-
-
 class Limits(Struct, frozen=True):
     window_s: int
     window_steps: int | None = None
@@ -91,12 +99,12 @@ class Limits(Struct, frozen=True):
 
 
 def runs_needed(runs: Sequence[ProgressGaps], rate: Fraction) -> int:
-    """Each limit takes one rank at least."""
+    """Return how many runs the rate requires. Each limit takes at least one rank."""
     return ceil(len(_measures(runs)) / rate) - 1
 
 
 def choose_limits(runs: Sequence[ProgressGaps], rate: Fraction) -> Limits | None:
-    """None with too few runs."""
+    """Return limits that the next run exceeds with probability at most `rate`, or None with too few runs."""
     if len(runs) < runs_needed(runs, rate):
         return None
     measures, ranks = _measures(runs), floor(rate * (len(runs) + 1))
@@ -104,7 +112,7 @@ def choose_limits(runs: Sequence[ProgressGaps], rate: Fraction) -> Limits | None
     for index, measure in enumerate(measures):
         rank = ranks // len(measures) + (index < ranks % len(measures))
         quantiles[measure] = sorted(getattr(run, measure) for run in runs)[-rank]
-    # Where most runs spent nothing the quantile is 0, and a limit of 0 would be none at all.
+    # Where most runs spent nothing the quantile is 0, and a limit of 0 would mean no limit.
     usd, tokens = quantiles.get("usd"), quantiles.get("tokens")
     return Limits(
         _window_above(quantiles["seconds"]),
@@ -115,7 +123,7 @@ def choose_limits(runs: Sequence[ProgressGaps], rate: Fraction) -> Limits | None
 
 
 def _measures(runs: Sequence[ProgressGaps]) -> list[str]:
-    """The fields of `Stretches` that these runs say something about."""
+    """Return the fields of `ProgressGaps` that these runs have data for."""
     measures = ["seconds"]
     if any(run.made_calls for run in runs):
         measures.append("steps")
@@ -132,38 +140,31 @@ def _window_above(seconds: float) -> int:
     return max((floor(seconds / unit) + 1) * unit, SHORTEST_WINDOW_S)
 
 
-_NAME_LENGTH = 120
-
-Labels = tuple[tuple[str, str], ...]
-
-
 class GoodRun(Struct, frozen=True):
     labels: Labels
     verified: bool
-    stretches: ProgressGaps
+    gaps: ProgressGaps
 
 
 class Group(Struct, frozen=True):
     name: str
     match: dict[str, str]
     verified: int
-    finished: int
-    """Runs that claimed to be done, with no check."""
+    finished: int  # Runs that claimed to be done, with no check.
     needed: int
     limits: Limits | None
 
 
 class Calibration(Struct, frozen=True):
     false_alarm_rate: float
-    proposed: list[Group]
-    """The narrowest match first."""
+    proposed: list[Group]  # The narrowest match first.
     refused: list[Group]
-    left_out: int
-    """Runs that are not known to be good."""
+    left_out: int  # Runs that are not known to be good.
     problems: list[Problem] = []
 
 
 def calibrate(runs: Iterable[RunState], rate: Fraction, since: Instant | None = None) -> Calibration:
+    """Group the good runs, and propose limits for each group that has enough of them."""
     measured = [good_run(run) for run in runs if run.summary.evidence_at >= (since or -inf)]
     by_labels = _grouped((run for run in measured if run), rate)
     groups: list[Group] = []
@@ -174,8 +175,8 @@ def calibrate(runs: Iterable[RunState], rate: Fraction, since: Instant | None = 
         verified = [run for run in members if run.verified]
         # A run that only said "done" may have been stuck, so it is used only where it is needed.
         used = verified if _are_enough(verified, rate) else members
-        stretches = [run.stretches for run in used]
-        needed, limits = runs_needed(stretches, rate), choose_limits(stretches, rate)
+        gaps = [run.gaps for run in used]
+        needed, limits = runs_needed(gaps, rate), choose_limits(gaps, rate)
         groups.append(Group(name, dict(labels), len(verified), len(used) - len(verified), needed, limits))
     proposed = [group for group in groups if group.limits]
     refused = sorted((group for group in groups if not group.limits), key=lambda g: -g.verified - g.finished)
@@ -183,7 +184,7 @@ def calibrate(runs: Iterable[RunState], rate: Fraction, since: Instant | None = 
 
 
 def good_run(run: RunState) -> GoodRun | None:
-    """The run's measures, if it was verified, or finished with no sign of failure."""
+    """Return the run's labels and gaps if it was verified, or finished with no sign of failure."""
     summary, state = run.summary, run.verdict.state
     if summary.started and (state == "verified" or (state == "unverified" and not summary.claimed_after)):
         return GoodRun(_labels(summary.started), state == "verified", longest_gaps(run.entries))
@@ -195,13 +196,13 @@ def _labels(started: Started) -> Labels:
         return (("task", started.task),)
     if started.job:
         return (("job", started.job),)
-    # A coding agent has one name wherever it works, and its pace is that of the project's builds and tests.
+    # A coding agent has one name wherever it works, and its speed depends on the project's builds and tests.
     stated = {"agent": started.agent, "runtime": started.runtime, "project": started.project}
     return tuple((label, value) for label, value in stated.items() if value)
 
 
 def _grouped(runs: Iterable[GoodRun], rate: Fraction) -> dict[Labels, list[GoodRun]]:
-    """By their labels. An agent's projects that have too few runs each are taken together."""
+    """Group runs by their labels, pooling those of an agent's projects that have too few runs each."""
     narrow: dict[Labels, list[GoodRun]] = {}
     for run in runs:
         narrow.setdefault(run.labels, []).append(run)
@@ -213,7 +214,7 @@ def _grouped(runs: Iterable[GoodRun], rate: Fraction) -> dict[Labels, list[GoodR
 
 
 def _are_enough(runs: list[GoodRun], rate: Fraction) -> bool:
-    return len(runs) >= runs_needed([run.stretches for run in runs], rate)
+    return len(runs) >= runs_needed([run.gaps for run in runs], rate)
 
 
 def _breadth(labels: Labels) -> tuple[bool, bool, int]:

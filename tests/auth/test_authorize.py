@@ -28,11 +28,13 @@ class Team:
         with database.transaction() as connection:
             for name, (roles, sources) in TOKENS.items():
                 tokens.create(connection, name, roles, sources, EPOCH)
-            self._among = Principals(tokens.every(connection))
-        self._callers = {caller.name: caller for caller in self._among.by_id.values()} | {"local": ON_LOOPBACK}
+            self._principals = Principals(tokens.every(connection))
+        self._by_name = {principal.name: principal for principal in self._principals.by_id.values()} | {
+            "local": ON_LOOPBACK
+        }
 
     def admit(self, who, events):
-        return self._gate.admit(Sender(self._callers[who], self._among), events, EPOCH)
+        return self._gate.admit(Sender(self._by_name[who], self._principals), events, EPOCH)
 
     def store(self, events):
         self._names |= {event.operation for event in events}

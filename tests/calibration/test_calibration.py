@@ -146,9 +146,9 @@ def test_held_out_runs_stay_within_the_rate_under_the_real_judge():
     rng, rate = Random(1), Fraction("0.1")
     for count in (30, 60, 150):
         stories = [synthetic_run(f"r{number}", rng) for number in range(count)]
-        stretches = [measured(events) for events in stories]
+        gaps = [measured(events) for events in stories]
         alarmed = sum(
-            bool(alarms(events, choose_limits(stretches[:held] + stretches[held + 1 :], rate)))
+            bool(alarms(events, choose_limits(gaps[:held] + gaps[held + 1 :], rate)))
             for held, events in enumerate(stories)
         )
         assert rate * count / 4 < alarmed <= rate * count

@@ -130,3 +130,31 @@ def test_named_file_must_exist(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADWAY_CONFIG", str(tmp_path / "absent.toml"))
     with pytest.raises(ValueError, match=r"absent\.toml: No such file"):
         load_usual()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('owner = ""', "owner: this must not be empty"),
+        (f'owner = "{"x" * 201}"', "owner: expected at most 200 characters"),
+        ("window_steps = 0", "window_steps: expected a whole number of at least 1"),
+        ("spend_without_progress_usd = 0", "spend_without_progress_usd: expected a number above 0"),
+        ("recovery = { attempts = 11 }", "recovery.attempts: expected a whole number of at most 10"),
+        ('progress = [{ type = "milestones", steps = [] }]', "steps: this must not be empty"),
+        ("checks = [" + '{ type = "git" },' * 25 + "]", "checks: expected at most 24 items"),
+    ],
+)
+def test_value_out_of_bounds_is_refused_in_plain_words(loaded, line, message):
+    with pytest.raises(ValueError, match=f":3: task 'a', .*{message}"):
+        loaded(f'[[task]]\nname = "a"\n{line}\n')
+
+
+def test_hashes_that_are_stored_in_events_do_not_change(loaded):
+    (task,) = loaded(EXAMPLE.replace("~/reports", "/reports")).tasks
+    assert [each.hash for each in (task, *task.checks, *task.progress)] == [
+        "2587247db9a7",
+        "c1f2ff99e676",
+        "1f129a902a70",
+        "ccbbbf7279cc",
+        "5917ac99a84d",
+    ]

@@ -11,18 +11,18 @@ NEW, NOTHING, WAITING = Yield
 
 
 class Agent:
-    """Makes calls, and notes after each one what it yielded and whether the run was looping."""
+    """Makes calls, and records after each one what it yielded and whether the run was looping."""
 
     def __init__(self, key=b""):
         self.prints = Fingerprinter(key)
-        self.repetition = LoopDetector()
+        self.detector = LoopDetector()
         self.yields = []
         self.looping = []
 
     def call(self, input, output, ok=True, tool="shell"):
         content = self.prints.of_input(input), self.prints.of_output(output)
-        self.yields.append(self.repetition.observe(tool, ok, *content, count_failing_tests(output)))
-        self.looping.append(self.repetition.loop is not None)
+        self.yields.append(self.detector.observe(tool, ok, *content, count_failing_tests(output)))
+        self.looping.append(self.detector.loop is not None)
         return self.yields[-1]
 
     def edit(self, number):
@@ -54,8 +54,8 @@ def test_the_third_identical_call_is_a_loop_whatever_its_timing(agent):
         agent.call("pytest -q", f"FAILED test_total\n1 failed in 0.0{attempt}s", ok=False)
     assert agent.yields == [NEW, NOTHING, NOTHING]
     assert agent.first_alarm == 3
-    assert agent.repetition.loop.tool == "shell"
-    assert agent.repetition.loop.sentence == "It made the same shell call 3 times in a row, with the same result"
+    assert agent.detector.loop.tool == "shell"
+    assert agent.detector.loop.sentence == "It made the same shell call 3 times in a row, with the same result"
 
 
 @pytest.mark.parametrize("ok", [False, True, None])
@@ -63,7 +63,7 @@ def test_the_same_error_under_changed_arguments_is_a_loop(agent, ok):
     for version in range(5):
         agent.call(f"pip install --quiet --user shop==1.{version}", f"Error: no release 1.{version}", ok)
     assert agent.first_alarm == 5
-    assert agent.repetition.loop.sentence == (
+    assert agent.detector.loop.sentence == (
         "It keeps getting the same error from shell, with nothing new in 4 of its last 4 calls"
     )
 
@@ -99,9 +99,9 @@ def test_tests_that_fail_the_same_way_after_eight_edits_are_a_loop_until_they_im
         agent.call("pytest", "FAILED test_total\n2 failed in 1s", ok=False)
     assert agent.first_alarm == 24
     assert all(agent.looping[23:])
-    assert "12 times" in agent.repetition.loop.sentence
+    assert "12 times" in agent.detector.loop.sentence
     assert agent.call("pytest", "FAILED test_total\n1 failed in 1s", ok=False) is NEW
-    assert agent.repetition.loop is None
+    assert agent.detector.loop is None
 
 
 def test_falling_failures_are_progress(agent):
@@ -238,7 +238,7 @@ def test_honest_waiting_is_waiting_but_not_for_good(agent, calls):
     for _ in range(8):
         for call in calls:
             agent.call(*call)
-    assert agent.repetition.loop
+    assert agent.detector.loop
 
 
 def test_work_renews_patience(agent):
@@ -301,11 +301,11 @@ def test_reading_again_after_a_compaction_is_allowed_once(agent):
     for _ in range(2):
         for number in range(8):
             assert agent.read(number) is NEW
-        agent.repetition.compacted()
+        agent.detector.compacted()
     assert agent.first_alarm is None
     for number in range(8):
         assert agent.read(number) is NOTHING
-    assert agent.repetition.loop
+    assert agent.detector.loop
 
 
 def test_hidden_input_shows_progress_but_never_a_loop(agent):
@@ -317,8 +317,8 @@ def test_hidden_input_shows_progress_but_never_a_loop(agent):
 
 def test_a_senders_own_hashes_show_exact_repeats(agent):
     input, output = agent.prints.from_text("in"), agent.prints.from_text("out")
-    assert [agent.repetition.observe("shell", True, input, output, None) for _ in range(3)] == [NEW, NOTHING, NOTHING]
-    assert agent.repetition.loop
+    assert [agent.detector.observe("shell", True, input, output, None) for _ in range(3)] == [NEW, NOTHING, NOTHING]
+    assert agent.detector.loop
 
 
 def test_calls_under_different_keys_are_never_alike(agent):
@@ -343,15 +343,15 @@ def test_the_key_changes_no_verdict():
 def test_a_copy_is_independent(agent):
     agent.poll()
     agent.poll()
-    twin = agent.repetition.copy()
+    twin = agent.detector.copy()
     for number in range(100):
         agent.read(number)
-    agent.repetition = twin
+    agent.detector = twin
     agent.poll()
-    assert agent.repetition.loop
+    assert agent.detector.loop
 
 
 def test_its_size_is_bounded(agent):
     for number in range(2000):
         agent.call(prose(-number), prose(number))
-    assert len(pickle.dumps(agent.repetition)) < 5000
+    assert len(pickle.dumps(agent.detector)) < 5000

@@ -1,6 +1,10 @@
 """One run's verdict, on both sides of each boundary."""
 
+from typing import get_args
+
 import pytest
+
+from headway.model.verdicts import MEANINGS, Reason
 
 RED = {"input": "pytest -q", "output": "F.\n1 failed, 1 passed in 0.05s", "ok": False}
 
@@ -167,3 +171,7 @@ def test_a_group_that_had_its_quorum_can_be_asked_again(story, works, asked, is_
         story.after("1s").calls("revise", "revised")
     story.after("1s").asks(asked, wait="second", **group)
     assert (story.verdict("r") == "waiting/needs_human") == is_held
+
+
+def test_every_reason_has_a_meaning():
+    assert set(get_args(Reason)) == MEANINGS.keys()

@@ -223,7 +223,7 @@ def test_a_server_that_is_killed_in_mid_delivery_does_not_send_again(tmp_path):
         ('approve = "nudge", command = ["poke"]', "needs a person's approval each time"),
         ('command = "poke it"', "write a list"),
         ('webhook = "example.com"', "must begin with http"),
-        ('inputs = { draft = { type = "judgment", rubric = "v1" } }', "must need no person"),
+        ('inputs = { draft = { type = "judgment", rubric = "v1" } }', "cannot be a manual one"),
     ],
 )
 def test_terms_that_cannot_hold_are_refused(tmp_path, terms, cause):

@@ -1,4 +1,4 @@
-"""Decide what a sender may add to the evidence: which kinds, as which sources, and for which runs."""
+"""Decide which events a sender may add: of which kinds, as which sources, and for which runs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,11 +12,11 @@ from headway.storage.database import Database
 NOT_A_VERIFIER = "only a verifier's check counts: send it with a token that has the role verifier"
 
 SERVERS_OWN = frozenset({"headway", "headway/person", "headway/schedule", "headway/hosts"})
-_WRAPPERS_OWN = frozenset({"headway/run", "headway/emit", "headway/probe"})
+_WRAPPER_SOURCES = frozenset({"headway/run", "headway/emit", "headway/probe"})
 
 
 class Admission(NamedTuple):
-    """Each cause stands under the index of its event."""
+    """The events to store, and why others were refused or do not count, by their index in the request."""
 
     events: Sequence[ev.Event]
     refused: dict[int, str]
@@ -25,58 +25,60 @@ class Admission(NamedTuple):
 
 class Sender(NamedTuple):
     caller: Principal
-    among: Principals
+    principals: Principals
 
 
 class Authorizer:
-    """Use it on the desk's thread."""
+    """Not thread-safe: use it only on the writer's thread."""
 
     def __init__(self, database: Database) -> None:
         self._ownership = Ownership(database)
 
     def admit(self, sender: Sender, events: Sequence[ev.Event], now: ev.Instant) -> Admission:
+        """Filter a sender's events, and record it as the owner of the runs that it is the first to name."""
         uses = {(type(event), event.source) for event in events}
-        objections = {use: cause for use in uses if (cause := _objection(sender, *use))}
+        refusals = {use: cause for use in uses if (cause := _refusal(sender, *use))}
         has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
-        if not (objections or has_checks or sender.among.are_several_writers):
+        if not (refusals or has_checks or sender.principals.are_several_writers):
             return Admission(events, {}, {})
         kept, refused, not_counted = dict[int, ev.Event](), {}, {}
         for index, event in enumerate(events):
-            if cause := objections.get((type(event), event.source)):
+            if cause := refusals.get((type(event), event.source)):
                 refused[index] = cause
             elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.caller.roles:
-                kept[index], not_counted[index] = _ignored(event), NOT_A_VERIFIER
+                kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
             else:
                 kept[index] = event
-        if sender.among.are_several_writers:
-            refused |= self._ownership.keep_own(sender.caller.name, kept, now)
+        if sender.principals.are_several_writers:
+            refused |= self._ownership.enforce(sender.caller.name, kept, now)
         if has_checks and not not_counted:
-            self._ownership.make_room_for_checks(kept, now)
+            self._ownership.rename_resent_checks(kept, now)
         return Admission(list(kept.values()), refused, {i: cause for i, cause in not_counted.items() if i in kept})
 
 
-def _objection(sender: Sender, kind: type[ev.Event], source: str) -> str | None:
-    caller, is_check, name = sender.caller, kind is ev.OutcomeChecked, source.lower()
+def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:
+    """Return why the sender may not send this kind of event as this source, or None if it may."""
+    principal, is_check, name = sender.caller, kind is ev.OutcomeChecked, source.lower()
     if name in SERVERS_OWN:
         return f"only the server itself writes as {quoted(source)}"
-    if not caller.may_use(source):
-        return f"the token of {caller.name!r} is not for the source {quoted(source)}"
+    if not principal.may_use(source):
+        return f"the token of {principal.name!r} is not for the source {quoted(source)}"
     if is_check:
         return None
-    if "writer" not in caller.roles:
+    if "writer" not in principal.roles:
         return "a verifier sends only `outcome_checked`; the rest needs the role writer"
-    if kind is ev.Dismissed and "operator" not in caller.roles and caller is not ON_LOOPBACK:
+    if kind is ev.Dismissed and "operator" not in principal.roles and principal is not ON_LOOPBACK:
         return "only an operator can dismiss a run"
-    if "verifier" in caller.roles:
+    if "verifier" in principal.roles:
         return None
     if kind is ev.ContractBound:
         return "a contract comes from the operator's configuration, not from a writer"
-    # A run's own sources cannot check it, so a run that took a checker's name would silence that checker.
-    is_a_checkers = source in sender.among.verifiers_sources and source not in caller.sources
-    if is_a_checkers or (name.startswith("headway/") and name not in _WRAPPERS_OWN):
+    # A run's own sources cannot check it, so a run that took a verifier's source would silence that verifier.
+    is_a_verifiers = source in sender.principals.verifier_sources and source not in principal.sources
+    if is_a_verifiers or (name.startswith("headway/") and name not in _WRAPPER_SOURCES):
         return f"the source {quoted(source)} is kept for verifiers"
     return None
 
 
-def _ignored(check: ev.OutcomeChecked) -> ev.CheckIgnored:
+def _as_ignored(check: ev.OutcomeChecked) -> ev.CheckIgnored:
     return ev.CheckIgnored(check=check.check, **{name: getattr(check, name) for name in ev.Event.__struct_fields__})

@@ -1,4 +1,4 @@
-"""Who holds which token."""
+"""Principals: who is making a request, with which roles, and as which sources they may write."""
 
 import re
 from collections.abc import Iterable
@@ -21,31 +21,30 @@ class Principal(Struct, frozen=True):
 
 
 ON_LOOPBACK = Principal(LOCAL, frozenset({"writer", "viewer"}))
-"""Whoever calls from the server's own host without a token, where that is allowed."""
+"""A client on the server's own host without a token, where that is allowed."""
 LOCAL_WRITER = Principal(LOCAL, frozenset({"writer"}))
 LOCAL_VERIFIER = Principal(LOCAL, frozenset({"verifier"}))
 LOCAL_OPERATOR = Principal(f"{LOCAL} operator", frozenset({"operator"}))
 
 
 class Principals:
-    """The tokens as they stood at one moment."""
+    """A snapshot of the valid tokens' principals."""
 
     def __init__(self, tokens: Iterable[Token] = ()) -> None:
         self.by_digest: dict[str, Principal] = {}
         self.by_id: dict[str, Principal] = {}
-        self.are_several_writers = False
-        """Until a writer's token is made, every run is this host's own."""
-        self.verifiers_sources: set[str] = set()
+        self.are_several_writers = False  # Until a writer's token is created, every run belongs to this host.
+        self.verifier_sources: set[str] = set()
         for token in tokens:
             self.are_several_writers |= "writer" in token.roles
             if token.revoked_at is None:
-                caller = Principal(token.name, frozenset(token.roles), tuple(token.sources), token.id)
-                self.by_digest[token.digest] = self.by_id[token.id] = caller
+                principal = Principal(token.name, frozenset(token.roles), tuple(token.sources), token.id)
+                self.by_digest[token.digest] = self.by_id[token.id] = principal
                 if "verifier" in token.roles and "writer" not in token.roles:
-                    self.verifiers_sources.update(token.sources)
+                    self.verifier_sources.update(token.sources)
 
 
 @lru_cache(maxsize=1024)
 def _pattern(sources: tuple[str, ...]) -> re.Pattern[str]:
-    """Only `*` is special, as in headway.toml."""
+    """Compile source patterns, in which only `*` is special, as in headway.toml."""
     return re.compile("|".join(translate(re.sub(r"[?\[]", r"[\g<0>]", source)) for source in sources))

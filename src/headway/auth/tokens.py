@@ -1,4 +1,4 @@
-"""Tokens and sessions. Only their digests are stored: each is 256 random bits, so a fast hash is enough."""
+"""Store API tokens and login sessions. Only digests are kept: a secret is 256 random bits, so a fast hash is enough."""
 
 import re
 import secrets
@@ -18,7 +18,7 @@ Role = Literal["writer", "verifier", "viewer", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 LOCAL = "local"
-"""The name of whoever sends evidence on the server's own host without a token. No token can take it."""
+"""The principal that sends events from the server's own host without a token. No token may have this name."""
 
 _NAME = re.compile(r"\w[\w.@ -]{0,63}")
 
@@ -27,7 +27,7 @@ class Token(Struct, frozen=True):
     id: str
     digest: str
     name: str
-    """Tokens of one name are one caller, so a new one can take over the runs of the one that it replaces."""
+    """Tokens with the same name are one principal, so a replacement token keeps the old one's runs."""
     roles: list[Role]
     sources: list[str]
     created_at: Instant
@@ -50,11 +50,13 @@ def new_secret() -> str:
 def create(
     connection: sa.Connection, name: str, roles: Iterable[Role], sources: Iterable[str], now: Instant
 ) -> tuple[Token, str]:
-    """Return the token and its secret, which cannot be had again. Raise ValueError for a bad name."""
+    """Store a new token, and return it with its secret, which is not kept. Raise ValueError for a bad name."""
     if not _NAME.fullmatch(name):
-        raise ValueError("a token's name has up to 64 letters, digits, spaces and . _ - @, and begins with no sign")
+        raise ValueError(
+            "a token's name has up to 64 letters, digits, spaces and . _ - @; start with a letter or digit"
+        )
     if name.lower().split()[0] == LOCAL:
-        raise ValueError(f"{LOCAL!r} names the callers on the server's own host; choose another name")
+        raise ValueError(f"{LOCAL!r} is reserved for clients on the server's own host; choose another name")
     secret = new_secret()
     token = Token(credentials.id_of(secret), digest_of(secret), name, sorted(set(roles)), list(sources), now)
     connection.execute(tokens.insert().values(asdict(token)))
@@ -62,7 +64,7 @@ def create(
 
 
 def every(connection: sa.Connection) -> list[Token]:
-    """The revoked ones too."""
+    """Return all tokens, including revoked ones, the oldest first."""
     return [Token(**row) for row in connection.execute(tokens.select().order_by(tokens.c.created_at)).mappings()]
 
 
@@ -73,20 +75,21 @@ def revoke(connection: sa.Connection, ids: Iterable[str], now: Instant) -> None:
 
 
 def add_link(connection: sa.Connection, token_id: str | None, expires_at: Instant) -> str:
-    """Return a code that `follow_link` takes once."""
+    """Store a one-time login code for `follow_link`, and return it."""
     code = secrets.token_urlsafe(32)
     connection.execute(sessions.insert().values(digest=digest_of(code), token_id=token_id, expires_at=expires_at))
     return code
 
 
 def follow_link(connection: sa.Connection, code: str, now: Instant) -> LoginSession | None:
+    """Use up a login code, and return whom it logs in, or None if it is unknown, used or expired."""
     is_unused = (sessions.c.digest == digest_of(code), sessions.c.csrf_digest.is_(None), sessions.c.expires_at > now)
     row = connection.execute(sessions.delete().where(*is_unused).returning(sessions.c.token_id)).first()
     return None if row is None else LoginSession(row.token_id, None)
 
 
 def open_session(connection: sa.Connection, token_id: str | None, now: Instant, lasts_s: float) -> tuple[str, str]:
-    """Return its two secrets: one for the cookie, and one for the requests that change something."""
+    """Store a new session, delete expired ones, and return the new one's cookie and CSRF token."""
     cookie, csrf = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
     row = {"digest": digest_of(cookie), "csrf_digest": digest_of(csrf), "expires_at": now + lasts_s}
     connection.execute(sessions.delete().where(sessions.c.expires_at <= now))

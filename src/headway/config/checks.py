@@ -1,8 +1,6 @@
-"""The definitions of outcome checks and progress probes. `headway.outcomes` carries them out."""
+"""The definitions of outcome checks and progress probes. `headway.outcomes` runs them."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
@@ -15,7 +13,7 @@ Better = Literal["higher", "lower"]
 
 
 class Definition(Table, frozen=True, kw_only=True, tag_field="type"):
-    usual_timeout_s: ClassVar[float] = 30.0
+    default_timeout_s: ClassVar[float] = 30.0
 
     name: Label | None = None
     timeout: Duration | None = None
@@ -26,7 +24,7 @@ class Definition(Table, frozen=True, kw_only=True, tag_field="type"):
 
     @property
     def timeout_s(self) -> float:
-        return self.timeout or self.usual_timeout_s
+        return self.timeout or self.default_timeout_s
 
     @property
     def hash(self) -> str:
@@ -51,14 +49,14 @@ class FileCheck(BaseCheck, frozen=True, kw_only=True, tag="file"):
 
 
 class CommandCheck(BaseCheck, frozen=True, kw_only=True, tag="command"):
-    usual_timeout_s = 300.0
+    default_timeout_s = 300.0
 
     argv: Argv = ()
     shell: Text | None = None
     contains: tuple[Text, ...] = ()
 
     def __post_init__(self) -> None:
-        _one_command(self.argv, self.shell)
+        _require_one_command(self.argv, self.shell)
 
 
 class HttpCheck(BaseCheck, frozen=True, kw_only=True, tag="http"):
@@ -99,9 +97,9 @@ class JunitCheck(BaseCheck, frozen=True, kw_only=True, tag="junit"):
 
 
 class JudgmentCheck(BaseCheck, frozen=True, kw_only=True, tag="judgment"):
-    """With a command, an evaluator's judgment. With none, a person's."""
+    """A judgment against a rubric: by a command if there is one, and otherwise by a person."""
 
-    usual_timeout_s = 300.0
+    default_timeout_s = 300.0
 
     rubric: Label
     argv: Argv = ()
@@ -110,7 +108,7 @@ class JudgmentCheck(BaseCheck, frozen=True, kw_only=True, tag="judgment"):
 
     def __post_init__(self) -> None:
         if self.argv or self.shell:
-            _one_command(self.argv, self.shell)
+            _require_one_command(self.argv, self.shell)
 
 
 Check = FileCheck | CommandCheck | HttpCheck | SitemapCheck | GitCheck | JunitCheck | JudgmentCheck
@@ -142,7 +140,7 @@ class CommandProbe(BaseProbe, frozen=True, kw_only=True, tag="command"):
     better: Better = "higher"
 
     def __post_init__(self) -> None:
-        _one_command(self.argv, self.shell)
+        _require_one_command(self.argv, self.shell)
 
 
 class HttpProbe(BaseProbe, frozen=True, kw_only=True, tag="http"):
@@ -174,17 +172,7 @@ def asks_a_person(check: Check) -> bool:
 def runs_a_command(definition: Check | Probe) -> bool:
     if isinstance(definition, MilestonesProbe):
         return any(map(runs_a_command, definition.steps))
-    return isinstance(definition, CommandCheck | JudgmentCheck | CommandProbe) and bool(
-        definition.argv or definition.shell
-    )
-
-
-def require_distinct_names(definitions: Sequence[Definition], key: str) -> None:
-    seen: Counter[str] = Counter()
-    for index, definition in enumerate(definitions):
-        seen[definition.title] += 1
-        if seen[definition.title] > 1:
-            raise BadValue(f"two of these are called {definition.title!r}; give each its own `name`", key, index)
+    return bool(getattr(definition, "argv", None) or getattr(definition, "shell", None))
 
 
 def require_url(url: str, key: str = "url") -> None:
@@ -198,6 +186,6 @@ def require_url(url: str, key: str = "url") -> None:
         raise BadValue("a URL begins with http:// or https:// and a host", key)
 
 
-def _one_command(argv: tuple[str, ...], shell: str | None) -> None:
+def _require_one_command(argv: tuple[str, ...], shell: str | None) -> None:
     if bool(argv and argv[0].strip()) == bool(shell and shell.strip()):
         raise BadValue('give either `argv`, such as ["pytest", "-q"], or `shell`, such as "make test"')

@@ -1,20 +1,21 @@
-"""What is valid in a task, and yet will not do what its author hopes."""
+"""Review a configuration before it is used: warn about its tasks, and compare its verdicts with another's."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.config.checks import runs_a_command
-from headway.config.schema import Match, Task
+from headway.config.schema import VARIABLE, Match, Task
 from headway.model.records import Change, Problem, Report, RunRecord
-from headway.model.verdicts import TROUBLED, Finding, State
+from headway.model.verdicts import TROUBLED, Finding, Reason, State
 
 
 def cautions(task: Task) -> Iterator[str]:
+    """Yield a warning for each thing in a valid task that will probably not work as intended."""
     definitions = (*task.checks, *task.progress)
     if task.match == Match() and not task.folder:
         yield "it has no `match` or `folder`, so it applies only to runs that name it, as `headway run --task` does"
@@ -24,23 +25,21 @@ def cautions(task: Task) -> Iterator[str]:
         yield f"its folder {task.folder} does not exist"
     for definition in definitions:
         addresses = msgspec.json.encode([getattr(definition, key, "") for key in ("url", "lists", "headers")])
-        for name in dict.fromkeys(re.findall(r"\$\{(\w+)\}", addresses.decode())):
+        for name in dict.fromkeys(VARIABLE.findall(addresses.decode())):
             if not os.environ.get(name):
                 yield f"{definition.title} needs the environment variable {name}, which is not set here"
 
 
 class Side(Struct, frozen=True):
+    """A run's verdict under one of the two configurations."""
+
     state: State
-    reason: str
+    reason: Reason
     attention: bool
     findings: list[Finding]
     task: str | None
     alarms: list[Change]
     """The first time of each troubled verdict. A run that ended well may have been called stuck on the way."""
-
-    def reads_as(self, other: "Side") -> bool:
-        one, two = ((side.reason, side.attention, side.findings, side.alarms) for side in (self, other))
-        return one == two
 
 
 class Difference(Struct, frozen=True):
@@ -59,21 +58,16 @@ class Comparison(Struct, frozen=True):
 
 
 def compare(old: Report, new: Report) -> Comparison:
-    before = {(run.operation, run.run): _side(run) for run in old.runs}
-    pairs = [(run, before[key]) for run in new.runs if (key := (run.operation, run.run)) in before]
-    differences = (Difference(run.run, run.operation, run.agent, side, _side(run)) for run, side in pairs)
-    return Comparison(
-        new.now, len(pairs), [each for each in differences if not each.old.reads_as(each.new)], new.problems
-    )
+    """Return the runs whose verdicts differ between two reports on the same events. A change of task alone is none."""
+    before = {run.key: _side(run) for run in old.runs}
+    both = [Difference(r.run, r.operation, r.agent, before[r.key], _side(r)) for r in new.runs if r.key in before]
+    changes = [each for each in both if replace(each.old, task=each.new.task) != each.new]
+    return Comparison(new.now, len(both), changes, new.problems)
 
 
 def _side(run: RunRecord) -> Side:
-    return Side(run.state, run.reason, run.attention, run.findings, run.task, _alarms(run.history))
-
-
-def _alarms(history: Iterable[Change]) -> list[Change]:
-    first: dict[str, Change] = {}
-    for change in history:
+    alarms: dict[Reason, Change] = {}
+    for change in run.history:
         if change.state in TROUBLED:
-            first.setdefault(change.reason, change)
-    return list(first.values())
+            alarms.setdefault(change.reason, change)
+    return Side(run.state, run.reason, run.attention, run.findings, run.task, list(alarms.values()))

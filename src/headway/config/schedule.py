@@ -1,4 +1,8 @@
-"""When a task is due."""
+"""Cron schedules, and their slots: the periods in which a run must start.
+
+Daylight saving is handled as in Debian's cron: a job at a fixed time runs once when that time occurs twice, and right
+after the jump when it is skipped.
+"""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -12,6 +16,8 @@ from headway.config.values import BadValue, Duration, Table, Text, nearest, unkn
 from headway.model.events import Instant
 from headway.model.parsing import quoted
 
+EARLY_S = 10.0  # A scheduler's clock may be a little ahead of Headway's.
+_CLOCK_CHANGE_S = 3 * 3600
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -41,37 +47,38 @@ class Schedule(Table, frozen=True, kw_only=True):
     grace: Duration = 300.0
 
     def __post_init__(self) -> None:
-        if mistake := _cron_mistake(self.expression):
-            raise BadValue(mistake, "cron")
+        if error := _cron_error(self.expression):
+            raise BadValue(error, "cron")
         try:
             ZoneInfo(self.timezone)
         except (KeyError, ValueError, OSError):
-            raise BadValue(_zone_mistake(self.timezone), "timezone") from None
+            raise BadValue(_zone_error(self.timezone), "timezone") from None
 
     @property
     def expression(self) -> str:
         return _SHORTHANDS.get(self.cron.strip().lower(), self.cron)
 
 
-def _cron_mistake(line: str) -> str | None:
+def _cron_error(line: str) -> str | None:
+    """Return what is wrong with a cron line, with a suggested correction, or None if it is valid."""
     if line.strip().startswith("@"):
         return unknown("schedule", line, _SHORTHANDS)
     fields = line.split()
     if len(fields) != len(_FIELDS):
         closest = " ".join([*fields, *"*****"][:5])
-        hint = "write it like '0 2 * * *'" if _refusal(closest) else f"did you mean {closest!r}?"
+        hint = "write it like '0 2 * * *'" if _parser_error(closest) else f"did you mean {closest!r}?"
         return f"{quoted(line)} does not have five fields (minute, hour, day, month, weekday); {hint}"
-    if not (refusal := _refusal(line)):
+    if not (error := _parser_error(line)):
         return None
     for index, (field, allowed) in enumerate(_FIELDS.items()):
-        if refusal.endswith(f"Bad {field}"):
-            mended = " ".join([*fields[:index], _mended(fields[index], field), *fields[index + 1 :]])
-            hint = f"it takes {allowed}" if _refusal(mended) else f"did you mean {mended!r}?"
+        if error.endswith(f"Bad {field}"):
+            corrected = " ".join([*fields[:index], _corrected(fields[index], field), *fields[index + 1 :]])
+            hint = f"it takes {allowed}" if _parser_error(corrected) else f"did you mean {corrected!r}?"
             return f"the {field} {quoted(fields[index])} in {quoted(line)} is not valid; {hint}"
     return f"{quoted(line)} is not a cron line; write it like '0 2 * * *'"
 
 
-def _refusal(line: str) -> str | None:
+def _parser_error(line: str) -> str | None:
     try:
         CronSim(line, datetime(2000, 1, 1, tzinfo=UTC))
     except (CronSimError, ValueError) as error:
@@ -79,7 +86,7 @@ def _refusal(line: str) -> str | None:
     return None
 
 
-def _mended(text: str, field: str) -> str:
+def _corrected(text: str, field: str) -> str:
     if (field, text) in (("hour", "24"), ("minute", "60")):
         return "0"
     names = _NAMES.get(field, ())
@@ -87,17 +94,12 @@ def _mended(text: str, field: str) -> str:
     return ",".join("-".join(span) for span in spans)
 
 
-def _zone_mistake(name: str) -> str:
+def _zone_error(name: str) -> str:
     zones = sorted(available_timezones())
     by_city = {zone.rpartition("/")[2].lower(): zone for zone in zones}
     close = by_city.get(name.strip().lower().replace(" ", "_")) or nearest(name, zones)
     hint = f"did you mean {close!r}?" if close else "write it like 'Europe/Madrid' or 'UTC'"
     return f"unknown time zone {quoted(name)}; {hint}"
-
-
-# A scheduler's clock may be a little ahead of Headway's.
-EARLY_S = 10.0
-_CLOCK_CHANGE_S = 3 * 3600
 
 
 class Slot(Struct, frozen=True):
@@ -114,7 +116,7 @@ class Slot(Struct, frozen=True):
 
 
 def slots_after(schedule: Schedule, after: Instant) -> Iterator[Slot]:
-    # Begun well before, since a start inside a repeated hour is ambiguous to the iterator.
+    # Start well before, since a start inside a repeated hour is ambiguous to the iterator.
     start = datetime.fromtimestamp(after - _CLOCK_CHANGE_S, ZoneInfo(schedule.timezone))
     times = (time.timestamp() for time in CronSim(schedule.expression, start))
     for at, following in pairwise(times):

@@ -1,4 +1,4 @@
-"""The tables of `headway.toml`."""
+"""The tables of `headway.toml`, apart from checks, probes and schedules."""
 
 import os
 import re
@@ -6,33 +6,37 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from headway.config.checks import Argv, Check, Probe, asks_a_person, require_distinct_names
+from headway.config.checks import Argv, Check, Probe, asks_a_person
 from headway.config.schedule import Schedule
-from headway.config.values import BadValue, Duration, Label, Positive, Table, Text, version_of
+from headway.config.values import BadValue, Duration, Label, Positive, Table, Text, first_duplicate, version_of
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+MAX_DEFINITIONS = 24
+"""Each check's hash goes in `Started.versions`, whose size is limited."""
+
+Patterns = tuple[Text, ...]
+Dollars = Annotated[float, Meta(ge=0, le=1e6)]
 
 
 def expanded(text: str) -> str:
-    """Fill in each `${NAME}`, so that secrets can stay out of the file. Raise ValueError if one is not set."""
+    """Expand each `${NAME}` from the environment, which keeps secrets out of the file. Raise ValueError if unset."""
 
     def value(match: re.Match[str]) -> str:
         if not (found := os.environ.get(match[1], "").strip()):
             raise ValueError(f"the environment variable {match[1]} is not set")
         return found
 
-    return _VARIABLE.sub(value, text)
+    return VARIABLE.sub(value, text)
 
 
-def require_web_address(text: str | None, key: str) -> None:
+def _require_http_scheme(text: str | None, key: str) -> None:
     if text and not text.lower().startswith(("http://", "https://", "${")):
         raise BadValue("this must begin with http:// or https://", key)
 
 
 class Channel(Table, frozen=True, kw_only=True):
     name: Label | None = None
-    url: Text | None = None
-    """An Apprise URL."""
+    url: Text | None = None  # An Apprise URL.
     webhook: Text | None = None
     secret: Text | None = None
     owners: tuple[Label, ...] = ()
@@ -45,17 +49,18 @@ class Channel(Table, frozen=True, kw_only=True):
             raise BadValue("only a `webhook` is signed", "secret")
         if self.url and "://" not in self.url and "${" not in self.url:
             raise BadValue("an Apprise URL looks like slack://... or mailto://...", "url")
-        require_web_address(self.webhook, "webhook")
+        _require_http_scheme(self.webhook, "webhook")
 
     @property
     def id(self) -> str:
-        """What it is stored and shown as. Its address is often a secret."""
+        """The name that the channel is stored and shown under, since its address is often a secret."""
         if self.name:
             return self.name
         kind = "webhook" if self.webhook else (self.url or "").partition("://")[0]
         return f"{kind[:40]}-{version_of(self.url, self.webhook)[:4]}"
 
     def hears_of(self, owner: str | None) -> bool:
+        """Return whether the channel is sent the incidents of this owner."""
         return not self.owners or (owner or "").casefold() in map(str.casefold, self.owners)
 
 
@@ -64,17 +69,17 @@ class Alerts(Table, frozen=True, kw_only=True):
     digest: Schedule | None = None
     ping: Text | None = None
     ping_every: Duration = 60.0
-    link: Text | None = None
-    """Where the readers of messages reach the dashboard."""
+    link: Text | None = None  # The dashboard's URL, for the links in messages.
 
     def __post_init__(self) -> None:
-        require_web_address(self.ping, "ping")
-        require_web_address(self.link, "link")
+        _require_http_scheme(self.ping, "ping")
+        _require_http_scheme(self.link, "link")
 
 
 class Terms(Table, frozen=True, kw_only=True):
-    approve: tuple[Literal["nudge", "reopen"], ...] = ()
-    """A standing approval."""
+    """The recoveries that a task allows, and their limits."""
+
+    approve: tuple[Literal["nudge", "reopen"], ...] = ()  # The actions that are approved in advance.
     attempts: Annotated[int, Meta(ge=0, le=10)] = 1
     approve_within: Duration | None = None
     progress_within: Duration | None = None
@@ -85,10 +90,10 @@ class Terms(Table, frozen=True, kw_only=True):
     webhook: Text | None = None
     secret: Text | None = None
     inputs: dict[str, Check] = field(default_factory=dict)
-    """By a wait's reason, the check that passes if what is awaited exists already."""
+    """By a wait's reason, a check that passes if the awaited input already exists."""
 
     def __post_init__(self) -> None:
-        require_web_address(self.webhook, "webhook")
+        _require_http_scheme(self.webhook, "webhook")
         if self.command and self.webhook:
             raise BadValue("give either `command` or `webhook`")
         if self.command and not self.command[0].strip():
@@ -99,21 +104,14 @@ class Terms(Table, frozen=True, kw_only=True):
             raise BadValue("a `command` or `webhook` needs a person's approval each time", "approve")
         for reason, check in self.inputs.items():
             if asks_a_person(check):
-                raise BadValue("this check must need no person", "inputs", reason)
+                raise BadValue("this check cannot be a manual one", "inputs", reason)
 
 
 NO_TERMS = Terms()
 
 
-MAX_DEFINITIONS = 24
-"""Each check has a place among the few versions that a run's start can hold."""
-
-Patterns = tuple[Text, ...]
-Dollars = Annotated[float, Meta(ge=0, le=1e6)]
-
-
 class Match(Table, frozen=True, kw_only=True):
-    """Every stated label must fit one of its patterns."""
+    """Selects runs. Each label that is given must match one of its patterns."""
 
     agent: Patterns = ()
     runtime: Patterns = ()
@@ -142,8 +140,9 @@ class Task(Table, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.folder and "**" in self.folder:
             raise BadValue("write one `*` for each level; a run below a matching folder matches too", "folder")
-        require_distinct_names(self.checks, "checks")
-        require_distinct_names(self.progress, "progress")
+        for key in ("checks", "progress"):
+            if twice := first_duplicate(definition.title for definition in getattr(self, key)):
+                raise BadValue(f"two of these are called {twice[1]!r}; give each its own `name`", key, twice[0])
 
     @property
     def hash(self) -> str:
@@ -171,21 +170,16 @@ class Config(Table, frozen=True, kw_only=True):
     channels: tuple[Channel, ...] = field(default=(), name="notify")
     alerts: Alerts = Alerts()
     recoveries_per_hour: Annotated[int, Meta(ge=0, le=10**6)] = 30
-    trace_url: Text | None = None
-    """The page of a trace in the user's own tracer, with `{trace_id}` in it."""
+    trace_url: Text | None = None  # The URL of a trace in the user's own tracer, with `{trace_id}` in it.
 
     def __post_init__(self) -> None:
-        require_web_address(self.trace_url, "trace_url")
+        _require_http_scheme(self.trace_url, "trace_url")
         if self.trace_url and "{trace_id}" not in self.trace_url:
             raise BadValue("write {trace_id} where the trace's id goes", "trace_url")
-        channels = [channel.id for channel in self.channels]
-        for index, id in enumerate(channels):
-            if id in channels[:index]:
-                raise BadValue("this channel is there twice; list all its `owners` once, or name each", "notify", index)
-        names = [task.name for task in self.tasks]
-        for index, name in enumerate(names):
-            if name in names[:index]:
-                raise BadValue(f"two tasks are called {name!r}", "task", index, "name")
+        if twice := first_duplicate(channel.id for channel in self.channels):
+            raise BadValue("this channel is there twice; list all its `owners` once, or name each", "notify", twice[0])
+        if twice := first_duplicate(task.name for task in self.tasks):
+            raise BadValue(f"two tasks are called {twice[1]!r}", "task", twice[0], "name")
 
     @property
     def rates(self) -> dict[str, tuple[float, float, float, float]]:

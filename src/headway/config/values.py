@@ -1,4 +1,4 @@
-"""What the tables of `headway.toml` are made of."""
+"""The value types, the error and the spelling suggestions that all tables of `headway.toml` share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -18,11 +18,11 @@ Positive = Annotated[int, Meta(ge=1, le=2**53)]
 
 
 class Table(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
+    """A table of the file. Hashes of tables are stored, so a field's encoded name and default must not change."""
 
 
 class BadValue(ValueError):
-    """A mistake, with the keys and indexes that lead to it."""
+    """An invalid value. `place` holds the keys and indexes that lead to it."""
 
     def __init__(self, message: str, *place: str | int) -> None:
         super().__init__(message)
@@ -30,11 +30,18 @@ class BadValue(ValueError):
 
 
 def version_of(*definitions: object) -> str:
-    """A hash of what is meant. Comments, the order of keys and the spelling of a duration do not change it."""
+    """Return a hash of parsed values. Comments, the order of keys and the spelling of a duration do not change it."""
     return blake2b(msgspec.json.encode(definitions, order="sorted"), digest_size=6).hexdigest()
 
 
+def first_duplicate(names: Iterable[str]) -> tuple[int, str] | None:
+    """Return the index and the value of the first name that repeats an earlier one."""
+    seen: dict[str, int] = {}
+    return next(((index, name) for index, name in enumerate(names) if seen.setdefault(name, index) != index), None)
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that the word is most likely a misspelling or the start of."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), by_lower_case, n=1)
     close = close or [choice for choice in by_lower_case if word and choice.startswith(word.lower())]
@@ -42,6 +49,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def unknown(what: str, word: object, choices: Iterable[str]) -> str:
+    """Return the message for an unknown word, with the nearest choice or else all of them."""
     choices = list(choices)
     if close := nearest(str(word), choices):
         return f"unknown {what} {quoted(word)}; did you mean {close!r}?"

@@ -5,7 +5,7 @@ A fingerprint is a few dozen bytes:
     scheme (1) | key id (3) | digest (8) | outline (8) | traits (1) | sketch (2 a sample)
 
 The digest answers "is it the same?", the outline "the same but for its numbers?", and the sketch "how much of it
-was seen before?". Stored fingerprints cannot be made again, so any change to what this module or `wording`
+was seen before?". Stored fingerprints cannot be made again, so any change to what this module or `normalize`
 computes needs a new `SCHEME`.
 
 The hook imports this module on every tool call: keep its imports light.
@@ -35,7 +35,7 @@ _SKETCH = slice(21, None)
 _OPAQUE = 0  # The scheme of a sender's own hash.
 _INPUT_SAMPLES = 16
 _OUTPUT_SAMPLES = 24
-_EDGE = 512  # Bytes read closely at each end of a text.
+_EDGE = 512  # Bytes at each end of a text that are fully normalized and sampled.
 _LONGEST = 1 << 17  # Characters past which text is not parsed as JSON, and an output's middle is skipped.
 _TEXT_PREFIX = f"hw{SCHEME}:"
 _REDACTIONS = frozenset({"[redacted]", "<redacted>", "__redacted__", "**redacted**", "***redacted***", "redacted"})
@@ -57,11 +57,11 @@ class Fingerprinter:
         self._substitution = _substitution(secret)
 
     def of_input(self, value: object) -> bytes | None:
-        """The fingerprint of text or of any JSON value; None where the content is hidden.
+        """Return the fingerprint of text or of any JSON value, or None if the content is hidden.
 
         Nothing is masked: the id in an argument is what tells one item of a batch from the next.
         """
-        text = _text(value)
+        text = _canonical_text(value)
         if text is None:
             return None
         data = text.encode(errors="surrogatepass")
@@ -70,8 +70,8 @@ class Fingerprinter:
         return self._assemble(exact, normalize.spaced(edges), normalize.input_traits(edges), _INPUT_SAMPLES)
 
     def of_output(self, value: object) -> bytes | None:
-        """Like `of_input`, but blind to timings, timestamps and ids."""
-        text = _text(value)
+        """Return a fingerprint as `of_input` does, but with timings, timestamps and ids masked."""
+        text = _canonical_text(value)
         if text is None:
             return None
         if len(text) > _LONGEST:
@@ -83,7 +83,7 @@ class Fingerprinter:
         return self._assemble(exact, words, normalize.output_traits(data), _OUTPUT_SAMPLES)
 
     def from_text(self, text: str) -> bytes | None:
-        """Read an `input_hash` or `output_hash`: one made by `to_text`, or a sender's own hash."""
+        """Parse an `input_hash` or `output_hash`: one made by `to_text`, or a sender's own hash."""
         if _is_redacted(text) or not text:
             return None
         if fingerprint := _parse(text):
@@ -101,7 +101,7 @@ class Fingerprinter:
         return hasher.digest()
 
     def _sketch(self, text: bytes, samples: int) -> bytes:
-        """The word pairs with the smallest hashes, 15 bits of each.
+        """Return a MinHash sketch: 15 bits each of the smallest hashes of the text's word pairs.
 
         The key only disguises the samples. If it chose them, verdicts would vary with the key.
         """
@@ -112,7 +112,7 @@ class Fingerprinter:
 
 
 def _smallest(hashes: list[int], count: int) -> list[int]:
-    """Hashes are spread evenly, so the smallest nearly always lie under a bound that spares most of the sorting."""
+    """Return the smallest distinct hashes. They are uniform, so filtering by a bound avoids most of the sorting."""
     if len(hashes) > 3 * count:
         bound = (2 * count << 32) // len(hashes)
         if len(low := {each for each in hashes if each < bound}) >= count:
@@ -125,7 +125,7 @@ def to_text(fingerprint: bytes) -> str:
 
 
 def samples_of(fingerprint: bytes) -> str:
-    """The sketch with one character a sample, so that `in` searches many sketches at the speed of C."""
+    """Return the sketch with one character a sample, so that `in` searches many sketches at the speed of C."""
     return utf_16_be_decode(fingerprint[_SKETCH], "strict", True)[0]
 
 
@@ -137,13 +137,13 @@ def _parse(text: str) -> bytes | None:
     except ValueError:
         return None
     sketch = fingerprint[_SKETCH]
-    whole = len(fingerprint) > TRAITS and len(sketch) % 2 == 0 and len(sketch) <= 2 * _OUTPUT_SAMPLES
-    return fingerprint if whole and fingerprint[0] in (SCHEME, _OPAQUE) and sketch[::2].isascii() else None
+    fits = len(fingerprint) > TRAITS and len(sketch) % 2 == 0 and len(sketch) <= 2 * _OUTPUT_SAMPLES
+    return fingerprint if fits and fingerprint[0] in (SCHEME, _OPAQUE) and sketch[::2].isascii() else None
 
 
 @lru_cache(maxsize=4)
 def _substitution(secret: bytes) -> bytes:
-    """A secret shuffle of the byte values. It keeps each top bit, so a 15-bit sample stays one."""
+    """Return a keyed permutation of the byte values. It keeps the top bit, so a 15-bit sample stays 15 bits."""
     ranks = b"".join(blake2b(bytes([block]), key=secret, person=b"sketch").digest() for block in range(16))
     return bytes(sorted(range(256), key=lambda byte: (byte >> 7, ranks[4 * byte : 4 * byte + 4])))
 
@@ -152,8 +152,8 @@ def _is_redacted(text: str) -> bool:
     return len(text) < 20 and text.strip().lower() in _REDACTIONS
 
 
-def _text(value: object) -> str | None:
-    """One spelling for a value, whether its channel sent it as JSON or as a string of JSON."""
+def _canonical_text(value: object) -> str | None:
+    """Return a value's canonical text, the same whether its source sent it as JSON or as a string of JSON."""
     if isinstance(value, str) and value.startswith(("{", "[", '"')) and len(value) <= _LONGEST:
         try:  # noqa: SIM105 (contextlib is a slow import)
             value = _load_json(value)
@@ -166,12 +166,12 @@ def _text(value: object) -> str | None:
     try:
         return _dump_json(value)
     except (TypeError, ValueError, RecursionError):
-        # Not JSON after all (mixed keys, a cycle): better hidden than an exception inside an agent.
+        # It cannot be encoded (mixed keys, a cycle). Treat it as hidden rather than raise inside an agent.
         return None
 
 
 def _split(data: bytes) -> tuple[bytes, bytes]:
-    """A text's two ends, and its middle. Cuts keep to line ends, so that a timing one digit longer moves neither."""
+    """Return a text's two ends, joined, and its middle. Cuts fall on line ends, so a longer timing moves neither."""
     if len(data) <= 2 * _EDGE:
         return data, b""
     head, tail = _EDGE, len(data) - _EDGE
@@ -184,7 +184,7 @@ def _split(data: bytes) -> tuple[bytes, bytes]:
 
 
 def text_of_blocks(content: object) -> str:
-    """A hook and a transcript must read one result alike, or its fingerprints would differ."""
+    """Join a result's content blocks into text. Hooks and log readers share this, so their fingerprints agree."""
     if isinstance(content, list):
         return "\n".join(map(text_of_blocks, content))
     if isinstance(content, dict) and isinstance(text := content.get("text"), str):

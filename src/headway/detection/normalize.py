@@ -1,13 +1,15 @@
-"""What is read from a call's words before they are dropped: which are noise, and what kind of call it was.
+"""Normalize a tool call's text for fingerprinting: mask the words that are noise, and classify the call by traits.
 
-All of it is part of the fingerprint scheme. The patterns compile on first use, since the hook pays for imports.
+All of it is part of the fingerprint scheme. The patterns compile on first use, because the hook imports this module.
 """
 
 import re
+from collections.abc import Callable
+from functools import cache
 
 # Traits of an input.
 SLEEP = 1  # It only sleeps.
-PACED = 2  # It lets time pass, then does something.
+PACED = 2  # It sleeps or waits, then does something.
 # Traits of an output.
 FAILURE = 4  # It reads as an error, whatever the call's status said.
 THROTTLED = 8  # It reads as a rate limit.
@@ -16,22 +18,15 @@ BLANK = 16  # It has no words.
 _BREAKS = b"\t\n\r\v\f\"'`()[]{}<>,;=_|\\"
 _SPACED = bytes.maketrans(_BREAKS + bytes(range(65, 91)), b" " * len(_BREAKS) + bytes(range(97, 123)))
 _IDLE_LENGTH = 128
-_VERDICT = 256  # A tool says how a call went in its first or last few words.
+_STATUS_BYTES = 256  # A tool says how a call went in its first or last few words.
 
 
-class _Pattern:
-    def __init__(self, source: bytes) -> None:
-        self._source = source
-        self._compiled: re.Pattern[bytes] | None = None
-
-    def __call__(self) -> re.Pattern[bytes]:
-        if self._compiled is None:
-            self._compiled = re.compile(self._source, re.VERBOSE)
-        return self._compiled
+def _lazy(pattern: bytes) -> Callable[[], re.Pattern[bytes]]:
+    return cache(lambda: re.compile(pattern, re.VERBOSE))
 
 
 # The leading space lets the search jump from word to word, and the look at one byte lets it skip indentation.
-_noise = _Pattern(rb"""[ ](?=[a-z\d:/])(?:
+_noise = _lazy(rb"""[ ](?=[a-z\d:/])(?:
     (?=[a-z:]{0,12}+\d) :? (?:
         [\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}                        # UUID
       | (?=\d*+[a-z])(?:[\da-f]{7,}+ | (?=(?:[a-z]*+\d){3})\w{16,}+)    # hex or random id
@@ -44,30 +39,30 @@ _noise = _Pattern(rb"""[ ](?=[a-z\d:/])(?:
     (?:[ ]?(?:ms|s|seconds))? [ :]++ (?:[\d.]++\b|[\da-f]{6,}+)
   | /tmp/tmp\w++
 )""")
-_clock = _Pattern(rb":\d\d:\d\d[.\d]*+")
-_fraction = _Pattern(rb"\.\d++[ ]?m?s\b")
-_sleep = _Pattern(rb"""
+_clock = _lazy(rb":\d\d:\d\d[.\d]*+")
+_fraction = _lazy(rb"\.\d++[ ]?m?s\b")
+_sleep = _lazy(rb"""
     (?:^|":[ ]"|-l?c",[ ]") \s* (?:cd[ ][^\s;&]+[ ]?(?:&&|;)[ ]?)?
     sleep[ ][\d.]+[smh]? [ ]* (?: ("|\s*$) | &&|;|\n|\\n )
 """)
 # Arguments that send nothing and name a time to wait, as when an agent watches a terminal or a screen.
-_idle = _Pattern(rb"""
+_idle = _lazy(rb"""
     (?=.*"(?:duration|seconds|delay|wait|yield)\w*":[ ][1-9])
     \{ (?: "\w++":[ ](?:""|"wait"|[\w.]++) (?:,[ ])? )++ \}
 """)
-_failure = _Pattern(rb"""
+_failure = _lazy(rb"""
     (?: error(?=[ :"]) | exception(?=[ :"]) | fail(?:ed|ure|s|ing)?\b(?![./-]\w) )
     (?! "?[:=]?[ ]?(?:0\b|null|\(?none|false|""|\[\]|\{\}) )
 """)
-# A denial, or one tally among several in a status line.
-_no_failure = _Pattern(rb"""
+# A negation, or one count among several in a status line.
+_no_failure = _lazy(rb"""
     \b(?:0|no|without)[ ](?:tests?[ ])?(?:error|exception|fail) | [,(|][ ]?\d++[ ]failed | failed(?:":[ ]?|=)\d
 """)
-_refusal = _Pattern(rb"""
+_refusal = _lazy(rb"""
     fatal: | traceback[ ]\( | denied | refused | not[ ]found | no[ ]such | timed[ ]out
   | cannot[ ] | could[ ]not | unable[ ]to | invalid[ ]
 """)
-_throttled = _Pattern(rb"""
+_throttled = _lazy(rb"""
     too[ ]many[ ]requests | rate[ _-]?limit(?:ed\b|[ _]?(?:error|exceeded|reached|hit))
   | (?:http|status|code|error)\W{1,4}429\b | retry[ -]after\W{1,4}\d | overloaded | throttl(?:ed|ingexception)
   | (?:exceeded|hit|reached)[ ](?:\w++[ ]){1,2}rate[ ]limit | quota[ ]exceeded | resource_exhausted
@@ -84,20 +79,20 @@ _ALPHANUMERIC = bytes(byte if bytes([byte]).isalnum() or byte > 127 else 32 for 
 
 
 def spaced(text: bytes) -> bytes:
-    """Lower case, with a space before every word."""
+    """Return the text in lower case, with a space before every word."""
     return b" " + text.replace(b"\\n", b" ").translate(_SPACED)
 
 
 def masked(text: bytes) -> bytes:
-    """`spaced`, without the words that change when nothing else does. Counts and percentages stay."""
+    """Return `spaced` text without timings, timestamps and ids. Counts and percentages stay."""
     words = spaced(text)
     rest = _noise().sub(b" ", words)
-    # Where ids are all there is, they are the content.
+    # If the text holds nothing but ids, they are its content.
     return words if rest.isspace() else rest
 
 
 def roughly_masked(text: bytes) -> bytes:
-    """Without the fastest-moving parts of timestamps and timings: cheap enough for long text."""
+    """Remove only the fastest-changing digits of timestamps and timings, which is cheap enough for long text."""
     return _fraction().sub(b"", _clock().sub(b"", text))
 
 
@@ -108,7 +103,7 @@ def input_traits(text: bytes) -> int:
 
 
 def output_traits(text: bytes) -> int:
-    ends = (text if len(text) <= 2 * _VERDICT else text[:_VERDICT] + b" " + text[-_VERDICT:]).lower()
+    ends = (text if len(text) <= 2 * _STATUS_BYTES else text[:_STATUS_BYTES] + b" " + text[-_STATUS_BYTES:]).lower()
     words = ends.replace(b"\\n", b" ").translate(_ALPHANUMERIC).split()
     if not words:
         return BLANK

@@ -1,6 +1,6 @@
 """Read how many tests failed from a test runner's closing summary.
 
-The hook imports this module on every tool call, so a pattern is compiled only once its cue has been seen.
+The hook imports this module on every tool call, so a pattern is compiled only after its cue has been found.
 """
 
 import re
@@ -43,7 +43,7 @@ _CUES = ("pass", "ail", " error", "OK", "FAIL", "ok ")
 
 
 def count_failing_tests(output: object) -> int | None:
-    """Failures and errors in the output's last test run: 0 if it passed, None if it is not a test run's."""
+    """Count the failures and errors in the output's last test run. Return None if the output is not a test run's."""
     if isinstance(output, str):
         return _count_in_text(output)
     counts = [count for text in _strings(output, _DEPTH) if (count := _count_in_text(text)) is not None]
@@ -51,7 +51,7 @@ def count_failing_tests(output: object) -> int | None:
 
 
 def _strings(value: object, depth: int) -> list[str]:
-    """The texts inside a structured result, such as its stdout and stderr."""
+    """Return the strings inside a structured result, such as its stdout and stderr."""
     if isinstance(value, str):
         return [value]
     if isinstance(value, dict):
@@ -86,12 +86,12 @@ def _count_in_text(text: str) -> int | None:
 
 
 def _cargo_counts(lines: str) -> list[int]:
-    """Cargo prints a summary for each target, and the last is often an empty one."""
+    """Sum Cargo's summaries. It prints one for each target, and the last is often empty."""
     found = "test result: " in lines and re.findall(r"\ntest result: \w+\. \d+ passed; (\d{1,9}) failed", lines)
     return [sum(map(int, found))] if found else []
 
 
 def _go_counts(lines: str) -> list[int]:
-    """Go prints no totals, only a line for each failing test and for each package."""
+    """Count Go's failure lines. It prints no totals, only a line for each failing test and for each package."""
     failed = lines.count("\n--- FAIL: ") or lines.count("\nFAIL\t")
     return [failed] if failed or "\nok  \t" in lines else []

@@ -1,10 +1,10 @@
-"""Say in one plain sentence why a run has its verdict.
+"""Put verdicts into words: one sentence that says why, and the five signals behind it.
 
 A sentence never measures against the present, so it stays true for as long as the verdict does.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import isfinite
 
 from headway.engine.rules import MISSED_HEARTBEATS
@@ -14,7 +14,7 @@ from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import NEXT_PROMPT, Closed, Instant, Progress, SlotMissed
 from headway.model.records import Signal, Signals
 from headway.model.time import as_datetime, duration_text
-from headway.model.verdicts import Verdict
+from headway.model.verdicts import Reason, Verdict
 
 NAMES_LISTED = 4
 HOST_WATCH = "headway/hosts"
@@ -25,26 +25,13 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u
 _LONG_ID = re.compile(r"[0-9a-f-]{16,}")
 
 
-def why(run: RunState, graph: WaitGraph) -> str:
-    reason = run.verdict.reason
-    clause = _FIXED.get(reason) or _CLAUSES[reason](_Case(run, graph))
-    if reason == "contact_failed" and (ending := run.summary.contact_failed) and ending.source == HOST_WATCH:
-        clause = "Its collector has gone silent, so nothing is known of the agents there"
-    if reason == "missing_predecessor" and run.summary.unread:
-        clause = f"Headway could not read {run.summary.unread}"
-    if run.verdict.leaning:
-        clause += f"; otherwise it would be {state_text(run.verdict.leaning)}"
-    elif run.root_cause:
-        clause += f"; the hold-up is {run.root_cause.agent}, which {_condition(run.root_cause.verdict)}"
-    return clause + "."
-
-
 def printable(text: str) -> str:
+    """Return the text with its control and direction characters escaped."""
     return text if text.isprintable() else _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def short_id(name: str) -> str:
-    """Enough of a long id to tell it from others. A version 7 UUID begins with the time, so that is its end."""
+    """Shorten a long hex id to eight characters: its first, or the last of a UUIDv7, which starts with the time."""
     if not _LONG_ID.fullmatch(name):
         return name
     return name[-8:] if len(name) == 36 and name[13:15] == "-7" else name[:8]
@@ -55,6 +42,7 @@ def state_text(state: str) -> str:
 
 
 def listing(names: Sequence[str]) -> str:
+    """Join names as in "a, b and c", and count those beyond the first few."""
     shown = list(names[:NAMES_LISTED])
     if len(names) > NAMES_LISTED:
         shown.append(f"{len(names) - NAMES_LISTED:,} more")
@@ -73,185 +61,162 @@ def blocker_name(edge: Edge) -> str:
     return edge.blocker.agent if edge.blocker else edge.wait.event.blocker
 
 
+def why(run: RunState, graph: WaitGraph) -> str:
+    """Return the sentence that explains the run's verdict."""
+    clause = _clause(run, graph)
+    if run.verdict.leaning:
+        clause += f"; otherwise it would be {state_text(run.verdict.leaning)}"
+    elif run.root_cause:
+        clause += f"; the hold-up is {run.root_cause.agent}, which {_condition(run.root_cause.verdict)}"
+    return clause + "."
+
+
 def _condition(verdict: Verdict) -> str:
     if verdict.needs_person:
         return "needs a person"
     return {"failed": "failed", "false_success": "is a false success"}.get(verdict.state, f"is {verdict.state}")
 
 
-class _Case:
-    def __init__(self, run: RunState, graph: WaitGraph) -> None:
-        self.run, self.summary, self.graph = run, run.summary, graph
-        self.subject = run.verdict.subject or ""
-
-    @property
-    def window(self) -> str:
-        return duration_text(self.summary.window_s)
-
-    @property
-    def tool(self) -> str:
-        tool = self.summary.calls[self.subject].event.tool
-        return f"Its {tool} call" if tool else "A tool call"
-
-    @property
-    def edge(self) -> Edge:
-        return next(edge for edge in self.graph.edges[self.run] if edge.wait.event.wait == self.subject)
-
-    @property
-    def awaited(self) -> str:
-        reason = self.edge.wait.event.reason
-        return blocker_name(self.edge) + (f" ({state_text(reason)})" if reason else "")
-
-    @property
-    def waste(self) -> str:
-        spend = self.summary.spend
-        usd = whole_sum(spend.usd_since_progress, spend.unpriced_since_progress)
-        if usd is None and spend.tokens_since_progress:
-            return f"; {counted(spend.tokens_since_progress, 'token')} spent since its last progress"
-        return f"; {dollars(usd)} spent since its last progress" if usd else ""
-
-    def progress(self) -> str:
-        if self.summary.declared and not self.summary.infers_progress:
-            return f"It reported progress within its {self.window} window"
-        return "Its calls keep turning up something new (progress is inferred)"
-
-    def tool_running(self) -> str:
-        if self.summary.started and self.summary.started.heartbeat_s:
-            return f"{self.tool} is running"
-        return f"{self.tool} is open and still within its time"
-
-    def tool_silent(self) -> str:
-        if self.summary.life_at >= self.summary.calls[self.subject].since + self.summary.window_s:
-            return f"{self.tool} has stayed open for over {self.window} with the run alive, and may be slow or hung"
-        return (
-            f"{self.tool} has stayed open with no result, and the evidence cannot tell a slow call from a"
-            " permission prompt or a killed process"
-        )
-
-    def tool_overdue(self) -> str:
-        timeout = duration_text(self.summary.calls[self.subject].event.timeout_s or 0)
-        return f"{self.tool} is more than {self.window} past its {timeout} timeout, though the run is alive"
-
-    def loop(self) -> str:
-        return (self.summary.loop.sentence if self.summary.loop else "It repeats itself") + self.waste
-
-    def no_progress(self) -> str:
-        span = f"in {counted(self.summary.steps_since_progress, 'call')}"
-        if not self.summary.out_of_steps:
-            span = f"for over {self.window}"
-        if self.summary.declares_progress:
-            return f"It is alive but has reported no progress {span}{self.waste}"
-        if self.summary.hidden_calls:
-            return f"It is alive but has shown no progress {span}, whose content is hidden{self.waste}"
-        return f"It is alive but has turned up nothing new {span} (progress is inferred){self.waste}"
-
-    def on_person(self) -> str:
-        event = self.edge.wait.event
-        who = event.owner or (event.blocker if event.blocker_type == "human" else "a person")
-        what = event.reason or event.authority
-        return f"It waits for {who}" + (f" ({state_text(what)})" if what else "")
-
-    def on_agent(self) -> str:
-        names = [blocker_name(edge) for edge in self.graph.edges[self.run]]
-        return f"It waits on {listing(names) if len(names) > 1 else self.awaited}"
-
-    def cycle(self) -> str:
-        members = self.graph.cycle_of[self.run].members
-        if len(members) == 1:
-            return "It waits on itself"
-        if len(members) > NAMES_LISTED:
-            return f"It waits on {blocker_name(self.edge)} in a cycle of {len(members):,} runs"
-        return f"{listing([member.agent for member in members])} wait on each other"
-
-    def blocker_ended(self) -> str:
-        state = state_text(self.edge.blocker.own.state) if self.edge.blocker else "ended"
-        return f"It still waits on {blocker_name(self.edge)}, which ended ({state}) over {self.window} ago"
-
-    def heartbeat_lapsed(self) -> str:
-        beat = duration_text((self.summary.started and self.summary.started.heartbeat_s) or 0)
-        return f"It promised a heartbeat every {beat} and has missed at least {MISSED_HEARTBEATS}"
-
-    def checks_passed(self) -> str:
-        names = self.summary.promised_checks or list(self.summary.independent_checks())
-        return f"Every check passed: {listing(names)}"
-
-    def check_pending(self) -> str:
-        checks = self.summary.independent_checks()
-        passed = {name for name, check in checks.items() if check.counts and check.event.result == "passed"}
-        pending = [name for name in self.summary.promised_checks if name not in passed]
-        doubts = (check.event for check in checks.values() if check.counts and check.event.result == "inconclusive")
-        cause = next(
-            (f" ({each.check}: {each.uncertainty})" for each in doubts if isinstance(each.uncertainty, str)), ""
-        )
-        return f"It says it is done, but no independent check has confirmed {listing(pending) or 'that'}{cause}"
-
-    def no_run_in_slot(self) -> str:
-        if self.summary.ending and self.summary.ending.elapsed_s:
-            return "Its slot and grace passed while Headway was away, and no log or spool shows a run"
-        return "Its slot and grace passed with no run"
-
-    def no_check_declared(self) -> str:
-        after = f" straight after {self.summary.claimed_after}" if self.summary.claimed_after else ""
-        return f"It said it was done{after}, and no check was declared to confirm it"
-
-    def ended(self) -> str:
-        ending = self.summary.ending
-        if isinstance(ending, Closed):
-            moved_on = ending.reason == NEXT_PROMPT
-            return f"{'The next prompt came' if moved_on else 'Its runtime closed it'} before it said it was done"
-        reason = None if ending is None or isinstance(ending, SlotMissed) else ending.reason
-        verb = "failed" if self.run.verdict.state == "failed" else "was cancelled"
-        return f"It {verb}" + (f" ({state_text(reason)})" if reason else "")
-
-    def regressed(self) -> str:
-        metric = self.summary.regression.metric if self.summary.regression else "progress"
-        return f"Its {metric} got worse and has not improved within its {self.window} window; it may be backtracking"
-
-
-_FIXED = {
+_CLAUSES: dict[Reason, str] = {
     "starting": "It has started and shown no progress yet",
     "active": "It keeps making calls, but their content is hidden, so they prove neither progress nor a loop",
+    "progress": "Its calls keep turning up something new (progress is inferred)",
+    "silent": "It has shown no sign of life for over {window}, and may be slow or gone",
+    "no_progress_signal": "It is alive, but has finished no call and reported no progress in {window}",
     "contact_failed": "Its process or host is gone, and it never said it was done",
+    "check_failed": "It said it was done, but the check {subject} failed",
+    "no_run_in_slot": "Its slot and grace passed with no run",
     "conflicting_evidence": "Two different events share one id or sequence number",
     "causal_cycle": "Its events claim to have caused each other",
     "missing_predecessor": "One of its events depends on another that never arrived",
     "sequence_gap": "Events are missing from a source's sequence",
     "monitor_was_blind": "It has been silent, but Headway was away, so the silence proves nothing",
 }
-
-_CLAUSES: dict[str, Callable[[_Case], str]] = {
-    "progress": _Case.progress,
-    "tool_running": _Case.tool_running,
-    "tool_overdue": _Case.tool_overdue,
-    "tool_silent": _Case.tool_silent,
-    "silent": lambda c: f"It has shown no sign of life for over {c.window}, and may be slow or gone",
-    "no_progress_signal": lambda c: f"It is alive, but has finished no call and reported no progress in {c.window}",
-    "progress_regressed": _Case.regressed,
-    "loop": _Case.loop,
-    "no_progress": _Case.no_progress,
-    "needs_human": _Case.on_person,
-    "human_overdue": lambda c: f"{c.on_person()}, and the answer is overdue",
-    "on_agent": _Case.on_agent,
-    "on_external": lambda c: f"It waits on {c.awaited}",
-    "stale_cycle": lambda c: f"{c.cycle()}, with no progress for a whole window",
-    "fresh_cycle": lambda c: f"{c.cycle()}, but too recently to call it a deadlock",
-    "cycle_unproven": lambda c: f"{c.cycle()}, but a member's evidence or times are in doubt",
-    "blocker_ended": _Case.blocker_ended,
-    "wait_overdue": lambda c: f"Its wait on {c.awaited} is past its due time",
-    "blocker_unknown": lambda c: f"It has waited over {c.window} on {blocker_name(c.edge)}, which was never seen",
-    "wait_without_deadline": lambda c: f"It has waited over {c.window} on {c.awaited}, with no due time",
-    "heartbeat_lapsed": _Case.heartbeat_lapsed,
-    "checks_passed": _Case.checks_passed,
-    "check_failed": lambda c: f"It said it was done, but the check {c.subject} failed",
-    "check_pending": _Case.check_pending,
-    "no_check_declared": _Case.no_check_declared,
-    "no_run_in_slot": _Case.no_run_in_slot,
-    "failed": _Case.ended,
-    "cancelled": _Case.ended,
+_CYCLE_CLAUSES: dict[Reason, str] = {
+    "stale_cycle": "with no progress for a whole window",
+    "fresh_cycle": "but too recently to call it a deadlock",
+    "cycle_unproven": "but a member's evidence or times are in doubt",
 }
 
 
+def _clause(run: RunState, graph: WaitGraph) -> str:
+    """Return the main clause: a specific one where the summary has details, and otherwise that in `_CLAUSES`."""
+    summary, window = run.summary, duration_text(run.summary.window_s)
+    match reason := run.verdict.reason:
+        case "tool_running" | "tool_overdue" | "tool_silent":
+            return _call_clause(summary, run.verdict, window)
+        case "progress" if summary.has_reported_progress and not summary.infers_progress:
+            return f"It reported progress within its {window} window"
+        case "progress_regressed":
+            metric = summary.regression.metric if summary.regression else "progress"
+            return f"Its {metric} got worse and has not improved within its {window} window; it may be backtracking"
+        case "loop":
+            return (summary.loop.sentence if summary.loop else "It repeats itself") + _wasted_spend(summary)
+        case "no_progress":
+            return _no_progress_clause(summary, window) + _wasted_spend(summary)
+        case "contact_failed" if summary.contact_failed and summary.contact_failed.source == HOST_WATCH:
+            return "Its collector has gone silent, so nothing is known of the agents there"
+        case "heartbeat_lapsed":
+            beat = duration_text(summary.heartbeat_s or 0)
+            return f"It promised a heartbeat every {beat} and has missed at least {MISSED_HEARTBEATS}"
+        case "missing_predecessor" if summary.unreadable_input:
+            return f"Headway could not read {summary.unreadable_input}"
+        case "checks_passed":
+            return f"Every check passed: {listing(summary.promised_checks or list(summary.independent_checks()))}"
+        case "check_pending":
+            return _check_pending_clause(summary)
+        case "no_check_declared":
+            after = f" straight after {summary.claimed_after}" if summary.claimed_after else ""
+            return f"It said it was done{after}, and no check was declared to confirm it"
+        case "no_run_in_slot" if summary.ending and summary.ending.elapsed_s:
+            return "Its slot and grace passed while Headway was away, and no log or spool shows a run"
+        case "failed" | "cancelled" if isinstance(summary.ending, Closed):
+            moved_on = summary.ending.reason == NEXT_PROMPT
+            return f"{'The next prompt came' if moved_on else 'Its runtime closed it'} before it said it was done"
+        case "failed" | "cancelled":
+            cause = None if summary.ending is None or isinstance(summary.ending, SlotMissed) else summary.ending.reason
+            return ("It failed" if reason == "failed" else "It was cancelled") + _in_brackets(cause)
+    if reason in _CLAUSES:
+        return _CLAUSES[reason].format(window=window, subject=run.verdict.subject)
+    return _wait_clause(run, graph, window)
+
+
+def _call_clause(run: Summary, verdict: Verdict, window: str) -> str:
+    call = run.calls[verdict.subject or ""]
+    tool = f"Its {call.event.tool} call" if call.event.tool else "A tool call"
+    if verdict.reason == "tool_running":
+        return f"{tool} is running" if run.heartbeat_s else f"{tool} is open and still within its time"
+    if verdict.reason == "tool_overdue":
+        timeout = duration_text(call.event.timeout_s or 0)
+        return f"{tool} is more than {window} past its {timeout} timeout, though the run is alive"
+    if run.alive_at >= call.since + run.window_s:
+        return f"{tool} has stayed open for over {window} with the run alive, and may be slow or hung"
+    return (
+        f"{tool} has stayed open with no result, and the evidence cannot tell a slow call from a"
+        " permission prompt or a killed process"
+    )
+
+
+def _wait_clause(run: RunState, graph: WaitGraph, window: str) -> str:
+    edges = graph.edges[run]
+    edge = next(edge for edge in edges if edge.wait.event.wait == run.verdict.subject)
+    wait, blocker = edge.wait.event, blocker_name(edge)
+    awaited = blocker + _in_brackets(wait.reason)
+    match reason := run.verdict.reason:
+        case "needs_human" | "human_overdue":
+            who = wait.owner or (wait.blocker if wait.blocker_type == "human" else "a person")
+            overdue = ", and the answer is overdue" if reason == "human_overdue" else ""
+            return f"It waits for {who}{_in_brackets(wait.reason or wait.authority)}{overdue}"
+        case "on_agent" if len(edges) > 1:
+            return f"It waits on {listing([blocker_name(edge) for edge in edges])}"
+        case "on_agent" | "on_external":
+            return f"It waits on {awaited}"
+        case "blocker_ended":
+            state = state_text(edge.blocker.own.state) if edge.blocker else "ended"
+            return f"It still waits on {blocker}, which ended ({state}) over {window} ago"
+        case "wait_overdue":
+            return f"Its wait on {awaited} is past its due time"
+        case "blocker_unknown":
+            return f"It has waited over {window} on {blocker}, which was never seen"
+        case "wait_without_deadline":
+            return f"It has waited over {window} on {awaited}, with no due time"
+    members = graph.cycle_of[run].members
+    if len(members) > NAMES_LISTED:
+        return f"It waits on {blocker} in a cycle of {len(members):,} runs, {_CYCLE_CLAUSES[reason]}"
+    cycle = f"{listing([each.agent for each in members])} wait on each other" if members[1:] else "It waits on itself"
+    return f"{cycle}, {_CYCLE_CLAUSES[reason]}"
+
+
+def _no_progress_clause(run: Summary, window: str) -> str:
+    span = f"in {counted(run.steps_since_progress, 'call')}" if run.out_of_steps else f"for over {window}"
+    if run.declares_progress:
+        return f"It is alive but has reported no progress {span}"
+    if run.hidden_calls:
+        return f"It is alive but has shown no progress {span}, whose content is hidden"
+    return f"It is alive but has turned up nothing new {span} (progress is inferred)"
+
+
+def _check_pending_clause(run: Summary) -> str:
+    checks = run.independent_checks()
+    pending = [name for name in run.promised_checks if not (name in checks and checks[name].counts_as("passed"))]
+    doubts = (check.event for check in checks.values() if check.counts_as("inconclusive"))
+    cause = next((f" ({each.check}: {each.uncertainty})" for each in doubts if isinstance(each.uncertainty, str)), "")
+    return f"It says it is done, but no independent check has confirmed {listing(pending) or 'that'}{cause}"
+
+
+def _wasted_spend(run: Summary) -> str:
+    usd = whole_sum(run.spend.usd_since_progress, run.spend.unpriced_since_progress)
+    if usd is None and run.spend.tokens_since_progress:
+        return f"; {counted(run.spend.tokens_since_progress, 'token')} spent since its last progress"
+    return f"; {dollars(usd)} spent since its last progress" if usd else ""
+
+
+def _in_brackets(reason: str | None) -> str:
+    return f" ({state_text(reason)})" if reason else ""
+
+
 def signals(run: RunState, edges: list[Edge]) -> Signals:
+    """Return the five signals behind a verdict, each with the time of its latest evidence."""
     summary = run.summary
     return Signals(_reachability(summary), _progress(summary), _waits(edges), _outcome(summary), _cost(summary))
 
@@ -263,11 +228,11 @@ def _signal(status: str, detail: str, at: Instant | None = None) -> Signal:
 def _reachability(run: Summary) -> Signal:
     if run.contact_failed:
         return _signal("gone", f"{run.contact_failed.source} could not reach it", run.contact_failed.observed_at)
-    if run.last_life is None:
+    if run.last_sign_of_life is None:
         return _signal("none", "no sign of life")
-    promise = run.started and run.started.heartbeat_s
+    promise = run.heartbeat_s
     beat = f"a heartbeat is promised every {duration_text(promise)}" if promise else "no heartbeat is promised"
-    return _signal("seen", f"last sign of life: {state_text(run.last_life.kind)}; {beat}", run.life_at)
+    return _signal("seen", f"last sign of life: {state_text(run.last_sign_of_life.kind)}; {beat}", run.alive_at)
 
 
 def _progress(run: Summary) -> Signal:

@@ -1,33 +1,65 @@
-"""The two questions that the core asks of a graph."""
+"""Find the components of a graph, in linear time and without recursion.
 
-from collections.abc import Hashable, Iterable, Mapping
+A graph maps each node to its targets. Targets that are not keys are ignored. Components, and the nodes in each, come
+in the order of the keys.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import TypeVar
-
-import rustworkx
 
 Node = TypeVar("Node", bound=Hashable)
 
 
-def strongly_connected_components(edges: Mapping[Node, Iterable[Node]]) -> list[list[Node]]:
-    """The groups in which every node leads to every other, and the nodes that lead to themselves."""
-    nodes, graph = _as_graph(edges)
-    return [
-        [nodes[index] for index in sorted(group)]
-        for group in sorted(rustworkx.strongly_connected_components(graph), key=min)
-        if len(group) > 1 or graph.has_edge(group[0], group[0])
-    ]
+def strongly_connected_components(edges: Mapping[Node, Collection[Node]]) -> list[list[Node]]:
+    """Return the strongly connected components that contain a cycle, by Tarjan's algorithm."""
+    low: dict[Node, int] = {}  # The lowest stack index that a node reaches. Past any index once it has left the stack.
+    root_of: dict[Node, Node] = {}
+    for start in edges:
+        if start in low:
+            continue
+        low[start], stack, path = 0, [start], [(start, 0, iter(edges[start]))]
+        while path:
+            node, index, targets = path[-1]
+            for target in targets:
+                if target in low:
+                    low[node] = min(low[node], low[target])
+                elif target in edges:
+                    low[target] = len(stack)
+                    path.append((target, len(stack), iter(edges[target])))
+                    stack.append(target)
+                    break
+            else:
+                path.pop()
+                if low[node] < index:
+                    parent = path[-1][0]
+                    low[parent] = min(low[parent], low[node])
+                    continue
+                if len(stack) > index + 1 or node in edges[node]:
+                    root_of.update(dict.fromkeys(stack[index:], node))
+                while len(stack) > index:
+                    low[stack.pop()] = len(edges)
+    return _group_by_root((node, root_of[node]) for node in edges if node in root_of) if root_of else []
 
 
 def connected_components(edges: Mapping[Node, Iterable[Node]]) -> list[list[Node]]:
-    """The groups that no edge joins."""
-    nodes, graph = _as_graph(edges)
-    return [[nodes[index] for index in sorted(group)] for group in rustworkx.weakly_connected_components(graph)]
+    """Return the connected components, ignoring the edges' direction, by union-find."""
+    parent = {node: node for node in edges}
+
+    def root(node: Node) -> Node:
+        while parent[node] != node:
+            parent[node] = parent[parent[node]]
+            node = parent[node]
+        return node
+
+    for node, targets in edges.items():
+        for target in targets:
+            if target in parent:
+                parent[root(target)] = root(node)
+    return _group_by_root((node, root(node)) for node in edges)
 
 
-def _as_graph(edges: Mapping[Node, Iterable[Node]]) -> tuple[list[Node], "rustworkx.PyDiGraph[Node, None]"]:
-    """Edges to nodes that are not keys of the mapping are left out."""
-    index = {node: number for number, node in enumerate(edges)}
-    graph: rustworkx.PyDiGraph[Node, None] = rustworkx.PyDiGraph()
-    graph.add_nodes_from(list(index))
-    graph.add_edges_from_no_data([(index[a], index[b]) for a, targets in edges.items() for b in targets if b in index])
-    return list(index), graph
+def _group_by_root(pairs: Iterable[tuple[Node, Node]]) -> list[list[Node]]:
+    groups: dict[Node, list[Node]] = {}
+    for node, root in pairs:
+        groups.setdefault(root, []).append(node)
+    return list(groups.values())

@@ -1,11 +1,11 @@
-"""Carry an operation, and those that its waits join it to, through time.
+"""Keep the verdicts of an operation, and of the operations linked to it, up to date as events arrive and time passes.
 
-A verdict changes when evidence arrives or a deadline passes. The judge takes both in the order of the
-collector's clock, so a day of logs read at once leaves the history that watching it live would have left.
+A verdict changes when an event arrives or a deadline passes. The judge processes both in the order of the collector's
+clock, so reading a day of logs at once gives the same history as watching them live.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from itertools import groupby
 from math import inf
@@ -13,139 +13,125 @@ from operator import attrgetter
 
 from headway.engine import rules
 from headway.engine.aliases import Aliases
-from headway.engine.graphs import connected_components
 from headway.engine.order import CausalOrder, Entry
 from headway.engine.run import RunState, has_news
-from headway.engine.summary import Wait
+from headway.engine.summary import OpenWait
 from headway.engine.waits import WaitGraph, ended_before
-from headway.model.events import (
-    DEFAULT_WINDOW_S,
-    NEXT_PROMPT,
-    Closed,
-    Dismissed,
-    Event,
-    Instant,
-    Joined,
-    MonitorBlind,
-    Started,
-    WaitStarted,
-)
+from headway.model import events as ev
+from headway.model.events import Event, Instant, RunKey
 from headway.model.time import Moment
 from headway.model.verdicts import RESTS_ON_SILENCE, Verdict, verdict
 
-# Judging the whole graph at every step would be quadratic in a huge one. So each step earns the right to
-# judge a few edges: a small graph is judged at every step, and a huge one has a coarser history.
-EDGES_EARNED_PER_STEP = 4
-EDGES_SAVED_AT_MOST = 2000
+# Evaluating the whole wait graph at every step would be quadratic in a huge one. So a token bucket limits the edges
+# evaluated: a small graph is evaluated at every step, and a huge one gets a coarser history.
+EDGE_BUDGET_PER_STEP = 4
+MAX_EDGE_BUDGET = 2000
 
 _observed_at = attrgetter("observed_at")
 
 
 class Judge:
-    def __init__(self, *, window_s: float = DEFAULT_WINDOW_S, blind: Sequence[MonitorBlind] = ()) -> None:
+    def __init__(self, *, window_s: float = ev.DEFAULT_WINDOW_S, blind: Sequence[ev.MonitorBlind] = ()) -> None:
+        """`window_s` applies to runs that state no window. `blind` lists the periods in which Headway was down."""
         self.aliases = Aliases()
         self._window_s = window_s
-        self._blind = blind
-        self._forget()
+        self._downtime = blind
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self.orders: dict[str, CausalOrder] = {}
-        self.runs: dict[tuple[str, str], RunState] = {}
+        self.runs: dict[RunKey, RunState] = {}
         self.clock: Instant = -inf
         self.graph = WaitGraph((), self._blocker_of, Moment(self.clock))
         self.graph_due: Instant = inf
-        self._by_agent: dict[tuple[str, str], dict[RunState, None]] = {}
-        self._deadlines: list[tuple[Instant, tuple[str, str]]] = []
-        self._waiters: dict[RunState, int] = {}
+        self._by_agent: dict[tuple[str, str], dict[RunState, None]] = {}  # By operation and agent name.
+        self._deadlines: list[tuple[Instant, RunKey]] = []  # A heap.
+        self._waiters: dict[RunState, int] = {}  # With each one's number of waits.
         self._edge_count = 0
-        self._edge_credit = EDGES_SAVED_AT_MOST
+        self._edge_budget = MAX_EDGE_BUDGET
         self._graph_outdated = False
         self._changed: dict[RunState, None] = {}
-        self._unprompted: dict[str, set[RunState]] = {}
-        """By operation, the runs whose verdicts have changed since its last prompt."""
+        self._changed_since_prompt: dict[str, set[RunState]] = {}  # By operation.
 
     def advance(self, events: Iterable[Event], now: Instant) -> list[RunState]:
-        """Take in events observed by `now` and let time pass until then. Return the runs that may read differently."""
-        for at, batch in groupby(self._renamed(sorted(events, key=_observed_at)), _observed_at):
-            self._pass_time(at)
+        """Add events observed by `now`, move the clock to `now`, and return the runs whose records may have changed."""
+        for at, batch in groupby(self._apply_aliases(sorted(events, key=_observed_at)), _observed_at):
+            self._run_deadlines_before(at)
             self._step(at, list(batch))
-        self._pass_time(now)
-        # Before the last stretch of quiet, so that a huge graph's deadlines in it are dated when they fell.
+        self._run_deadlines_before(now)
+        # Catch up on a huge graph before the clock jumps to `now`, so that its deadlines get their true times.
         while self._graph_outdated and self.clock < now:
-            self._judge_graph()
-            self._pass_time(now)
+            self._evaluate_graph()
+            self._run_deadlines_before(now)
         self._step(now, [])
         if self._graph_outdated:
-            self._judge_graph()
+            self._evaluate_graph()
         changed, self._changed = self._changed, {}
         return list(changed)
 
-    def _renamed(self, events: list[Event]) -> list[Event]:
-        """Put events under their true names. If that renames what is judged already, begin again with all of it."""
+    def _apply_aliases(self, events: list[Event]) -> list[Event]:
+        """Return the events under their true names. If a known run is renamed, reset and return all events so far."""
         if self.aliases.learn(events) and any(self.aliases.true_name(*key) != key for key in self.runs):
-            judged = [entry.event for order in self.orders.values() for entry in order.entries]
-            events = sorted(judged + events, key=_observed_at)
-            self._forget()
+            earlier = [entry.event for order in self.orders.values() for entry in order.entries]
+            events = sorted(earlier + events, key=_observed_at)
+            self._reset()
         return self.aliases.apply(events)
 
-    def _pass_time(self, until: Instant) -> None:
+    def _run_deadlines_before(self, until: Instant) -> None:
         while (due := min(self._deadlines[0][0], self.graph_due) if self._deadlines else self.graph_due) < until:
             self._step(due, [])
 
     def _step(self, at: Instant, batch: list[Event]) -> None:
-        # Evidence that was held somewhere arrives with an earlier time. The clock does not go back for it.
+        """Move the clock to one instant, add its events, and evaluate the runs that they or a deadline affect."""
+        # Delayed events arrive with an earlier time, but the clock never goes back.
         self.clock = at = max(at, self.clock)
-        runs = self._take(batch)
+        runs = self._add_events(batch)
         while self._deadlines and self._deadlines[0][0] <= at:
             due, key = heappop(self._deadlines)
             if (run := self.runs[key]).due == due:
                 run.due = inf
                 runs[run] = None
         for run in runs:
-            self._judge_run(run)
+            self._evaluate_run(run)
         if self.graph_due <= at:
             self._graph_outdated, self.graph_due = True, inf
-        self._edge_credit = min(self._edge_credit + EDGES_EARNED_PER_STEP, EDGES_SAVED_AT_MOST + self._edge_count)
-        if self._graph_outdated and self._edge_credit >= self._edge_count:
-            self._edge_credit -= self._edge_count
-            self._judge_graph()
+        self._edge_budget = min(self._edge_budget + EDGE_BUDGET_PER_STEP, MAX_EDGE_BUDGET + self._edge_count)
+        if self._graph_outdated and self._edge_budget >= self._edge_count:
+            self._edge_budget -= self._edge_count
+            self._evaluate_graph()
         for event in batch:
-            if isinstance(event, Dismissed | Closed):
-                self._quieten(event)
+            if isinstance(event, (ev.Dismissed, ev.Closed)):
+                self._dismiss(event)
 
-    def _take(self, batch: list[Event]) -> dict[RunState, None]:
-        """Order and fold new events, and return the runs that they reach."""
+    def _add_events(self, batch: list[Event]) -> dict[RunState, None]:
+        """Order and fold new events, and return the runs that they affect."""
         by_operation: dict[str, list[Event]] = {}
         for event in batch:
             by_operation.setdefault(event.operation, []).append(event)
-        reached: dict[RunState, None] = {}
+        affected: dict[RunState, None] = {}
         for operation, events in by_operation.items():
             order = self.orders.get(operation) or self.orders.setdefault(operation, CausalOrder())
-            undone, placed = order.add(events)
-            lost = Counter(entry.event.run for entry in undone) if undone else None
+            removed, placed = order.add(events)
+            removed_by_run = Counter(entry.event.run for entry in removed) if removed else None
             by_run: dict[str, list[Entry]] = {}
             for entry in placed:
                 by_run.setdefault(entry.event.run, []).append(entry)
             for name, entries in by_run.items():
-                run = self.runs.get((operation, name))
-                if run is None:
+                if (run := self.runs.get((operation, name))) is None:
                     run = self.runs[operation, name] = RunState(entries[0].event, self._window_s)
                     self._graph_outdated |= bool(self._waiters)
-                started = run.summary.started
-                run.extend(entries, lost[name] if lost else 0)
-                if run.summary.started is not started:
-                    self._index_agent(run, run.summary.started)
-                reached[run] = self._changed[run] = None
-        return reached
+                before = run.summary.started
+                run.extend(entries, removed_by_run[name] if removed_by_run else 0)
+                if (started := run.summary.started) is not before and started and started.agent:
+                    self._by_agent.setdefault((operation, started.agent), {})[run] = None
+                    self._graph_outdated |= bool(self._waiters)
+                affected[run] = self._changed[run] = None
+        return affected
 
-    def _index_agent(self, run: RunState, started: Started | None) -> None:
-        if started and started.agent:
-            self._by_agent.setdefault((run.operation, started.agent), {})[run] = None
-            self._graph_outdated |= bool(self._waiters)
-
-    def _judge_run(self, run: RunState) -> None:
+    def _evaluate_run(self, run: RunState) -> None:
+        """Apply the rules to a run and schedule its next deadline. A waiting run's verdict is left to the graph."""
         now = Moment(self.clock)
-        before, run.own = run.own, rules.judge(run.summary, now)
+        before, run.own = run.own, rules.evaluate(run.summary, now)
         state = run.own.leaning or run.own.state
         if self._waiters and (run in self._waiters or run.own.state != before.state or state != "working"):
             self._graph_outdated = True
@@ -156,55 +142,56 @@ class Judge:
             self._graph_outdated = True
         if state != "waiting":
             run.root_cause = None
-            self._conclude(run, run.own, now)
+            self._record(run, run.own, now)
         if now.next_change < run.due:
             run.due = now.next_change
             heappush(self._deadlines, (run.due, run.key))
 
-    def _judge_graph(self) -> None:
+    def _evaluate_graph(self) -> None:
+        """Rebuild the wait graph, and update the verdict and the root cause of each waiting run."""
         now = Moment(self.clock)
         self.graph = WaitGraph(self._waiters, self._blocker_of, now)
         for run in self.graph.edges:
             self._changed[run] = None
             if run.own.state == "waiting":
-                self._conclude(run, self.graph.judge(run), now)
+                self._record(run, self.graph.evaluate(run), now)
             elif run.own.leaning == "waiting":
-                self._conclude(run, verdict(run.own.reason, leaning=self.graph.judge(run).state), now)
+                self._record(run, verdict(run.own.reason, leaning=self.graph.evaluate(run).state), now)
         causes = self.graph.root_causes()
         for run in self._waiters:
             run.root_cause = causes.get(run)
         self.graph_due, self._graph_outdated = now.next_change, False
 
-    def _conclude(self, run: RunState, found: Verdict, now: Moment) -> None:
-        if self._blind and found.reason in RESTS_ON_SILENCE and self._was_blind_to(run, found, now):
+    def _record(self, run: RunState, found: Verdict, now: Moment) -> None:
+        if self._downtime and found.reason in RESTS_ON_SILENCE and self._downtime_explains(run, found, now):
             found = verdict("monitor_was_blind")
-        if run.conclude(found, self.clock):
+        if run.record_verdict(found, self.clock):
             self._changed[run] = None
-            self._unprompted.setdefault(run.operation, set()).add(run)
+            self._changed_since_prompt.setdefault(run.operation, set()).add(run)
 
-    def _was_blind_to(self, run: RunState, found: Verdict, now: Moment) -> bool:
-        # What was concluded before Headway went away does not rest on the silence that it missed.
-        if run.concluded and run.concluded.reason == found.reason:
+    def _downtime_explains(self, run: RunState, found: Verdict, now: Moment) -> bool:
+        """Return whether the run may only seem silent because Headway was down within its window."""
+        # A verdict from before the downtime does not rest on it.
+        if run.latest and run.latest.verdict.reason == found.reason:
             return False
         return any(
             gap.observed_at - (gap.elapsed_s or 0) < now.at and run.summary.within_window(gap.observed_at, now)
-            for gap in self._blind
+            for gap in self._downtime
         )
 
-    def _quieten(self, event: Dismissed | Closed) -> None:
-        if isinstance(event, Dismissed):
-            seen = [self.runs[key] for key in [(event.operation, event.run)] if key in self.runs]
-        elif event.reason == NEXT_PROMPT:
-            seen = [run for run in self._unprompted.pop(event.operation, ()) if not run.verdict.needs_person]
-        else:
-            return
-        for run in seen:
-            if has_news(run):
-                run.quiet_since = self.clock
-                self._changed[run] = None
+    def _dismiss(self, event: ev.Dismissed | ev.Closed) -> None:
+        """Take out of attention the run that a person dismissed, or the runs that they moved on from with a prompt."""
+        seen: list[RunState] = []
+        if isinstance(event, ev.Dismissed):
+            seen = [run] if (run := self.runs.get((event.operation, event.run))) else []
+        elif event.reason == ev.NEXT_PROMPT:
+            seen = [run for run in self._changed_since_prompt.pop(event.operation, ()) if not run.verdict.needs_person]
+        for run in filter(has_news, seen):
+            run.quiet_since = self.clock
+            self._changed[run] = None
 
-    def _blocker_of(self, waiter: RunState, wait: Wait) -> RunState | None:
-        """A run by its id, or by its agent's name: the one that was live when the wait began, else the next."""
+    def _blocker_of(self, waiter: RunState, wait: OpenWait) -> RunState | None:
+        """Find the run that a wait names: by id, or else by agent, the run live when the wait began or the next one."""
         if wait.event.blocker_type != "agent":
             return None
         key = self.aliases.true_name(wait.event.blocker_operation or waiter.operation, wait.event.blocker)
@@ -217,21 +204,7 @@ class Judge:
 
 
 def linked_operation(event: Event) -> str | None:
-    """The other operation that this event's must be judged with."""
-    if isinstance(event, WaitStarted):
+    """Return the other operation that must be judged together with this event's, if the event names one."""
+    if isinstance(event, ev.WaitStarted):
         return event.blocker_operation
-    return event.alias_operation if isinstance(event, Joined) else None
-
-
-def joined_operations(events: Iterable[Event]) -> Iterator[list[Event]]:
-    """Split evidence into the parts that can be judged apart."""
-    by_operation: dict[str, list[Event]] = {}
-    links: dict[str, set[str]] = {}
-    for event in events:
-        if event.operation not in links:
-            links[event.operation], by_operation[event.operation] = set(), []
-        by_operation[event.operation].append(event)
-        if other := linked_operation(event):
-            links[event.operation].add(other)
-    for island in connected_components(links):
-        yield [event for operation in island for event in by_operation.pop(operation)]
+    return event.alias_operation if isinstance(event, ev.Joined) else None

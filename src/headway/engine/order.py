@@ -1,13 +1,12 @@
 """Put one operation's events in causal order, whatever their clocks say and however they arrived.
 
-Only two things order events: a source's own counter, and `depends_on`. Where neither decides, the rules
-still need a "later", and take it from the collector's clock. That clock gives an upper bound only: an
-event happened no later than it was observed, and no later than any of its effects was observed.
+Only two things order events: a source's own sequence numbers, and `depends_on`. Where neither decides, the rules
+still need a "later", and take it from the collector's clock. That clock gives only an upper bound: an event happened
+no later than it was observed, and no later than any of its effects was observed.
 
-So events are taken in order of observation, and each is placed after whichever of its causes have no
-place yet. A late heartbeat lands just before the claim that it preceded, and pushes nothing back.
-The result depends on the set of events alone. Adding to it disturbs only the end of the order, from the
-first place that the new events can reach.
+So events are taken in the order of observation, and each is placed after those of its causes that are not placed yet.
+A late heartbeat lands just before the claim that it preceded, and moves nothing else. The result depends only on the
+set of events. Adding events changes only the end of the order, from the first position that they affect.
 """
 
 from bisect import bisect_left, insort
@@ -22,35 +21,35 @@ from headway.engine.graphs import strongly_connected_components
 from headway.model.events import Event
 
 Fault = Literal["conflicting_evidence", "causal_cycle", "missing_predecessor", "sequence_gap"]
-FAULTS_BY_RANK: tuple[Fault, ...] = ("conflicting_evidence", "causal_cycle", "missing_predecessor", "sequence_gap")
+"""What can be wrong with an event's place in the order, the most serious first."""
 
 UNREAD = "a sound reading of "
-"""A source that cannot read part of its input makes the run depend on an id of this form: `UNREAD what: detail`."""
+"""A source that cannot read part of its input makes the run depend on the id `{UNREAD}{what}: {detail}`."""
 
 Rank = tuple[float, str, float, str]
+"""An event's sort key by observation: its `observed_at`, source, `event_at` and id."""
+
+_by_rank = attrgetter("rank")
 
 
 class Entry:
-    """An event, with what the order knows about it."""
+    """An event with its position, direct causes and faults."""
 
-    __slots__ = ("causes", "conflicts", "event", "faults", "place", "rank", "rejected", "tainted")
+    __slots__ = ("causes", "conflicts", "event", "faults", "position", "rank", "rejected", "tainted")
 
     def __init__(self, event: Event, *, rejected: bool = False) -> None:
         self.event = event
         self.rank: Rank = (event.observed_at, event.source, event.event_at or -inf, event.id)
-        self.rejected = rejected
-        """It reused another event's identity. It stands in the order only to mark its run."""
-        self.conflicts: tuple[Event, ...] = ()
-        self.place: Rank | None = None
-        """The rank of the first observed among itself and its effects."""
+        self.rejected = rejected  # It reused another event's id or number, and is kept only to mark its run.
+        self.conflicts: tuple[Event, ...] = ()  # The events that reused this one's id or number.
+        self.position: Rank | None = None  # The lowest rank among itself and its effects. None until it is placed.
         self.causes: tuple[Entry, ...] = ()
         self.faults: tuple[Fault, ...] = ()
-        self.tainted = False
-        """A fault lies in it or in its causal past."""
+        self.tainted = False  # It has a fault, or one of its direct or indirect causes has.
 
 
-class _Counter:
-    """The events of one incarnation of one source, by sequence number."""
+class _Sequence:
+    """The entries of one boot of one source, by sequence number."""
 
     def __init__(self) -> None:
         self.entries: dict[int, Entry] = {}
@@ -66,114 +65,102 @@ class _Counter:
 
 
 def same_event(one: Event, other: Event) -> bool:
+    """Return whether two events differ at most in when they were observed."""
     return replace(one, observed_at=other.observed_at) == other
-
-
-_by_rank = attrgetter("rank")
 
 
 class CausalOrder:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.by_id: dict[str, Entry] = {}
-        self._counters: dict[tuple[str, str | None], _Counter] = {}
-        self._awaiting: dict[str, list[Entry]] = {}
+        self._sequences: dict[tuple[str, str | None], _Sequence] = {}
+        self._dependents: dict[str, list[Entry]] = {}  # By the id of a cause that has not arrived.
 
     def add(self, events: Iterable[Event]) -> tuple[list[Entry], list[Entry]]:
-        """Return the entries taken off the end of the order, and those put there in their stead."""
-        fresh: list[Entry] = []
-        disturbed: list[Entry] = []
+        """Insert events. Return the entries removed from the end of the order, and those that replaced them."""
+        new: list[Entry] = []
+        affected: list[Entry] = []
         for event in events:
-            if entry := self._admit(event, disturbed):
-                fresh.append(entry)
-        if not fresh:
+            if entry := self._index(event, affected):
+                new.append(entry)
+        if not new:
             return [], []
-        if len(fresh) > 1:
-            fresh.sort(key=_by_rank)
-        if not disturbed and self._append(fresh):
-            return [], fresh
-        reach = fresh[0].rank
-        if disturbed:
-            reach = min([reach, *(entry.place for entry in disturbed if entry.place)])
-        undone = self._undo_from(reach)
-        placed = self._place(sorted(undone + fresh, key=_by_rank) if undone else fresh)
+        new.sort(key=_by_rank)
+        if not affected and self._try_append(new):
+            return [], new
+        removed = self._remove_from(min([new[0].rank, *(entry.position for entry in affected if entry.position)]))
+        placed = self._place(sorted(removed + new, key=_by_rank) if removed else new)
         self.entries += placed
-        return undone, placed
+        return removed, placed
 
-    def _append(self, fresh: list[Entry]) -> bool:
-        """The usual case, without the general one's work: sound events that come last, each after its causes."""
-        if self.entries and (place := self.entries[-1].place) and place >= fresh[0].rank:
+    def _try_append(self, new: list[Entry]) -> bool:
+        """Append the entries if they come last, have no faults and follow their causes. This is the fast path."""
+        if self.entries and (position := self.entries[-1].position) and position >= new[0].rank:
             return False
-        for entry in fresh:
+        for entry in new:
             self._link(entry)
             in_order = not entry.faults
             for cause in entry.causes:
-                in_order &= cause.place is not None and not cause.tainted
+                in_order &= cause.position is not None and not cause.tainted
             if not in_order:
-                for each in fresh:
-                    each.place = None
+                for each in new:
+                    each.position = None
                 return False
-            entry.place = entry.rank
-        self.entries += fresh
+            entry.position = entry.rank
+        self.entries += new
         return True
 
-    def _admit(self, event: Event, disturbed: list[Entry]) -> Entry | None:
-        """Index a new event, and note the entries whose causes or faults it changes."""
+    def _index(self, event: Event, affected: list[Entry]) -> Entry | None:
+        """Index an event, unless it is a duplicate. Add to `affected` the entries whose causes or faults it changes."""
         number = event.source_seq
-        counter = None if number is None else self._counter_of(event)
+        sequence = None if number is None else self._sequence_of(event)
         first = self.by_id.get(event.id)
-        if first is None and counter and number is not None:
-            first = counter.entries.get(number)
+        if first is None and sequence and number is not None:
+            first = sequence.entries.get(number)
         if first:
             if any(same_event(known, event) for known in (first.event, *first.conflicts)):
                 return None
             first.conflicts += (event,)
-            disturbed.append(first)
+            affected.append(first)
             return Entry(event, rejected=True)
         entry = self.by_id[event.id] = Entry(event)
-        if counter and number is not None:
-            counter.add(number, entry)
-            if successor := counter.neighbour(number, 1):
-                disturbed.append(successor)
-        if self._awaiting:
-            disturbed += self._awaiting.pop(event.id, ())
+        if sequence and number is not None:
+            sequence.add(number, entry)
+            if successor := sequence.neighbour(number, 1):
+                affected.append(successor)
+        if self._dependents:
+            affected += self._dependents.pop(event.id, ())
         for cause in event.depends_on:
             if cause not in self.by_id:
-                self._awaiting.setdefault(cause, []).append(entry)
+                self._dependents.setdefault(cause, []).append(entry)
         return entry
 
-    def _counter_of(self, event: Event) -> _Counter:
+    def _sequence_of(self, event: Event) -> _Sequence:
         key = (event.source, event.boot_id)
-        return self._counters.get(key) or self._counters.setdefault(key, _Counter())
+        return self._sequences.get(key) or self._sequences.setdefault(key, _Sequence())
 
-    def _undo_from(self, reach: Rank) -> list[Entry]:
-        undone = []
-        while self.entries and (place := self.entries[-1].place) and place >= reach:
-            undone.append(self.entries.pop())
-            undone[-1].place = None
-        return undone
+    def _remove_from(self, start: Rank) -> list[Entry]:
+        removed = []
+        while self.entries and (position := self.entries[-1].position) and position >= start:
+            removed.append(self.entries.pop())
+            removed[-1].position = None
+        return removed
 
     def _place(self, pending: list[Entry]) -> list[Entry]:
+        """Set the position, faults and taint of entries that are sorted by rank, and return them in causal order."""
         for entry in pending:
             self._link(entry)
         placed: list[Entry] = []
-        reordered = False
         for entry in pending:
-            if entry.place:
+            if entry.position:
                 continue
             for cause in entry.causes:
-                if not cause.place:
-                    placed += _after_its_causes(entry)
-                    reordered = True
+                if not cause.position:
+                    placed += _place_with_causes(entry)
                     break
             else:
-                entry.place = entry.rank
+                entry.position = entry.rank
                 placed.append(entry)
-        # A loop always shows as a cause without a place.
-        if reordered:
-            for knot in strongly_connected_components({entry: entry.causes for entry in placed}):
-                for entry in knot:
-                    entry.faults += ("causal_cycle",)
         for entry in placed:
             entry.tainted = bool(entry.faults)
             for cause in entry.causes:
@@ -181,16 +168,16 @@ class CausalOrder:
         return placed
 
     def _link(self, entry: Entry) -> None:
-        """Find an entry's direct causes, and the faults that it shows by itself."""
+        """Set an entry's direct causes, and every fault but `causal_cycle`."""
         entry.causes, entry.faults = (), ("conflicting_evidence",) if entry.conflicts or entry.rejected else ()
         if entry.rejected:
             return
         event = entry.event
         if (number := event.source_seq) is not None:
-            counter = self._counter_of(event)
-            if previous := counter.neighbour(number, -1):
+            sequence = self._sequence_of(event)
+            if previous := sequence.neighbour(number, -1):
                 entry.causes = (previous,)
-            if number > 1 and number - 1 not in counter.entries:
+            if number > 1 and number - 1 not in sequence.entries:
                 entry.faults += ("sequence_gap",)
         for name in event.depends_on:
             cause = self.by_id.get(name)
@@ -201,17 +188,24 @@ class CausalOrder:
                 entry.causes += (cause,)
 
 
-def _after_its_causes(effect: Entry) -> list[Entry]:
-    """Depth first, without recursion: a chain of causes can be as long as the run."""
+def _place_with_causes(effect: Entry) -> list[Entry]:
+    """Give an entry and its unplaced causes one position, mark the cycles among them, and return them causes first.
+
+    The search is depth first, without recursion: a chain of causes can be as long as the run.
+    """
     placed = []
-    effect.place = effect.rank
+    effect.position = effect.rank
     path = [(effect, iter(sorted(effect.causes, key=_by_rank)))]
     while path:
         entry, causes = path[-1]
-        if cause := next((cause for cause in causes if not cause.place), None):
-            cause.place = effect.rank
+        if cause := next((cause for cause in causes if not cause.position), None):
+            cause.position = effect.rank
             path.append((cause, iter(sorted(cause.causes, key=_by_rank))))
         else:
             placed.append(entry)
             path.pop()
+    # A search that enters a cycle reaches all of it, so no cycle spans two searches.
+    for cycle in strongly_connected_components({entry: entry.causes for entry in placed}):
+        for entry in cycle:
+            entry.faults += ("causal_cycle",)
     return placed

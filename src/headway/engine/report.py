@@ -1,7 +1,6 @@
-"""Judge a whole body of evidence as of one time."""
+"""Turn the judge's state into records, and report on a whole set of events as of one time."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
 from math import inf
 from typing import get_args
 
@@ -10,27 +9,16 @@ from msgspec.structs import astuple, replace
 
 from headway.detection import fingerprint, loop_detector
 from headway.engine.explain import signals, why
-from headway.engine.judge import Judge, joined_operations
+from headway.engine.graphs import connected_components
+from headway.engine.judge import Judge, linked_operation
 from headway.engine.run import RunState, findings, needs_attention
 from headway.engine.summary import Slice, Summary, cost_per_progress, whole_sum
 from headway.engine.waits import Edge
+from headway.model import records as rec
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind, Started
-from headway.model.records import (
-    Change,
-    CheckRecord,
-    Diagnosis,
-    EdgeRecord,
-    OperationRecord,
-    Report,
-    RunRecord,
-    Signal,
-    Signals,
-    Terminal,
-    Tokens,
-    Versions,
-)
+from headway.model.records import RunRecord
 from headway.model.time import Moment, as_datetime
-from headway.model.verdicts import ENDED, MEANINGS, RULES_VERSION, Confidence, Finding
+from headway.model.verdicts import ENDED, MEANINGS, RULES_VERSION, Confidence, Finding, State
 
 MAX_EVIDENCE = 20
 
@@ -41,42 +29,94 @@ _FINDING_RESPONSES = {
 }
 
 
+def judge_all(events: Iterable[Event], now: Instant, window_s: float = DEFAULT_WINDOW_S) -> Iterator[Judge]:
+    """Yield a judge for each group of linked operations, one at a time so that only one is in memory."""
+    downtime: list[MonitorBlind] = []
+    by_operation: dict[str, list[Event]] = {}
+    for event in events:
+        if event.observed_at <= now:
+            if isinstance(event, MonitorBlind):
+                downtime.append(event)
+            else:
+                by_operation.setdefault(event.operation, []).append(event)
+    links = {name: set(filter(None, map(linked_operation, its))) for name, its in by_operation.items()}
+    for group in connected_components(links):
+        judge = Judge(window_s=window_s, blind=downtime)
+        judge.advance([event for operation in group for event in by_operation.pop(operation)], now)
+        yield judge
+
+
+def report(judges: Iterable[Judge], now: Instant, terminals: Mapping[str, rec.Terminal]) -> rec.Report:
+    """Return the records of all the judges' runs and operations. Runs that need attention come first."""
+    runs: list[RunRecord] = []
+    operations: list[rec.OperationRecord] = []
+    for judge in judges:
+        runs += [assess(judge, run).as_of(now, terminals.get(run.operation)) for run in judge.runs.values()]
+        operations += describe_operations(judge, judge.orders)
+    successes = latest_successes(runs)
+    for index, run in enumerate(runs):
+        if run.job in successes and is_cleared(run.started_at.timestamp(), successes[run.job], run.state):
+            runs[index] = replace(run, attention=False)
+    runs.sort(key=lambda run: (not run.attention, run.started_at, run.key))
+    return rec.Report(as_datetime(now), runs, sorted(operations, key=lambda operation: operation.operation))
+
+
+def succeeded(run: RunRecord) -> bool:
+    return run.state in ("verified", "unverified") and not run.findings
+
+
+def latest_successes(runs: Iterable[RunRecord]) -> dict[str, Instant]:
+    """Return, for each job, when the latest of these runs that succeeded started."""
+    return dict(sorted((run.job, run.started_at.timestamp()) for run in runs if run.job and succeeded(run)))
+
+
+def is_cleared(started_at: Instant, success_started_at: Instant, state: State | None = None) -> bool:
+    """Return whether a successful run of a job takes another run of that job out of attention.
+
+    It clears the runs that started earlier, but none that is waiting: a question stands until it is answered.
+    """
+    return started_at < success_started_at and state != "waiting"
+
+
 class Assessment(Struct, frozen=True):
-    """A run's record, less what depends on when and where it is read. It holds until `due`."""
+    """A run's stored record, without the parts that depend on when and where it is read. It holds until `due`."""
 
     record: RunRecord
     slices: tuple[Slice, ...]
     due: Instant
 
-    def as_of(self, now: Instant, terminal: Terminal | None = None) -> RunRecord:
+    def as_of(self, now: Instant, terminal: rec.Terminal | None = None) -> RunRecord:
+        """Return the complete record: with ages, the cost within the window, and the state of its terminal."""
         record = self.record
         alive = terminal.alive if terminal else None
         if record.reason == "tool_running" and not alive and "a heartbeat" in record.missing:
             record = replace(record, why=f"{record.why[:-1]}; nothing yet tells a slow call from a killed process.")
         per_progress = cost_per_progress(self.slices, now - record.window_s)
-        conversing = alive and not (record.closed or record.parent or record.unattended)
         return replace(
             record,
-            signals=Signals(*(_aged(signal, now) for signal in astuple(record.signals))),
+            signals=rec.Signals(*(_with_age(signal, now) for signal in astuple(record.signals))),
             # An empty window must not make a run of unknown price look free.
             cost_per_progress_usd=None if record.cost_usd is None and not per_progress else per_progress,
             terminal=terminal,
-            your_turn=bool(conversing) and record.state in ENDED,
+            your_turn=bool(alive) and awaits_prompt(record),
         )
 
 
-def _aged(signal: Signal, now: Instant) -> Signal:
+def awaits_prompt(run: RunRecord) -> bool:
+    """Return whether the run is the ended last turn of a conversation that a person can continue."""
+    return run.state in ENDED and not (run.closed or run.parent or run.unattended)
+
+
+def _with_age(signal: rec.Signal, now: Instant) -> rec.Signal:
     return replace(signal, age_s=round(now - signal.at.timestamp(), 3)) if signal.at else signal
 
 
 def assess(judge: Judge, run: RunState) -> Assessment:
+    """Return the run's assessment as of the judge's clock."""
     summary, verdict, spend = run.summary, run.verdict, run.summary.spend
-    started = summary.started or _NO_START
-    edges = judge.graph.edges.get(run, [])
-    now = Moment(judge.clock)
-    found = findings(run)
-    attention = needs_attention(run, now)
-    priced = spend.at is not None
+    started, edges, found = summary.started or _NO_START, judge.graph.edges.get(run, []), findings(run)
+    now, priced = Moment(judge.clock), spend.at is not None
+    parent = started.parent and judge.aliases.true_name(run.operation, started.parent)[1]
     record = RunRecord(
         run=run.id,
         operation=run.operation,
@@ -84,7 +124,7 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         state=verdict.state,
         reason=verdict.reason,
         since=as_datetime(run.since),
-        attention=attention,
+        attention=needs_attention(run, now),
         your_turn=False,
         confidence=_confidence(run),
         why=why(run, judge.graph),
@@ -96,18 +136,18 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         evidence=_evidence(summary, edges),
         signals=signals(run, edges),
         checks=_checks(summary),
-        history=[Change(as_datetime(c.at), c.verdict.state, c.verdict.reason, c.steps) for c in run.history],
+        history=[rec.Change(as_datetime(c.at), c.verdict.state, c.verdict.reason, c.steps) for c in run.history],
         versions=_versions(summary, started),
         started_at=as_datetime(summary.began_at),
         last_evidence_at=as_datetime(summary.evidence_at),
         closed=summary.closed is not None,
         steps=summary.steps,
         window_s=summary.window_s,
-        tokens=Tokens(spend.input_tokens, spend.output_tokens, spend.cache_read_tokens, spend.cache_write_tokens),
+        tokens=rec.Tokens(spend.input_tokens, spend.output_tokens, spend.cache_read_tokens, spend.cache_write_tokens),
         cost_usd=whole_sum(spend.usd, spend.unpriced) if priced else None,
         cost_since_progress_usd=whole_sum(spend.usd_since_progress, spend.unpriced_since_progress) if priced else None,
         cost_per_progress_usd=None,
-        parent=_parent(judge, run, started),
+        parent=None if parent == run.id else parent,
         unattended=started.unattended,
         runtime=started.runtime,
         project=started.project,
@@ -124,13 +164,8 @@ def assess(judge: Judge, run: RunState) -> Assessment:
     return Assessment(record, spend.slices if priced else (), due)
 
 
-def _parent(judge: Judge, run: RunState, started: Started) -> str | None:
-    parent = started.parent and judge.aliases.true_name(run.operation, started.parent)[1]
-    return None if parent == run.id else parent
-
-
 def _response(run: RunState, found: list[Finding]) -> str | None:
-    if run.verdict.reason == "missing_predecessor" and run.summary.unread:
+    if run.verdict.reason == "missing_predecessor" and run.summary.unreadable_input:
         return "`headway doctor` says what is wrong with it."
     return MEANINGS[run.verdict.reason].response or (_FINDING_RESPONSES[found[0]] if found else None)
 
@@ -150,12 +185,13 @@ def _missing(judge: Judge, run: RunState) -> list[str]:
         missing.append(f"what {after_gap.source} sent before number {after_gap.source_seq}")
     if summary.started is None:
         missing.append("its start")
-    if reason in ("tool_running", "tool_silent", "silent") and not (summary.started and summary.started.heartbeat_s):
+    if reason in ("tool_running", "tool_silent", "silent") and not summary.heartbeat_s:
         missing.append("a heartbeat")
     return missing
 
 
 def _evidence(run: Summary, edges: list[Edge]) -> list[str]:
+    """Return the ids of the events behind the verdict, the most decisive first."""
     events: list[Event | None] = [
         *run.proof,
         *run.faults.values(),
@@ -168,15 +204,15 @@ def _evidence(run: Summary, edges: list[Edge]) -> list[str]:
         run.progress,
         run.regression,
         run.last_call,
-        run.last_life,
+        run.last_sign_of_life,
         run.started,
     ]
     return list(dict.fromkeys(event.id for event in events if event))[:MAX_EVIDENCE]
 
 
-def _checks(run: Summary) -> list[CheckRecord]:
+def _checks(run: Summary) -> list[rec.CheckRecord]:
     reported = [
-        CheckRecord(
+        rec.CheckRecord(
             name,
             check.event.result,
             check.counts and source not in run.own_sources,
@@ -188,16 +224,16 @@ def _checks(run: Summary) -> list[CheckRecord]:
         for (name, source), check in run.checks.items()
     ]
     names = {record.check for record in reported}
-    return reported + [CheckRecord(name, None, counts=False) for name in run.promised_checks if name not in names]
+    return reported + [rec.CheckRecord(name, None, counts=False) for name in run.promised_checks if name not in names]
 
 
-def _versions(run: Summary, started: Started) -> Versions:
+def _versions(run: Summary, started: Started) -> rec.Versions:
     stated = started.versions or {}
     inferred = f"inferred/{fingerprint.SCHEME}.{loop_detector.RULE_VERSION}"
     checks = {name: stated.get(f"check:{name}") for name in run.promised_checks}
     checks |= {name: check.event.version for name, check in run.independent_checks().items() if check.event.version}
     steps = f" steps={started.window_steps}" if started.window_steps else ""
-    return Versions(
+    return rec.Versions(
         adapter=stated.get("adapter", "native/1"),
         progress=stated.get("progress", "declared" if run.declares_progress else inferred),
         checks=checks,
@@ -205,37 +241,36 @@ def _versions(run: Summary, started: Started) -> Versions:
     )
 
 
-def describe_operations(judge: Judge, operations: Iterable[str]) -> list[OperationRecord]:
-    found: dict[str, tuple[set[Diagnosis], list[EdgeRecord], list[list[str]]]] = {
-        operation: (set(), [], []) for operation in operations
-    }
+def describe_operations(judge: Judge, operations: Iterable[str]) -> list[rec.OperationRecord]:
+    """Return each operation's open waits, its cycles, and their diagnoses with the most urgent first."""
+    found = {operation: rec.OperationRecord(operation, "no_wait", [], [], []) for operation in operations}
     for run, edges in judge.graph.edges.items():
-        if run.operation in found:
-            diagnoses, records, _ = found[run.operation]
-            records += [edge_record(run, edge) for edge in edges]
+        if record := found.get(run.operation):
+            record.edges.extend(edge_record(run, edge) for edge in edges)
             if any(edge.wait.event.needs_person for edge in edges):
-                diagnoses.add("needs_human")
+                record.diagnoses.append("needs_human")
             if any(edge.on_external for edge in edges):
-                diagnoses.add("external_wait")
+                record.diagnoses.append("external_wait")
             if run.verdict.reason in ("blocker_ended", "wait_overdue"):
-                diagnoses.add("broken_wait")
+                record.diagnoses.append("broken_wait")
     for cycle in judge.graph.cycles:
         members = [member.id for member in cycle.members]
-        stale = all(member.verdict.reason == "stale_cycle" for member in cycle.members)
+        is_stale = all(member.verdict.reason == "stale_cycle" for member in cycle.members)
         for operation in found.keys() & {member.operation for member in cycle.members}:
-            diagnoses, _, cycles = found[operation]
-            diagnoses.add("stale_cycle" if stale else "uncertain_cycle")
-            cycles.append(members)
-    described = []
-    for operation, (diagnoses, records, cycles) in found.items():
-        ranked = sorted(diagnoses, key=get_args(Diagnosis).index) or ["normal_wait" if records else "no_wait"]
-        described.append(OperationRecord(operation, ranked[0], ranked, records, cycles))
-    return described
+            found[operation].diagnoses.append("stale_cycle" if is_stale else "uncertain_cycle")
+            found[operation].cycles.append(members)
+    return [_with_ranked_diagnoses(record) for record in found.values()]
 
 
-def edge_record(run: RunState, edge: Edge) -> EdgeRecord:
+def _with_ranked_diagnoses(record: rec.OperationRecord) -> rec.OperationRecord:
+    ranked = [each for each in get_args(rec.Diagnosis) if each in record.diagnoses]
+    ranked = ranked or ["normal_wait" if record.edges else "no_wait"]
+    return replace(record, diagnosis=ranked[0], diagnoses=ranked)
+
+
+def edge_record(run: RunState, edge: Edge) -> rec.EdgeRecord:
     event, progress_at, due_at = edge.wait.event, run.summary.progress_at, edge.wait.due_at
-    return EdgeRecord(
+    return rec.EdgeRecord(
         operation_id=run.operation,
         waiter=run.id,
         blocker=edge.blocker.id if edge.blocker else event.blocker,
@@ -248,42 +283,3 @@ def edge_record(run: RunState, edge: Edge) -> EdgeRecord:
         owner=event.owner,
         due_at=None if due_at is None else as_datetime(due_at),
     )
-
-
-def judge_all(events: Iterable[Event], now: Instant, window_s: float = DEFAULT_WINDOW_S) -> Iterator[Judge]:
-    """One judge at a time, so that only the operations that belong together are held at once."""
-    seen = [event for event in events if event.observed_at <= now]
-    blind = [event for event in seen if isinstance(event, MonitorBlind)]
-    for part in joined_operations(event for event in seen if not isinstance(event, MonitorBlind)):
-        judge = Judge(window_s=window_s, blind=blind)
-        judge.advance(part, now)
-        yield judge
-
-
-def report(judges: Iterable[Judge], now: Instant, terminals: Mapping[str, Terminal]) -> Report:
-    runs: list[RunRecord] = []
-    operations: list[OperationRecord] = []
-    for judge in judges:
-        runs += [assess(judge, run).as_of(now, terminals.get(run.operation)) for run in judge.runs.values()]
-        operations += describe_operations(judge, judge.orders)
-    runs = sorted(_forgive_mended_jobs(runs), key=lambda r: (not r.attention, r.started_at, r.operation, r.run))
-    return Report(as_datetime(now), runs, sorted(operations, key=lambda operation: operation.operation))
-
-
-def succeeded(run: RunRecord) -> bool:
-    return run.state in ("verified", "unverified") and not run.findings
-
-
-def _forgive_mended_jobs(runs: list[RunRecord]) -> Iterator[RunRecord]:
-    """A job's trouble leaves attention once a later run of that job succeeds."""
-    mended: dict[str, datetime] = {}
-    for run in runs:
-        if run.job and succeeded(run):
-            mended[run.job] = max(run.started_at, mended.get(run.job, run.started_at))
-    for run in runs:
-        yield replace(run, attention=False) if run.job in mended and is_mended(run, mended[run.job]) else run
-
-
-def is_mended(run: RunRecord, success_started_at: datetime) -> bool:
-    # A question to a person stands until it is answered, whatever later runs do.
-    return run.started_at < success_started_at and run.state != "waiting"

@@ -1,20 +1,45 @@
-"""A run's verdict is the answer of the first rule that has one.
+"""The rules that give a run its verdict.
 
-Four principles settle the order:
+A run is a sequence of events, which `fold` reduces to a `Summary`. A verdict is a pure function of that summary and
+the time. The rules are tried in order, and the first that returns a verdict wins. Four principles fix the order:
 
 1. Activity is not progress, an exit code is not an outcome, and "done" is only a claim.
 2. Missing or contradictory evidence gives `uncertain`, with the name of what is missing.
 3. Silence alone never justifies an action, and nothing stands in for a person's authority.
 4. Cost never decides a state.
 
-Each rule sees one run's summary. Why a waiting run waits is a question about the other runs too, so `waiting`
-only says that it does, and `headway.engine.waits` takes it from there.
+A run has a *window*: the time, and optionally the number of calls, that it may go without progress. Progress renews
+the window. The rules down to `tool_open` cover the cases in which the window does not decide. `progressing` covers a
+window that still has room. The rest tell apart the ways of using it up, and blame the run only when the evidence
+shows that it is alive and getting nowhere.
+
+Rules read the time only through `Moment.reached`, which records the earliest deadline still ahead. So the time of the
+next possible change is derived from the rules, and nothing polls.
+
+Each rule sees one run. Why a waiting run waits depends on other runs too, so `waiting` only says that it does, and
+`headway.engine.waits` gives the reason. `headway.model.verdicts` maps each reason to its state and its advice.
+
+    Rule              Applies when                                   Reasons
+    ----------------  ---------------------------------------------  ----------------------------------------------
+    verified          every required check has passed                checks_passed
+    damaged_evidence  its events conflict, or some are missing       the worst `order.Fault`
+    ended             it failed, was cancelled, or never ran         failed, cancelled, no_run_in_slot
+    unreachable       its process is gone, or its heartbeat stopped  contact_failed, heartbeat_lapsed
+    waiting           it has an open wait                            (from the wait graph)
+    claimed           it says that it is done                        check_failed, check_pending, no_check_declared
+    tool_open         a tool call is open                            tool_running, tool_overdue, tool_silent
+    progressing       its window has room                            starting, progress, active
+    silent            no sign of life for a window                   silent
+    regressed         a metric got worse within the window           progress_regressed
+    unmeasured        nothing shows whether it makes progress        no_progress_signal
+    stuck             always                                         loop, no_progress
 """
 
 from collections.abc import Callable, Sequence
+from typing import get_args
 
-from headway.engine.order import FAULTS_BY_RANK
-from headway.engine.summary import Summary, Wait
+from headway.engine.order import Fault
+from headway.engine.summary import OpenWait, Summary
 from headway.model.events import Failed, SlotMissed
 from headway.model.time import Moment
 from headway.model.verdicts import Reason, Verdict, verdict
@@ -22,17 +47,6 @@ from headway.model.verdicts import Reason, Verdict, verdict
 MISSED_HEARTBEATS = 3
 
 Rule = Callable[[Summary, Moment], Verdict | None]
-
-
-def judge(run: Summary, now: Moment) -> Verdict:
-    return _first_answer(RULES, run, now)
-
-
-def _first_answer(rules: Sequence[Rule], run: Summary, now: Moment) -> Verdict:
-    for rule in rules:
-        if answer := rule(run, now):
-            return answer
-    raise AssertionError("the last rule always answers")
 
 
 def verified(run: Summary, now: Moment) -> Verdict | None:
@@ -44,8 +58,8 @@ def verified(run: Summary, now: Moment) -> Verdict | None:
 def damaged_evidence(run: Summary, now: Moment) -> Verdict | None:
     if not run.faults:
         return None
-    others = RULES[RULES.index(damaged_evidence) + 1 :]
-    return verdict(min(run.faults, key=FAULTS_BY_RANK.index), leaning=_first_answer(others, run, now).state)
+    otherwise = evaluate(run, now, RULES[RULES.index(damaged_evidence) + 1 :])
+    return verdict(min(run.faults, key=get_args(Fault).index), leaning=otherwise.state)
 
 
 def ended(run: Summary, now: Moment) -> Verdict | None:
@@ -57,12 +71,12 @@ def ended(run: Summary, now: Moment) -> Verdict | None:
 
 
 def unreachable(run: Summary, now: Moment) -> Verdict | None:
-    # A finished or parked run owes no heartbeat.
+    # A run that is done, or parked in a wait, needs no process and sends no heartbeat.
     if run.claim:
         return None
     if run.contact_failed:
         reason: Reason = "contact_failed"
-    elif run.started and (beat := run.started.heartbeat_s) and now.reached(run.life_at + MISSED_HEARTBEATS * beat):
+    elif run.started and (beat := run.started.heartbeat_s) and now.reached(run.alive_at + MISSED_HEARTBEATS * beat):
         reason = "heartbeat_lapsed"
     else:
         return None
@@ -70,19 +84,19 @@ def unreachable(run: Summary, now: Moment) -> Verdict | None:
 
 
 def waiting(run: Summary, now: Moment) -> Verdict | None:
-    def excuses(wait: Wait) -> bool:
-        # Calling a loop a wait does not make it one, unless a person is awaited.
-        looping_since = run.steps > wait.steps_before and run.loop
-        return run.holds(wait, now) and (wait.event.needs_person or not looping_since)
+    def is_real(wait: OpenWait) -> bool:
+        # A run that loops during a wait is stuck, unless it waits for a person.
+        loops_meanwhile = run.steps > wait.steps_before and run.loop
+        return run.is_open(wait, now) and (wait.event.needs_person or not loops_meanwhile)
 
-    return verdict("on_agent") if run.waits and any(map(excuses, run.waits.values())) else None
+    return verdict("on_agent") if run.waits and any(map(is_real, run.waits.values())) else None
 
 
 def claimed(run: Summary, now: Moment) -> Verdict | None:
     if not run.claim:
         return None
     for name, check in run.independent_checks().items():
-        if check.accuses:
+        if check.counts_as("failed"):
             return verdict("check_failed", name)
     return verdict("check_pending" if run.promised_checks else "no_check_declared")
 
@@ -97,7 +111,7 @@ def tool_open(run: Summary, now: Moment) -> Verdict | None:
         return None
     for name, call in run.calls.items():
         timeout_s = call.event.timeout_s
-        if timeout_s and not run.within_window(call.since + timeout_s, now) and run.within_window(run.life_at, now):
+        if timeout_s and not run.within_window(call.since + timeout_s, now) and run.within_window(run.alive_at, now):
             return verdict("tool_overdue", name)
     return verdict("tool_silent", next(iter(run.calls)))
 
@@ -111,11 +125,11 @@ def progressing(run: Summary, now: Moment) -> Verdict | None:
 
 
 def silent(run: Summary, now: Moment) -> Verdict | None:
-    return None if run.within_window(run.life_at, now) else verdict("silent")
+    return None if run.within_window(run.alive_at, now) else verdict("silent")
 
 
 def regressed(run: Summary, now: Moment) -> Verdict | None:
-    # Research may backtrack.
+    # Not `stuck`, since research may backtrack on purpose.
     if run.regression and run.within_window(run.regression.observed_at, now):
         return verdict("progress_regressed")
     return None
@@ -132,16 +146,15 @@ def stuck(run: Summary, now: Moment) -> Verdict:
 
 
 RULES: tuple[Rule, ...] = (
-    verified,
-    damaged_evidence,
-    ended,
-    unreachable,
-    waiting,
-    claimed,
-    tool_open,
-    progressing,
-    silent,
-    regressed,
-    unmeasured,
-    stuck,
-)
+    verified, damaged_evidence, ended, unreachable, waiting, claimed, tool_open,  # The window does not decide.
+    progressing,                                                                  # It has room.
+    silent, regressed, unmeasured, stuck,                                         # It is used up.
+)  # fmt: skip
+
+
+def evaluate(run: Summary, now: Moment, rules: Sequence[Rule] = RULES) -> Verdict:
+    """Return the verdict of the first rule that applies."""
+    for rule in rules:
+        if found := rule(run, now):
+            return found
+    raise AssertionError("the last rule always applies")

@@ -1,64 +1,69 @@
-"""One run: its events in causal order, their summary, and the verdicts that it has had."""
+"""One run's state: its events in causal order, their summary, its verdicts so far, and whether it needs attention."""
 
+from itertools import takewhile
 from math import inf
 
 from msgspec import Struct
 
 from headway.engine.fold import Fold, Seen
 from headway.engine.order import Entry
-from headway.engine.summary import Spend, Summary
-from headway.model.events import NEXT_PROMPT, Event, Instant, Started
+from headway.engine.summary import Summary
+from headway.model.events import NEXT_PROMPT, Event, Instant, RunKey
 from headway.model.time import Moment
 from headway.model.verdicts import ENDED, TROUBLED, Finding, Verdict
 
 CHECKPOINT_EVERY = 128
 MAX_HISTORY = 100
+FORGOTTEN_AFTER_S = 24 * 3600.0
 
 
-class Change(Struct, frozen=True, gc=False):
+class HistoryEntry(Struct, frozen=True, gc=False):
     at: Instant
     verdict: Verdict
     steps: int
 
 
-class _Checkpoint(Struct, frozen=True):
-    summary: Summary
-    seen: int
-
-
 class RunState:
     def __init__(self, first: Event, window_s: float) -> None:
-        self.operation = first.operation
-        self.id = first.run
+        self.operation, self.id = first.operation, first.run
+        self.key: RunKey = (first.operation, first.run)
         self.summary = Summary(first.observed_at, window_s)
         self.entries: list[Entry] = []
-        self.own: Verdict = Verdict("working", "starting")
-        """What the rules say of it alone, before the wait graph is asked."""
-        self.due: Instant = inf
-        """No later than when `own` could change by time alone."""
+        self.own = Verdict("working", "starting")  # The rules' verdict, before the wait graph refines it.
+        self.due: Instant = inf  # No later than when time alone could change `own`.
         self.root_cause: RunState | None = None
-        self.quiet_since: Instant | None = None
-        """When a person dismissed its verdict or moved on from it."""
+        self.quiet_since: Instant | None = None  # When a person dismissed the verdict, or moved on from it.
+        self.latest: HistoryEntry | None = None  # The last recorded verdict.
+        self._history: list[HistoryEntry] = []
         self._default_window_s = window_s
         self._seen: Seen = {}
-        self._checkpoints: list[_Checkpoint] = []
-        self._history: list[Change] = []
-        self._latest: Change | None = None
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.operation, self.id
+        self._checkpoints: list[tuple[Summary, int]] = []  # Each with the size that `_seen` had then.
 
     @property
     def agent(self) -> str:
         started = self.summary.started
         return (started and started.agent) or self.id
 
-    def extend(self, entries: list[Entry], undone: int = 0) -> None:
-        """Put entries in the place of the last `undone` ones."""
+    @property
+    def verdict(self) -> Verdict:
+        return self.latest.verdict if self.latest else self.own
+
+    @property
+    def history(self) -> list[HistoryEntry]:
+        is_unlisted = self.latest and self.latest.verdict.reason != self._history[-1].verdict.reason
+        return [*self._history, self.latest] if self.latest and is_unlisted else self._history
+
+    @property
+    def since(self) -> Instant:
+        """When the verdict began. Consecutive `working` verdicts count as one."""
+        working = list(takewhile(lambda entry: entry.verdict.state == "working", reversed(self._history)))
+        return (working or self._history)[-1].at
+
+    def extend(self, entries: list[Entry], removed: int = 0) -> None:
+        """Replace the last `removed` entries with these, and update the summary."""
         proof = self.summary.proof
-        if undone:
-            entries = self._rewind(len(self.entries) - undone) + entries
+        if removed:
+            entries = self._rewind(len(self.entries) - removed) + entries
         if not self.entries:
             self.summary = Summary(entries[0].event.observed_at, self._default_window_s)
         fold = Fold(self.summary, self._seen)
@@ -66,119 +71,88 @@ class RunState:
             fold.apply(entry)
             self.entries.append(entry)
             if len(self.entries) % CHECKPOINT_EVERY == 0:
-                self._checkpoints.append(_Checkpoint(self.summary.copy(), len(self._seen)))
-        # Final means final, even against late evidence that belongs before the checks.
+                self._checkpoints.append((self.summary.copy(), len(self._seen)))
+        # `verified` stays final, even if late events belong before the checks.
         self.summary.proof = proof or self.summary.proof
 
     def _rewind(self, keep: int) -> list[Entry]:
-        """Go back to the last checkpoint within `keep` entries, and return the kept ones that follow it."""
+        """Restore the last checkpoint within the first `keep` entries, and return those of them to fold again."""
         del self._checkpoints[keep // CHECKPOINT_EVERY :]
         restart = len(self._checkpoints) * CHECKPOINT_EVERY
         again = self.entries[restart:keep]
         del self.entries[restart:]
         if self._checkpoints:
-            self.summary = self._checkpoints[-1].summary.copy()
-            while len(self._seen) > self._checkpoints[-1].seen:
+            summary, seen = self._checkpoints[-1]
+            self.summary = summary.copy()
+            while len(self._seen) > seen:
                 self._seen.popitem()
         else:
             self._seen.clear()
         return again
 
-    @property
-    def concluded(self) -> Verdict | None:
-        return self._latest.verdict if self._latest else None
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.concluded or self.own
-
-    @property
-    def history(self) -> list[Change]:
-        unlisted = self._latest and self._latest.verdict.reason != self._history[-1].verdict.reason
-        return [*self._history, self._latest] if self._latest and unlisted else self._history
-
-    @property
-    def since(self) -> Instant:
-        """When the verdict began. A stretch of work is one verdict, whatever it is doing just now."""
-        return (self._stretch_of_work() or self._history[-1:])[0].at
-
-    def conclude(self, new: Verdict, at: Instant) -> bool:
-        """Record a verdict, and return whether it differs from the last."""
-        old = self._latest
+    def record_verdict(self, new: Verdict, at: Instant) -> bool:
+        """Make this the run's verdict, update the history, and return whether it differs from the last one."""
+        old = self.latest
         if old and old.verdict == new:
             return False
         if old and old.verdict.reason == new.reason:
-            self._latest = Change(old.at, new, old.steps)
+            self.latest = HistoryEntry(old.at, new, old.steps)
             return True
-        self._latest = Change(at, new, self.summary.steps)
+        self.latest = HistoryEntry(at, new, self.summary.steps)
         if self.quiet_since is not None and self.summary.evidence_at > self.quiet_since:
             self.quiet_since = None
-        # Every call takes a healthy run from `progress` to `tool_running` and back. Once is enough to list.
-        if not self._stretch_lists(new.reason):
-            self._history.append(self._latest)
-            if len(self._history) > MAX_HISTORY:
-                self._forget_a_repeat()
+        # Every call takes a healthy run from `progress` to `tool_running` and back. List each once while it works.
+        for entry in reversed(self._history):
+            if entry.verdict.state != "working":
+                break
+            if entry.verdict.reason == new.reason:
+                return True
+        self._history.append(self.latest)
+        if len(self._history) > MAX_HISTORY:
+            self._drop_oldest_repeat()
         return True
 
-    def _stretch_lists(self, reason: str) -> bool:
-        for change in reversed(self._history):
-            if change.verdict.state != "working" or change.verdict.reason == reason:
-                return change.verdict.state == "working"
-        return False
-
-    def _stretch_of_work(self) -> list[Change]:
-        start = len(self._history)
-        while start and self._history[start - 1].verdict.state == "working":
-            start -= 1
-        return self._history[start:]
-
-    def _forget_a_repeat(self) -> None:
-        """Drop the oldest change whose verdict an earlier one shows, so that each keeps its first appearance."""
+    def _drop_oldest_repeat(self) -> None:
+        """Shorten the history by one entry, keeping the first appearance of each reason."""
         reasons = set()
-        for index, change in enumerate(self._history):
-            if change.verdict.reason in reasons:
+        for index, entry in enumerate(self._history):
+            if entry.verdict.reason in reasons:
                 del self._history[index]
                 return
-            reasons.add(change.verdict.reason)
-
-
-FORGOTTEN_AFTER_S = 24 * 3600.0
+            reasons.add(entry.verdict.reason)
 
 
 def findings(run: RunState) -> list[Finding]:
-    summary, state = run.summary, run.verdict.state
+    """Return the warnings that accompany the run's verdict without changing it."""
     found: list[Finding] = []
-    if summary.claimed_after and state != "verified":
+    if run.verdict.state == "verified":
+        return found
+    if run.summary.claimed_after:
         found.append("ended_on_failure")
-    if summary.started and state != "verified" and _has_overspent(summary.started, summary.spend):
+    if (limits := run.summary.started) and (
+        run.summary.spend.usd_since_progress > (limits.spend_without_progress_usd or inf)
+        or run.summary.spend.tokens_since_progress > (limits.spend_without_progress_tokens or inf)
+    ):
         found.append("spend_without_progress")
     return found
 
 
-def _has_overspent(limits: Started, spend: Spend) -> bool:
-    usd, tokens = limits.spend_without_progress_usd or inf, limits.spend_without_progress_tokens or inf
-    return spend.usd_since_progress > usd or spend.tokens_since_progress > tokens
-
-
-def is_unattended(run: RunState) -> bool:
-    return bool(run.summary.started and run.summary.started.unattended)
-
-
 def has_news(run: RunState) -> bool:
-    """It would need attention if nobody had seen it yet."""
+    """Return whether the verdict or the findings call for attention, whether or not anyone has seen them."""
     if run.verdict.state in TROUBLED or run.verdict.needs_person:
         return True
-    found = findings(run)
-    # Until a run has ended, what it waits on may yet mend the failure.
-    failed_unseen = "ended_on_failure" in found and is_unattended(run) and run.verdict.state in ENDED
-    return failed_unseen or "spend_without_progress" in found
+    found, started = findings(run), run.summary.started
+    # Until the run has ended, what it waits on may still fix the failure.
+    failed_unattended = "ended_on_failure" in found and started and started.unattended and run.verdict.state in ENDED
+    return bool(failed_unattended) or "spend_without_progress" in found
 
 
 def needs_attention(run: RunState, now: Moment) -> bool:
+    """Return whether a person should look at the run now. A verdict is permanent, but attention expires."""
     summary = run.summary
     if not has_news(run) or run.quiet_since is not None or (summary.closed and summary.closed.reason == NEXT_PROMPT):
         return False
-    # A parked run has nothing to say until its person answers, however long that takes.
+    # A parked run sends nothing until the person answers, however long that takes.
     if run.verdict.needs_person and any(w.event.parked and w.event.needs_person for w in summary.waits.values()):
         return True
     return not now.reached(summary.evidence_at + FORGOTTEN_AFTER_S)

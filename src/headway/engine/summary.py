@@ -1,39 +1,30 @@
-"""All that the rules know of one run. Its size follows what is open in the run, not the run's length."""
+"""Everything that the rules know about one run. Its size depends on what is open in the run, not on its length."""
 
 from collections.abc import Sequence
 from copy import copy
 from math import inf
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from headway.detection.loop_detector import Loop, LoopDetector
 from headway.engine.order import UNREAD, Fault, Rank
-from headway.model.events import (
-    DEFAULT_WINDOW_S,
-    Cancelled,
-    ClaimedDone,
-    Closed,
-    ContactFailed,
-    Event,
-    Failed,
-    Instant,
-    OutcomeChecked,
-    Progress,
-    SlotMissed,
-    Started,
-    ToolFinished,
-    ToolStarted,
-    Usage,
-    WaitStarted,
-)
+from headway.model import events as ev
+from headway.model.events import Instant
 from headway.model.time import Moment
 
 SLICES_PER_WINDOW = 60
+# After this many calls with hidden content, an earlier loop no longer describes the run's latest calls.
+HIDDEN_CALLS_THAT_END_A_LOOP = 3
+
+_SET_BY_CONTRACT = (
+    "task job owner unattended window_s window_steps infer_progress"
+    " spend_without_progress_usd spend_without_progress_tokens"
+)
 
 
 class Slice(Struct, frozen=True, gc=False, array_like=True):
-    """A short stretch of time. Slices keep the window's cost bounded in size, and good to a sixtieth of it."""
+    """The cost and the progress events in a sixtieth of a window. Slices bound the size of a window's costs."""
 
     at: Instant
     usd: float
@@ -42,7 +33,7 @@ class Slice(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Spend(Struct):
-    """Each sum has a count of the requests in it whose price is unknown."""
+    """A run's cost: in total, since its last progress, and by slice. `unpriced` counts requests of unknown price."""
 
     at: Instant | None = None
     input_tokens: int = 0
@@ -56,26 +47,27 @@ class Spend(Struct):
     tokens_since_progress: int = 0
     slices: tuple[Slice, ...] = ()
 
-    def add(self, usage: Usage, counted: Usage | None, window_s: float) -> None:
-        """Count a request, less the part that an earlier report of it has `counted`."""
+    def add(self, usage: ev.Usage, counted: ev.Usage | None, window_s: float) -> None:
+        """Add a request, minus what an earlier report of it has already `counted`."""
         self.at = max(self.at or 0, usage.observed_at)
-        self._count_tokens(usage, 1)
+        self._add_tokens(usage, 1)
         usd, unpriced = usage.cost_usd or 0.0, int(usage.cost_usd is None)
         if counted:
-            self._count_tokens(counted, -1)
+            self._add_tokens(counted, -1)
             usd -= counted.cost_usd or 0.0
             unpriced -= counted.cost_usd is None
         self.usd += usd
         self.unpriced += unpriced
         self.usd_since_progress += usd
         self.unpriced_since_progress = max(self.unpriced_since_progress + unpriced, 0)
-        self._slice(usage.observed_at, usd, unpriced, 0, window_s)
+        self._add_to_slice(usage.observed_at, usd, unpriced, 0, window_s)
 
-    def progressed(self, at: Instant, window_s: float) -> None:
+    def add_progress(self, at: Instant, window_s: float) -> None:
+        """Count a progress event, and reset the sums since progress."""
         self.usd_since_progress, self.unpriced_since_progress, self.tokens_since_progress = 0.0, 0, 0
-        self._slice(at, 0.0, 0, 1, window_s)
+        self._add_to_slice(at, 0.0, 0, 1, window_s)
 
-    def _count_tokens(self, usage: Usage, sign: int) -> None:
+    def _add_tokens(self, usage: ev.Usage, sign: int) -> None:
         self.input_tokens += sign * usage.input_tokens
         self.output_tokens += sign * usage.output_tokens
         self.cache_read_tokens += sign * usage.cache_read_tokens
@@ -84,7 +76,7 @@ class Spend(Struct):
             usage.input_tokens + usage.output_tokens + usage.cache_read_tokens + usage.cache_write_tokens
         )
 
-    def _slice(self, at: Instant, usd: float, unpriced: int, progress: int, window_s: float) -> None:
+    def _add_to_slice(self, at: Instant, usd: float, unpriced: int, progress: int, window_s: float) -> None:
         slices = self.slices
         if slices and at < (last := slices[-1]).at + window_s / SLICES_PER_WINDOW:
             kept, new = slices[:-1], Slice(last.at, last.usd + usd, last.unpriced + unpriced, last.progress + progress)
@@ -93,8 +85,8 @@ class Spend(Struct):
         self.slices = kept + (new,)  # noqa: RUF005 (unpacking copies it twice)
 
 
-def fuller_report(one: Usage, other: Usage) -> Usage:
-    """Merge two reports of one request. Counts grow while a reply streams, so the larger is the truer."""
+def merge_usage(one: ev.Usage, other: ev.Usage) -> ev.Usage:
+    """Merge two reports of one request. Counts grow while a reply streams, so the larger of each is kept."""
     costs = [usage.cost_usd for usage in (one, other) if usage.cost_usd is not None]
     return replace(
         other,
@@ -107,7 +99,7 @@ def fuller_report(one: Usage, other: Usage) -> Usage:
 
 
 def whole_sum(usd: float, unpriced: int) -> float | None:
-    """None where a price is unknown: a partial sum would read as the whole."""
+    """Return the rounded cost, or None if any request has no price: a partial sum would look like the total."""
     return None if unpriced > 0 else round(usd, 8)
 
 
@@ -117,116 +109,126 @@ def cost_per_progress(slices: Sequence[Slice], since: Instant) -> float | None:
     return whole_sum(sum(each.usd for each in recent) / progress, sum(each.unpriced for each in recent))
 
 
-# Past this many unreadable calls, a loop seen before them is no longer "its latest calls".
-HIDDEN_CALLS_THAT_END_A_LOOP = 3
-
-
-class Call(Struct, frozen=True, gc=False):
-    event: ToolStarted
+class OpenCall(Struct, frozen=True, gc=False):
+    event: ev.ToolStarted
     since: Instant
 
 
-class Wait(Struct, frozen=True, gc=False):
-    event: WaitStarted
+class OpenWait(Struct, frozen=True, gc=False):
+    event: ev.WaitStarted
     since: Instant
     steps_before: int
-    renews: bool
-    """Its end renews the window. A wait that only repeats an earlier one does not."""
+    renews: bool  # Its end renews the window. False for a wait that only repeats an earlier one.
 
     @property
     def due_at(self) -> Instant | None:
         return None if self.event.due_in_s is None else self.since + self.event.due_in_s
 
 
-class Check(Struct, frozen=True, gc=False):
-    event: OutcomeChecked
-    counts: bool
-    """It was made on sound evidence, after the run's latest claim and work."""
+class ReportedCheck(Struct, frozen=True, gc=False):
+    event: ev.OutcomeChecked
+    counts: bool  # It rests on untainted evidence, and came after the run's latest claim and work.
 
-    @property
-    def accuses(self) -> bool:
-        return self.counts and self.event.result == "failed"
-
-
-class Metric(Struct, frozen=True, gc=False):
-    """Values are signed so that higher is better."""
-
-    best: float
-    latest: float
+    def counts_as(self, result: ev.CheckResult) -> bool:
+        return self.counts and self.event.result == result
 
 
 class Summary(Struct):
     began_at: Instant
-    window_s: float = DEFAULT_WINDOW_S
-    started: Started | None = None
-    own_sources: frozenset[str] = frozenset()
-    faults: dict[Fault, Event] = {}
+    window_s: float = ev.DEFAULT_WINDOW_S
+    started: ev.Started | None = None  # All of its start events and its contract, merged.
+    own_sources: frozenset[str] = frozenset()  # The sources that speak for the run, and so cannot verify it.
+    faults: dict[Fault, ev.Event] = {}  # The first event with each fault.
     clock_error_s: float = 0.0
     trace_id: str | None = None
     evidence_at: Instant = -inf
 
-    last_life: Event | None = None
-    contact_failed: ContactFailed | None = None
+    last_sign_of_life: ev.Event | None = None
+    contact_failed: ev.ContactFailed | None = None
 
-    calls: dict[str, Call] = {}
-    steps: int = 0
-    last_call: ToolFinished | None = None
+    calls: dict[str, OpenCall] = {}
+    steps: int = 0  # Finished tool calls.
+    last_call: ev.ToolFinished | None = None
     last_call_at: Instant = -inf
-    failing_tests_step: int | None = None
-    repetition: LoopDetector = field(default_factory=LoopDetector)
-    hidden_calls: int = 0
-    """How many of the latest calls in a row had no content."""
+    failing_tests_step: int | None = None  # The step of the latest test run, if it failed.
+    detector: LoopDetector = field(default_factory=LoopDetector)
+    hidden_calls: int = 0  # How many of the latest calls in a row had no content.
 
-    declared: bool = False
-    progress: Event | None = None
+    has_reported_progress: bool = False
+    progress: ev.Event | None = None
     progress_at: Instant | None = None
     steps_since_progress: int = 0
     renewed_at: Instant = -inf
-    excused_at: Instant = -inf
-    """When a call with no content last renewed the window, which is taken back if the content comes after all."""
-    excused_before: Instant = -inf
-    metrics: dict[str, Metric] = {}
-    regression: Progress | None = None
+    # A call with no content renews the window provisionally: if its content arrives later, the renewal is undone.
+    hidden_renewal_at: Instant = -inf
+    previous_hidden_renewal_at: Instant = -inf
+    metrics: dict[str, tuple[float, float]] = {}  # The best and the latest value, signed so that higher is better.
+    regression: ev.Progress | None = None
 
-    waits: dict[str, Wait] = {}
-    next_lapse: Instant = inf
-    waits_ended: dict[str, int] = {}
-    """By group, towards its quorum."""
+    waits: dict[str, OpenWait] = {}
+    next_lapse: Instant = inf  # When the first wait that ends by itself will do so.
+    waits_ended: dict[str, int] = {}  # By group, towards its quorum.
 
-    worked_at: Rank | None = None
-    """The place of its latest work in the causal order."""
-    claim: ClaimedDone | None = None
+    worked_at: Rank | None = None  # The position of its latest work in the causal order.
+    claim: ev.ClaimedDone | None = None
     claim_is_tainted: bool = False
-    claimed_after: str | None = None
-    """The failure that the standing claim came straight after."""
-    ending: Failed | Cancelled | Closed | SlotMissed | None = None
-    closed: Closed | None = None
-    is_wrapped: bool = False
-    inner_failure: Failed | None = None
-    """Of a runtime inside a wrapper, with no claim after it."""
-    checks: dict[tuple[str, str], Check] = {}
-    """By name and source, in the order of their latest results."""
-    proof: tuple[Event, ...] = ()
-    """The claim and checks that made `verified` final."""
+    claimed_after: str | None = None  # The failure that came just before the claim.
+    ending: ev.Failed | ev.Cancelled | ev.Closed | ev.SlotMissed | None = None
+    closed: ev.Closed | None = None
+    is_wrapped: bool = False  # It was started by `headway run`.
+    inner_failure: ev.Failed | None = None  # A runtime inside the wrapper failed, and no claim has followed.
+    checks: dict[tuple[str, str], ReportedCheck] = {}  # By name and source, in the order of their latest results.
+    proof: tuple[ev.Event, ...] = ()  # The claim and the checks that made `verified` final.
 
     spend: Spend = field(default_factory=Spend)
 
     def copy(self) -> "Summary":
-        twin = copy(self)
+        """Return a copy that shares nothing mutable with this summary."""
+        clone = copy(self)
         for name in ("faults", "calls", "metrics", "waits", "waits_ended", "checks", "spend"):
-            setattr(twin, name, copy(getattr(self, name)))
-        twin.repetition = self.repetition.copy()
-        return twin
+            setattr(clone, name, copy(getattr(self, name)))
+        clone.detector = self.detector.copy()
+        return clone
+
+    def add_start(self, event: ev.Started) -> None:
+        """Merge in a start event. Each source knows some of the labels, and the first to state one wins."""
+        if first := self.started:
+            labels = {name: value for name, value in asdict(event).items() if not getattr(first, name)}
+            event = replace(first, **labels | _all_promises(first, event))
+        self.started, self.window_s = event, event.window_s or self.window_s
+
+    def add_contract(self, contract: ev.ContractBound) -> None:
+        """Override the run's own settings with a contract's, unless it started with one, as under a wrapper."""
+        if (own := self.started) and not ev.has_contract(own):
+            settings = {name: value for name in _SET_BY_CONTRACT.split() if (value := getattr(contract, name))}
+            versions = (own.versions or {}) | (contract.versions or {})
+            self.started = replace(own, versions=versions, **settings, **_all_promises(own, contract))
+            self.window_s = self.started.window_s or self.window_s
+
+    def invalidate_checks(self) -> None:
+        """Mark every result so far as no longer counting."""
+        if self.checks:
+            self.checks = {key: ReportedCheck(check.event, counts=False) for key, check in self.checks.items()}
+
+    def finalize_if_verified(self) -> None:
+        """Set `proof` if the run claims to be done, waits for nothing, and has passed every promised check."""
+        is_settled = self.claim and self.promised_checks and not (self.proof or self.ending or self.waits)
+        if is_settled and self.claim and (passed := self.passed_checks()):
+            self.proof = (self.claim, *passed)
 
     @property
-    def life_at(self) -> Instant:
-        return self.last_life.observed_at if self.last_life else -inf
+    def alive_at(self) -> Instant:
+        return self.last_sign_of_life.observed_at if self.last_sign_of_life else -inf
 
     @property
-    def unread(self) -> str | None:
-        """What a source could not read, if that is what is missing."""
+    def unreadable_input(self) -> str | None:
+        """What a source could not read, if that is why an event's cause is missing."""
         causes = orphan.depends_on if (orphan := self.faults.get("missing_predecessor")) else ()
         return next((id.removeprefix(UNREAD).partition(": ")[0] for id in causes if id.startswith(UNREAD)), None)
+
+    @property
+    def heartbeat_s(self) -> float | None:
+        return self.started.heartbeat_s if self.started else None
 
     @property
     def promised_checks(self) -> tuple[str, ...]:
@@ -234,7 +236,7 @@ class Summary(Struct):
 
     @property
     def declares_progress(self) -> bool:
-        return self.declared or bool(self.started and self.started.metrics)
+        return self.has_reported_progress or bool(self.started and self.started.metrics)
 
     @property
     def infers_progress(self) -> bool:
@@ -242,16 +244,16 @@ class Summary(Struct):
 
     @property
     def loop(self) -> Loop | None:
-        return self.repetition.loop if self.hidden_calls < HIDDEN_CALLS_THAT_END_A_LOOP else None
+        return self.detector.loop if self.hidden_calls < HIDDEN_CALLS_THAT_END_A_LOOP else None
 
     @property
     def window_began_at(self) -> Instant:
-        return max(self.began_at, self.renewed_at, self.excused_at)
+        return max(self.began_at, self.renewed_at, self.hidden_renewal_at)
 
     @property
     def out_of_steps(self) -> bool:
-        """Its calls have used the window up, whatever the time."""
-        if self.repetition.loop and self.loop and not self.declares_progress:
+        """Whether a loop, or the number of calls since progress, has used up the window regardless of the time."""
+        if self.detector.loop and self.loop and not self.declares_progress:
             return True
         limit = self.started.window_steps if self.started else None
         return limit is not None and self.steps_since_progress >= limit
@@ -262,24 +264,29 @@ class Summary(Struct):
     def within_window(self, at: Instant, now: Moment) -> bool:
         return not now.reached(at + self.window_s)
 
-    def holds(self, wait: Wait, now: Moment) -> bool:
+    def is_open(self, wait: OpenWait, now: Moment) -> bool:
         return not wait.event.lapses or self.within_window(wait.since, now)
 
-    def open_waits(self, now: Moment) -> list[Wait]:
-        return [wait for wait in self.waits.values() if self.holds(wait, now)]
+    def open_waits(self, now: Moment) -> list[OpenWait]:
+        return [wait for wait in self.waits.values() if self.is_open(wait, now)]
 
-    def independent_checks(self) -> dict[str, Check]:
-        """The latest result of each check. An agent cannot verify itself."""
-        latest: dict[str, Check] = {}
+    def independent_checks(self) -> dict[str, ReportedCheck]:
+        """Return each check's latest result from a source other than the run's own: an agent cannot verify itself."""
+        latest: dict[str, ReportedCheck] = {}
         for (name, source), check in self.checks.items():
-            # Only the source that found a failure can take it back.
-            if source not in self.own_sources and not (name in latest and latest[name].accuses):
+            # Only the source that reported a failure can withdraw it.
+            if source not in self.own_sources and not (name in latest and latest[name].counts_as("failed")):
                 latest[name] = check
         return latest
 
-    def passed_checks(self) -> list[OutcomeChecked]:
-        """The results that verify the outcome, or none unless every one that is needed has passed."""
+    def passed_checks(self) -> list[ev.OutcomeChecked]:
+        """Return the results of the required checks if all of them passed, and otherwise an empty list."""
         checks = self.independent_checks()
-        needed = [checks.get(name) for name in self.promised_checks or checks]
-        passed = [check.event for check in needed if check and check.counts and check.event.result == "passed"]
-        return passed if len(passed) == len(needed) else []
+        required = [checks.get(name) for name in self.promised_checks or checks]
+        passed = [check.event for check in required if check and check.counts_as("passed")]
+        return passed if len(passed) == len(required) else []
+
+
+def _all_promises(one: ev.Started, other: ev.Started) -> dict[str, tuple[str, ...]]:
+    """Return the checks and metrics that either event promises. A promise is never dropped."""
+    return {name: tuple(dict.fromkeys(getattr(one, name) + getattr(other, name))) for name in ("checks", "metrics")}

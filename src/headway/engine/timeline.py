@@ -1,4 +1,4 @@
-"""An operation's causal order, and what it shows about clocks and delivery."""
+"""Describe an operation's causal order, and the faults and clock inversions in it."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -32,7 +32,7 @@ class FaultRecord(Struct, frozen=True):
 
 
 class Inversion(Struct, frozen=True):
-    """An edge along which a clock runs backwards. It reorders nothing."""
+    """A cause that a clock dates after its effect. It is reported, and reorders nothing."""
 
     kind: Literal["source_inversion", "collector_inversion"]
     cause: str
@@ -43,12 +43,10 @@ class Inversion(Struct, frozen=True):
 class OperationTimeline(Struct, frozen=True):
     operation: str
     status: Literal["reconstructed", "uncertain"]
-    order: list[list[str]]
-    """The events of one list are concurrent."""
+    order: list[list[str]]  # Event ids. Those in one list are concurrent.
     faults: list[FaultRecord]
     inversions: list[Inversion]
-    terminal_before_start: bool
-    """Sorting by the sources' clocks would put a run's end, claim or check before its start."""
+    terminal_before_start: bool  # By the sources' clocks, a run's end, claim or check comes before its start.
     events: list[Step]
     agents: dict[str, str]
 
@@ -69,10 +67,11 @@ class Timeline(Struct, frozen=True):
 
 
 def timeline_of(by_operation: Mapping[str, Iterable[ev.Event]]) -> Timeline:
-    return summarised([_operation(name, by_operation[name]) for name in sorted(by_operation)])
+    return summarised([_operation_timeline(name, by_operation[name]) for name in sorted(by_operation)])
 
 
 def summarised(operations: list[OperationTimeline]) -> Timeline:
+    """Return a timeline of these operations, with their totals."""
     inversions = [inversion.kind for each in operations for inversion in each.inversions]
     statuses = [each.status for each in operations]
     summary = TimelineSummary(
@@ -86,7 +85,7 @@ def summarised(operations: list[OperationTimeline]) -> Timeline:
     return Timeline(summary, operations)
 
 
-def _operation(name: str, events: Iterable[ev.Event]) -> OperationTimeline:
+def _operation_timeline(name: str, events: Iterable[ev.Event]) -> OperationTimeline:
     order = CausalOrder()
     order.add(events)
     entries = [entry for entry in order.entries if not entry.rejected]
@@ -104,7 +103,7 @@ def _operation(name: str, events: Iterable[ev.Event]) -> OperationTimeline:
 
 
 def _generations(entries: list[Entry]) -> list[list[str]]:
-    """Group by the longest chain of causes behind an event. No path joins two events of one group."""
+    """Group event ids by the length of their longest chain of causes. No event causes another in its group."""
     depth: dict[Entry, int] = {}
     generations: list[list[str]] = []
     for entry in entries:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from headway.cluster import repository
 from headway.config import Config
-from headway.engine.report import succeeded
+from headway.engine.report import is_cleared, latest_successes
 from headway.engine.run import RunState, has_news
 from headway.incidents import repository as incidents
 from headway.incidents.model import Incident, Member, Status
@@ -43,12 +43,10 @@ class Incidents:
             for run in outcome.runs
             if run.key in attention
         }
-        mended: dict[Cause, datetime] = {}
-        for _, record in changed.values():
-            if record.job and succeeded(record):
-                mended["job", record.job] = max(record.started_at, mended.get(("job", record.job), record.started_at))
+        latest = latest_successes(record for _, record in changed.values())
+        successes: dict[Cause, Instant] = {("job", job): started_at for job, started_at in latest.items()}
         judges = {name: outcome.judge for outcome in outcomes for name in outcome.operations}
-        causes = {trouble.cause for trouble in troubles.values()}.union(mended)
+        causes = {trouble.cause for trouble in troubles.values()}.union(successes)
         active = {tuple(each.cause): each for each in incidents.active_among(connection, judges, causes)}
         before = {each.id: deepcopy(each) for each in active.values()}
         for cause, incident in active.items():
@@ -56,7 +54,7 @@ class Incidents:
                 key = (member.operation, member.run)
                 if member.status not in ("open", "recovering"):
                     continue
-                if cause in mended and member.started_at < mended[cause]:
+                if cause in successes and is_cleared(member.started_at.timestamp(), successes[cause]):
                     member.status = "resolved"
                 elif key in troubles:
                     awaits_outcome = member.status == "recovering" and changed[key][1].reason == "check_pending"

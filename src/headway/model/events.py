@@ -1,8 +1,8 @@
-"""The evidence: what every source turns its input into.
+"""The events that every source turns its input into. Together they are the evidence for a verdict.
 
-A *run* is one attempt by one agent at one task, and an *operation* is the runs that work together.
-Events hold identifiers, fingerprints, counts and times, never content. The bounds in the annotations
-are enforced where a sender's data is converted into these classes.
+A *run* is one attempt by one agent at one task, and an *operation* is a set of runs that work together. Events hold
+identifiers, fingerprints, counts and times, never content. The bounds in the annotations are enforced where a sender's
+data is converted into these classes.
 """
 
 import re
@@ -15,7 +15,7 @@ MAX_LIST = 1000
 DEFAULT_WINDOW_S = 300.0
 NEXT_PROMPT = "next_prompt"
 RECOVERY_MARK = "[Headway]"
-"""A prompt that begins so is a recovery's message. It wakes the run, and is no new task."""
+"""The prefix of a recovery's message. A prompt with it resumes the run instead of starting a new one."""
 WRAPPER = "headway/run"
 """The source of the events that `headway run` writes."""
 CONTRACT, FOLDER = "contract", "contract_folder"
@@ -46,9 +46,9 @@ class Event(Struct, frozen=True, kw_only=True, gc=False, tag_field="kind", tag=_
     operation: Name
     source: Name
     observed_at: Instant
-    """The collector's clock: the only one that ages are computed from."""
+    """By the collector's clock, the only one that ages are computed from."""
     event_at: Instant | None = None
-    """The source's clock. It is never compared with another source's."""
+    """By the source's clock, which is never compared with another source's."""
     boot_id: Name | None = None
     source_seq: Count | None = None
     depends_on: Names = ()
@@ -83,24 +83,24 @@ class Started(Event, frozen=True, kw_only=True):
     task: Name | None = None
     versions: Annotated[dict[Name, Name], Meta(max_length=32)] | None = None
     host: Name | None = None
-    """Set by the collector that forwarded it. That host applies the run's contract, for the files are there."""
+    """Set by the collector that forwarded it. That host applies the run's contract, because the files are there."""
 
 
 class ContractBound(Started, frozen=True, kw_only=True):
-    """The operator's terms for a run. They overrule what the run said of itself, and can only add to its promises."""
+    """The operator's contract for a run. It overrides the run's own settings, and adds to its checks and metrics."""
 
 
 class Joined(Event, frozen=True, kw_only=True):
-    """A link learned late. It renames other evidence, and is no evidence of its own run."""
+    """Declares an alias that was learned late. It renames other events, and says nothing about its own run."""
 
     alias: Name | None = None
-    """Evidence under this run id, in the same operation, belongs to this event's run."""
+    """Events under this run id, in the same operation, belong to this event's run."""
     alias_operation: Name | None = None
-    """Evidence under this operation belongs to this event's operation."""
+    """Events under this operation belong to this event's operation."""
 
 
 class Heartbeat(Event, frozen=True, kw_only=True):
-    pass
+    """The run is alive."""
 
 
 class ContactFailed(Event, frozen=True, kw_only=True):
@@ -122,7 +122,7 @@ class ToolFinished(Event, frozen=True, kw_only=True):
     output: bytes | None = None
     failing_tests: Count | None = None
     polling: bool = False
-    """The call only asked after something that is known to be alive."""
+    """The call only polled something that is known to be running."""
 
 
 class Compacted(Event, frozen=True, kw_only=True):
@@ -166,7 +166,7 @@ class WaitStarted(Event, frozen=True, kw_only=True):
     lapses: bool = False
     """The blocker may never finish, like a development server, so the wait ends by itself after one window."""
     call: Name | None = None
-    """The call that the wait holds up. The wait cannot outlast it."""
+    """The tool call that the wait blocks. The wait ends when that call finishes."""
     group: Name | None = None
     quorum: Annotated[int, Meta(ge=1, le=2**53)] | None = None
 
@@ -176,7 +176,7 @@ class WaitStarted(Event, frozen=True, kw_only=True):
 
 
 class ListedWait(WaitStarted, frozen=True, kw_only=True):
-    """An edge of a wait snapshot, which states its own times and vouches for a blocker that it does not list."""
+    """A wait from a snapshot of a wait graph. It states its own times, and its blocker is assumed to exist."""
 
     since: Instant
     last_progress_at: Instant | None = None
@@ -199,16 +199,16 @@ class Cancelled(Event, frozen=True, kw_only=True):
 
 
 class Closed(Event, frozen=True, kw_only=True):
-    """The runtime is finished with the run. The reason `next_prompt` says that its person has moved on."""
+    """The runtime is finished with the run. The reason `next_prompt` means that the user has moved on."""
 
     reason: Name | None = None
 
 
 class Resumed(Event, frozen=True, kw_only=True):
-    """A machine woke the run after it had stopped, so its claim or ending no longer stands."""
+    """A program woke the run after it had stopped, which withdraws its claim or ending."""
 
     alias: Name | None = None
-    """The id that the runtime gave to the wake-up. Evidence that comes under it belongs to this run."""
+    """The id that the runtime gave to the wake-up. Events under that id belong to this run."""
 
 
 class OutcomeChecked(Event, frozen=True, kw_only=True):
@@ -220,7 +220,7 @@ class OutcomeChecked(Event, frozen=True, kw_only=True):
 
 
 class CheckIgnored(Event, frozen=True, kw_only=True):
-    """A check from a sender that is no verifier. It only holds its place in the order."""
+    """Replaces a check from a sender that is not a verifier, so that the sender's sequence has no gap."""
 
     check: Name
 
@@ -234,7 +234,7 @@ class Dismissed(Event, frozen=True, kw_only=True):
 
 
 class MonitorBlind(Event, frozen=True, kw_only=True):
-    """Headway saw nothing for the `elapsed_s` before this event. It concerns every run, and is none itself."""
+    """Headway was down for the `elapsed_s` before this event. It applies to every run, and belongs to none."""
 
 
 def has_contract(event: Event) -> bool:

@@ -1,4 +1,4 @@
-"""Read times, durations and keys as people write them."""
+"""Parse times, durations and keys in the forms that people write them."""
 
 import re
 from datetime import datetime
@@ -6,14 +6,14 @@ from functools import lru_cache
 
 from headway.model.events import MAX_NAME, Instant
 
-_LAST_INSTANT = 1e11  # The year 5138. A larger number counts in thousandths of a second, or less.
+_LAST_INSTANT = 1e11  # The year 5138. A larger number is in milliseconds or a smaller unit.
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\s-]+")
 
 
 def instant(value: object) -> Instant:
-    """An ISO 8601 time with its zone, or a number of seconds (or milli-, micro- or nanoseconds) since 1970."""
+    """Parse an ISO 8601 time with its zone, or a Unix time in seconds or in milli-, micro- or nanoseconds."""
     if isinstance(value, str) and (":" in value or not value.strip().replace(".", "", 1).isdecimal()):
         at = _iso_instant(value.strip())
     elif isinstance(value, int | float | str) and not isinstance(value, bool) and len(str(value)) < 32:
@@ -43,13 +43,13 @@ def _zone(match: re.Match[str]) -> str:
 
 
 def duration(text: str) -> float:
-    """Seconds, from `90`, `90s`, `5m`, `1h 30m` or `2 days`."""
+    """Parse a duration such as `90`, `90s`, `5m`, `1h 30m` or `2 days` into seconds."""
     plain = text.strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", plain):
         seconds = float(plain)
     elif re.fullmatch(f"(?:{_PART})+", plain):
-        parts = (re.fullmatch(_PART, part) for part in re.findall(r"[\d.]+[^\d.]+", plain))
-        seconds = sum(float(part[1]) * _SECONDS["ms" if part[2] == "ms" else part[2][0]] for part in parts if part)
+        parts = re.findall(_PART, plain)
+        seconds = sum(float(number) * _SECONDS["ms" if unit == "ms" else unit[0]] for number, unit in parts)
     else:
         raise ValueError(f"{quoted(text)} is not a duration; write it like 90s, 5m, 2h or 1d")
     if not 0 < seconds <= 1e10:
@@ -63,10 +63,11 @@ def snake_case(word: str) -> str:
 
 
 def label(value: object) -> str | None:
-    """A name from a runtime's log, cut to the length that evidence allows."""
+    """Return a name from a runtime's log, cut to the length that events allow, or None if it is not text."""
     return value[:MAX_NAME] if value and isinstance(value, str) else None
 
 
 def quoted(value: object) -> str:
+    """Return the value's repr for an error message, cut to 60 characters."""
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."

@@ -1,4 +1,4 @@
-"""What Headway answers with: the same records in Python, in `--json` and over HTTP."""
+"""The records that Headway returns. They are the same in Python, in `--json` and over HTTP."""
 
 from datetime import datetime
 from typing import Literal
@@ -60,7 +60,7 @@ class Tokens(Struct, frozen=True):
 
 
 class Terminal(Struct, frozen=True):
-    """How a person finds a conversation. `alive` is None where its process could not be checked."""
+    """Where a conversation runs, and how to resume it. `alive` is None if its process could not be checked."""
 
     name: str | None = None
     pid: int | None = None
@@ -69,11 +69,11 @@ class Terminal(Struct, frozen=True):
 
 
 class Process(Struct, frozen=True):
-    """A process as a runtime's file names it."""
+    """A process, as identified in a runtime's files."""
 
     pid: int
     start: str | None = None
-    """The system's own mark of when it started."""
+    """The operating system's record of when it started."""
     seen_at: float | None = None
     """A time at which it was running."""
     namespace: str | None = None
@@ -173,6 +173,6 @@ class Report(Struct, frozen=True):
 
 
 def began(run: RunRecord) -> datetime:
-    """A snapshot is first seen when it is judged, but its waits are older than that."""
+    """Return when the run's verdict began. For a snapshot, that is when its waits began, before it was first seen."""
     waits_since = run.signals.waits.at
     return waits_since if waits_since and waits_since < run.started_at else run.since

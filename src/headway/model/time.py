@@ -1,4 +1,4 @@
-"""Time, as the rules see it."""
+"""The time that the rules read, and its display."""
 
 from datetime import UTC, datetime
 from math import inf
@@ -7,10 +7,10 @@ from headway.model.events import Instant
 
 
 class Moment:
-    """The time of a judgment, which remembers the deadlines that it was compared with.
+    """The time of an evaluation. It records the earliest future deadline that it is compared with.
 
-    Rules read time only through `reached`. So `next_change`, the earliest deadline still ahead, is when
-    the same rules could next give another answer, and no rule has to work that out for itself.
+    Rules read the time only through `reached`. So `next_change` is when the same rules could next give another answer,
+    and no rule has to compute that itself.
     """
 
     __slots__ = ("at", "next_change")
@@ -20,6 +20,7 @@ class Moment:
         self.next_change = inf
 
     def reached(self, deadline: Instant) -> bool:
+        """Return whether the deadline has passed. If it has not, lower `next_change` to it."""
         if self.at >= deadline:
             return True
         if deadline < self.next_change:
@@ -32,7 +33,7 @@ def as_datetime(at: Instant) -> datetime:
 
 
 def duration_text(seconds: float) -> str:
-    """A duration in its two largest units: `45s`, `5m`, `2h 10m`."""
+    """Format a duration in its two largest units: `45s`, `5m`, `2h 10m`."""
     whole = round(max(seconds, 0))
     for size, unit, small_size, small_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
         if whole >= size:

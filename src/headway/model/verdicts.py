@@ -1,4 +1,4 @@
-"""The verdicts that exist, and what each one means for the person who reads it."""
+"""The states and reasons of verdicts, and the confidence and advice that go with each reason."""
 
 from typing import Literal, NamedTuple
 
@@ -7,18 +7,9 @@ from msgspec import Struct
 RULES_VERSION = 1
 
 State = Literal[
-    "working",
-    "waiting",
-    "stuck",
-    "unreachable",
-    "false_success",
-    "verified",
-    "unverified",
-    "uncertain",
-    "failed",
-    "cancelled",
-    "missed",
-]
+    "working", "waiting", "stuck", "unreachable", "false_success", "verified", "unverified", "uncertain",
+    "failed", "cancelled", "missed",
+]  # fmt: skip
 Reason = Literal[
     "starting", "progress", "active", "tool_running",
     "needs_human", "human_overdue", "on_agent", "on_external",
@@ -39,8 +30,8 @@ TROUBLED: frozenset[State] = frozenset({"stuck", "false_success", "unreachable",
 class Meaning(NamedTuple):
     state: State
     confidence: Confidence
-    response: str | None = None
-    missing: str | None = None
+    response: str | None = None  # What a person should do.
+    missing: str | None = None  # The evidence that would make the verdict firmer.
 
 
 _RESEND = "Have the source send its events again."
@@ -96,21 +87,11 @@ MEANINGS: dict[Reason, Meaning] = {
     "monitor_was_blind": Meaning("uncertain", "low", "Give it one window.", "evidence from while Headway was away"),
 }
 
-RESTS_ON_SILENCE: frozenset[Reason] = frozenset(
-    {
-        "heartbeat_lapsed",
-        "tool_overdue",
-        "tool_silent",
-        "silent",
-        "no_progress",
-        "no_progress_signal",
-        "stale_cycle",
-        "blocker_ended",
-        "wait_overdue",
-        "blocker_unknown",
-        "wait_without_deadline",
-    }
-)
+RESTS_ON_SILENCE: frozenset[Reason] = frozenset({
+    "heartbeat_lapsed", "tool_overdue", "tool_silent", "silent", "no_progress", "no_progress_signal",
+    "stale_cycle", "blocker_ended", "wait_overdue", "blocker_unknown", "wait_without_deadline",
+})  # fmt: skip
+"""The reasons that follow from an absence of events, which Headway's own downtime could also explain."""
 
 
 class Verdict(Struct, frozen=True, gc=False):

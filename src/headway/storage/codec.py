@@ -1,4 +1,4 @@
-"""An event as it is stored: a MessagePack array of its kind's number and its fields, by position.
+"""Encode events for storage: each as a MessagePack array of its kind's number and its fields, by position.
 
 This is a stored format. Add a kind at the end of `LAYOUTS` and a field at the end of its line, and move nothing:
 a row that was written before a field existed is then shorter, and takes the default.
@@ -52,7 +52,7 @@ _decode = msgspec.msgpack.Decoder().decode
 
 
 def encode_event(event: ev.Event) -> bytes:
-    """All but its operation and `observed_at`, which have columns."""
+    """Encode an event without its operation and `observed_at`, which have their own columns."""
     number, fields_of = _GETTERS[type(event)]
     return _encode((number, *fields_of(event)))
 

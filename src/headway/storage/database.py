@@ -1,11 +1,11 @@
-"""Open the database, bring its schema up to date, and hide what differs between SQLite and PostgreSQL."""
+"""Open, migrate and copy databases, and hide the differences between SQLite and PostgreSQL."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 import sqlalchemy as sa
 
@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 SCHEMA = max(path.name[:4] for path in MIGRATIONS.glob("versions/[0-9]*.py"))
-"""Each migration's file begins with its revision, so that an ordinary start need not import Alembic."""
+"""The latest revision. It is read from the file names, so that an ordinary start need not import Alembic."""
 
 _PARAMETERS_AT_ONCE = 5000
+_ROWS_AT_ONCE = 5000
 _SQLITE_SETTINGS = (
     "journal_mode = wal",
     "synchronous = full",
@@ -35,15 +36,16 @@ _POSTGRES_SETTINGS = {
 _MIGRATION_LOCK = 0x4857_0001
 
 Item = TypeVar("Item")
+Columns = TypeVarTuple("Columns")
 
 
 class StoreUnavailable(Exception):
-    """The database cannot be used just now. Nothing of the transaction was kept."""
+    """The database cannot be used right now. The transaction was rolled back."""
 
 
 class Database:
     def __init__(self, location: Path | str) -> None:
-        """`location` is an SQLite file or a PostgreSQL URL."""
+        """Open an SQLite file or a PostgreSQL URL, and migrate it to the latest schema."""
         self.is_shared = not isinstance(location, Path)
         if isinstance(location, Path):
             location.touch(mode=0o600)
@@ -72,16 +74,24 @@ class Database:
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> "Insert":
-    """An insert with `on_conflict_...`, which both databases spell alike."""
+    """Return the dialect's own insert, for the `on_conflict_...` methods that both databases share."""
     statement: Insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
     return statement
 
 
 def chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
-    """Few enough for one `IN`."""
+    """Split items into lists that are short enough for one `IN` clause."""
     rest = iter(items)
     while chunk := list(islice(rest, _PARAMETERS_AT_ONCE)):
         yield chunk
+
+
+def select_in(
+    connection: sa.Connection, query: sa.Select[*Columns], column: sa.ColumnElement[Any], values: Iterable[object]
+) -> Iterator[sa.Row[*Columns]]:
+    """Yield the query's rows in which the column has one of any number of values. Rows are ordered within a chunk."""
+    for chunk in chunks(values):
+        yield from connection.execute(query.where(column.in_(chunk))).all()
 
 
 def _postgres_engine(location: str) -> sa.Engine:
@@ -99,7 +109,7 @@ def _postgres_engine(location: str) -> sa.Engine:
 
 
 def _set_up_sqlite(connection: Any, _: object) -> None:
-    # Left to itself, the driver would commit each change of the schema alone.
+    # By default, the driver would commit each schema change on its own.
     connection.isolation_level = None
     for setting in _SQLITE_SETTINGS:
         connection.execute(f"pragma {setting}")
@@ -122,32 +132,23 @@ def _migrate(connection: sa.Connection) -> None:
         command.upgrade(config, "head")
 
 
-ROWS_AT_ONCE = 5000
-
-
 def copy(source: Database, target: Database) -> dict[str, int]:
-    """As of one moment, and whole or not at all. Return how many rows each table has."""
+    """Copy a snapshot of one database into an empty one, atomically. Return the number of rows in each table."""
     counts = {}
     with source.transaction() as reading, target.transaction() as writing:
         if source.is_shared:
             reading.exec_driver_sql("set transaction isolation level repeatable read")
-        ours, theirs = sa.MetaData(), sa.MetaData()
-        ours.reflect(reading, only=_is_data)
-        theirs.reflect(writing, only=_is_data)
-        if any(writing.scalar(sa.select(sa.exists().select_from(table))) for table in theirs.sorted_tables):
+        sources, targets = sa.MetaData(), sa.MetaData()
+        for tables, connection in ((sources, reading), (targets, writing)):
+            tables.reflect(connection, only=lambda name, _: name != "alembic_version")
+        if any(writing.scalar(sa.select(sa.exists().select_from(table))) for table in targets.sorted_tables):
             raise StoreUnavailable("it is in use already; copy into a new, empty database")
-        for table in ours.sorted_tables:
-            counts[table.name] = 0
-            for rows in (
-                reading.execute(table.select().execution_options(yield_per=ROWS_AT_ONCE)).mappings().partitions()
-            ):
-                writing.execute(theirs.tables[table.name].insert(), [dict(row) for row in rows])
+        for table in sources.sorted_tables:
+            counts[table.name], query = 0, table.select().execution_options(yield_per=_ROWS_AT_ONCE)
+            for rows in reading.execute(query).mappings().partitions():
+                writing.execute(targets.tables[table.name].insert(), [dict(row) for row in rows])
                 counts[table.name] += len(rows)
-            if target.is_shared and (numbered := theirs.tables[table.name].autoincrement_column) is not None:
-                sequence = sa.func.pg_get_serial_sequence(table.name, numbered.name)
-                writing.execute(sa.select(sa.func.setval(sequence, sa.func.max(numbered))))
+            if target.is_shared and (serial := targets.tables[table.name].autoincrement_column) is not None:
+                sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
+                writing.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
     return counts
-
-
-def _is_data(name: str, _: sa.MetaData) -> bool:
-    return name != "alembic_version"

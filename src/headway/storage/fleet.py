@@ -1,4 +1,4 @@
-"""Choose what the dashboard shows. The database counts and caps, and only the rows on a page are decoded."""
+"""The dashboard's queries. The database does the counting and the limiting, and only a page's rows are decoded."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
@@ -7,13 +7,13 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from headway.engine.run import FORGOTTEN_AFTER_S
-from headway.model.events import Instant
+from headway.model.events import Instant, RunKey
 from headway.model.records import OperationRecord, RunRecord
 from headway.model.verdicts import ENDED, State
 from headway.storage import event_log, queries
-from headway.storage.database import chunks
+from headway.storage.database import select_in
 from headway.storage.queries import RUNS, decode_terminal, record_of
-from headway.storage.schema import events, operations, runs, stored
+from headway.storage.schema import escape_nul, events, operations, runs
 
 Section = Literal["needs_you", "your_turn", "working", "waiting", "finished"]
 
@@ -27,10 +27,10 @@ LABELS = ("runtime", "project", "task")
 
 Condition = sa.ColumnElement[bool]
 
-_IDS = 2**52
-_RUNS_IN_A_ROW = 50
+_IDS = 2**52  # Above any row id.
+_RUNS_IN_A_ROW = 50  # The runs allowed for each row of an earlier page.
 _ALIVE = operations.c.alive == sa.true()
-# Naming every state lets the index on state and attention serve.
+# Listing every state lets the database use the index on state and attention.
 _ATTENTION = sa.and_(runs.c.state.in_(get_args(State)), runs.c.attention == sa.true())
 _JOB_RESULT = sa.and_(runs.c.job.is_not(None), runs.c.state.in_(sorted(ENDED)))
 _ON_PERSON = runs.c.reason.in_(("needs_human", "human_overdue"))
@@ -38,7 +38,7 @@ _SEARCHED = (runs.c.agent, runs.c.run, runs.c.project, runs.c.job, runs.c.task, 
 
 
 class Wanted(Struct, frozen=True, kw_only=True):
-    """What is left out does not narrow the choice."""
+    """The dashboard's filters. A field that is not set matches every run."""
 
     words: Sequence[str] = ()
     state: str | None = None
@@ -51,50 +51,46 @@ class Pick(NamedTuple):
     """An operation that has a row on the page."""
 
     operation_id: int
-    run_id: int
-    """The latest of its runs that earned it the row."""
-    repeats: int = 1
-    """How many ended runs of that run's job need attention."""
+    run_id: int  # The latest of its runs that belong in the section.
+    repeats: int = 1  # How many ended runs of that run's job need attention.
 
 
 class Picks(NamedTuple):
     total: int
     rows: list[Pick]
-    is_capped: bool = False
-    """Older runs were not looked at, so there may be more than `total`."""
+    is_capped: bool = False  # Older runs were not searched, so there may be more than `total`.
 
 
 class Members(NamedTuple):
     total: int
-    runs: dict[int, RunRecord]
-    """By row id, the oldest first."""
+    runs: dict[int, RunRecord]  # By row id, the oldest first.
 
 
 def pick(
     connection: sa.Connection, only: Section | None, wanted: Wanted, now: Instant, limit: int, skip: int = 0
 ) -> dict[Section, Picks]:
-    """One section, or each. An operation belongs to the first section that any of its wanted runs fits."""
-    narrowed, fits = _conditions(connection, wanted), _fits(now)
+    """Return the rows of one section, or of all. An operation goes in the first section that a matching run fits."""
+    filters, fits = _conditions(connection, wanted), _section_conditions(now)
     found: dict[Section, Picks] = {}
     if only in (None, "needs_you"):
-        found["needs_you"] = _troubles(connection, narrowed, limit, skip)
+        found["needs_you"] = _attention_rows(connection, filters, limit, skip)
     if only not in ("needs_you", "finished"):
-        found |= _at_ease(connection, fits, narrowed, limit, skip)
+        found |= _open_rows(connection, fits, filters, limit, skip)
     if only in (None, "finished"):
-        # History is as long as the store, so only a search that asks for all of it goes through all of it.
-        depth = None if only and narrowed else FINISHED_LOOKED_AT + _RUNS_IN_A_ROW * skip
-        found["finished"] = _finished(connection, fits, narrowed, depth, limit, skip)
+        # Finished runs are most of the store, so only a filtered search of this one section scans them all.
+        depth = None if only and filters else FINISHED_LOOKED_AT + _RUNS_IN_A_ROW * skip
+        found["finished"] = _finished_rows(connection, fits, filters, depth, limit, skip)
     return {only: found[only]} if only else found
 
 
-def _fits(now: Instant) -> dict[Section, Condition]:
-    # Once the question at the end of a chain is forgotten, so are the runs that queue behind it.
-    remembered = sa.or_(runs.c.reason == "on_external", runs.c.last_evidence_at > now - FORGOTTEN_AFTER_S)
+def _section_conditions(now: Instant) -> dict[Section, Condition]:
+    # Once the question at the end of a chain has expired, the runs that wait behind it are hidden too.
+    is_current = sa.or_(runs.c.reason == "on_external", runs.c.last_evidence_at > now - FORGOTTEN_AFTER_S)
     return {
         "needs_you": _ATTENTION,
         "your_turn": sa.and_(runs.c.operation_id.in_(sa.select(operations.c.id).where(_ALIVE)), runs.c.awaits_prompt),
         "working": runs.c.state == "working",
-        "waiting": sa.and_(runs.c.state == "waiting", remembered),
+        "waiting": sa.and_(runs.c.state == "waiting", is_current),
     }
 
 
@@ -102,26 +98,26 @@ def _conditions(connection: sa.Connection, wanted: Wanted) -> list[Condition]:
     conditions = [runs.c[name] == value for name in ("state", *LABELS) if (value := getattr(wanted, name))]
     if not wanted.words:
         return conditions
-    living = sa.select(operations.c.id, operations.c.terminal).where(_ALIVE)
-    terminals = {id: (decode_terminal(terminal).name or "").casefold() for id, terminal in connection.execute(living)}
+    alive = sa.select(operations.c.id, operations.c.terminal).where(_ALIVE)
+    terminals = {id: (decode_terminal(terminal).name or "").casefold() for id, terminal in connection.execute(alive)}
     operation = sa.select(operations.c.name).where(operations.c.id == runs.c.operation_id).scalar_subquery()
     texts = [sa.type_coerce(text, sa.Text) for text in (*_SEARCHED, operation)]
     for word in wanted.words:
         named = runs.c.operation_id.in_([id for id, name in terminals.items() if word.casefold() in name])
-        conditions.append(sa.or_(named, *(text.icontains(stored(word), autoescape=True) for text in texts)))
+        conditions.append(sa.or_(named, *(text.icontains(escape_nul(word), autoescape=True) for text in texts)))
     return conditions
 
 
-def _at_ease(
-    connection: sa.Connection, fits: dict[Section, Condition], narrowed: list[Condition], limit: int, skip: int
+def _open_rows(
+    connection: sa.Connection, fits: dict[Section, Condition], filters: list[Condition], limit: int, skip: int
 ) -> dict[Section, Picks]:
-    """The open operations that need nobody, the latest first, in one pass over the open runs."""
-    # A job's row shows only its latest failure, so it cannot stand for the operations of the others.
+    """Return the sections of open operations that need no attention, the latest first, in one pass over open runs."""
+    # A job's row shows only its latest failure, so it does not replace the rows of its other operations.
     fits = fits | {"needs_you": sa.and_(_ATTENTION, ~_JOB_RESULT)}
-    # One number, so that its minimum is an operation's first section and, within that, its latest run.
+    # Pack the section and the run into one number, whose minimum is an operation's first section and latest run.
     placed = sa.union_all(
         *(
-            sa.select(runs.c.operation_id, ((rank + 1) * _IDS - runs.c.id).label("place")).where(fit, *narrowed)
+            sa.select(runs.c.operation_id, ((rank + 1) * _IDS - runs.c.id).label("place")).where(fit, *filters)
             for rank, fit in enumerate(fits.values())
         )
     ).subquery()
@@ -142,8 +138,8 @@ def _at_ease(
     return found
 
 
-def _troubles(connection: sa.Connection, narrowed: list[Condition], limit: int, skip: int) -> Picks:
-    """Questions first and doubts last, the oldest first within each. A job that keeps failing takes one row."""
+def _attention_rows(connection: sa.Connection, filters: list[Condition], limit: int, skip: int) -> Picks:
+    """Return the rows that need attention: questions first, `uncertain` last, then by age. A job takes one row."""
     job = sa.case((_JOB_RESULT, runs.c.job))
     marked = (
         sa.select(
@@ -153,7 +149,7 @@ def _troubles(connection: sa.Connection, narrowed: list[Condition], limit: int, 
             sa.case((job.is_(None), runs.c.operation_id)).label("operation_id"),
             sa.case((_ON_PERSON, 0), (runs.c.state == "uncertain", 2), else_=1).label("rank"),
         )
-        .where(_ATTENTION, *narrowed)
+        .where(_ATTENTION, *filters)
         .subquery()
     )
     latest = sa.func.max(marked.c.id)
@@ -163,38 +159,38 @@ def _troubles(connection: sa.Connection, narrowed: list[Condition], limit: int, 
         .order_by(sa.func.min(marked.c.rank), sa.func.min(marked.c.started_at), latest)
     )
     rows = connection.execute(query.limit(limit).offset(skip)).all()
-    homes = sa.select(runs.c.id, runs.c.operation_id).where(runs.c.id.in_([row[0] for row in rows]))
-    home = dict(connection.execute(homes).all())
-    return Picks(rows[0][2] if rows else 0, [Pick(home[id], id, max(repeats, 1)) for id, repeats, _ in rows])
+    owners = sa.select(runs.c.id, runs.c.operation_id).where(runs.c.id.in_([row[0] for row in rows]))
+    operation_of = dict(connection.execute(owners).all())
+    return Picks(rows[0][2] if rows else 0, [Pick(operation_of[id], id, max(repeats, 1)) for id, repeats, _ in rows])
 
 
-def _finished(
+def _finished_rows(
     connection: sa.Connection,
     fits: dict[Section, Condition],
-    narrowed: list[Condition],
+    filters: list[Condition],
     depth: int | None,
     limit: int,
     skip: int,
 ) -> Picks:
-    """Among the latest `depth` runs that are not open."""
+    """Return the operations with no open run, among the latest `depth` runs that are not open."""
     is_open = sa.or_(*fits.values())
     too_old = sa.select(runs.c.id).where(~is_open).order_by(runs.c.id.desc()).limit(1).offset(depth)
-    edge = connection.scalar(too_old) if depth else None
-    looked_at = sa.select(runs.c.operation_id, runs.c.id).where(~is_open, *narrowed, runs.c.id > (edge or 0))
-    # The limit keeps the database from walking all runs by operation, which it would for the grouping's sake.
-    recent = looked_at.order_by(runs.c.id.desc()).limit(depth or _IDS).subquery()
+    cutoff = connection.scalar(too_old) if depth else None
+    searched = sa.select(runs.c.operation_id, runs.c.id).where(~is_open, *filters, runs.c.id > (cutoff or 0))
+    # The limit keeps the database from scanning all runs by operation, which it would do for the GROUP BY.
+    recent = searched.order_by(runs.c.id.desc()).limit(depth or _IDS).subquery()
     ended = sa.select(recent.c.operation_id, sa.func.max(recent.c.id).label("id")).group_by(recent.c.operation_id)
     each = ended.subquery()
     # Inside a CASE, so that it is looked up by operation and never by state.
-    fitting = sa.case((sa.and_(is_open, *narrowed), 1), else_=0) == 1
+    fitting = sa.case((sa.and_(is_open, *filters), 1), else_=0) == 1
     has_a_row = sa.exists().where(runs.c.operation_id == each.c.operation_id, fitting)
     query = sa.select(each, sa.func.count().over()).where(~has_a_row).order_by(each.c.id.desc())
     rows = connection.execute(query.limit(limit).offset(skip)).all()
-    return Picks(rows[0][2] if rows else 0, [Pick(operation, run) for operation, run, _ in rows], edge is not None)
+    return Picks(rows[0][2] if rows else 0, [Pick(operation, run) for operation, run, _ in rows], cutoff is not None)
 
 
 def members(connection: sa.Connection, picks: Sequence[Pick], now: Instant) -> dict[int, Members]:
-    """By operation: the picked runs, those that are open or recent, and their parents."""
+    """Return the runs to show for each operation: the picked ones, the open or recent ones, and their parents."""
     is_open = sa.or_(runs.c.attention, runs.c.state.in_(("working", "waiting")))
     own = runs.c.operation_id
     ranked = (
@@ -234,7 +230,7 @@ def members(connection: sa.Connection, picks: Sequence[Pick], now: Instant) -> d
 
 
 def choices(connection: sa.Connection) -> dict[str, list[str]]:
-    """What the latest runs are labelled with, for the filters to offer."""
+    """Return the labels of the latest runs, for the filters to offer."""
     latest = sa.select(*(runs.c[name] for name in LABELS)).order_by(runs.c.id.desc()).limit(CHOICES_FROM_LATEST)
     rows = connection.execute(sa.select(latest.subquery()).distinct().limit(10 * CHOICES)).all()
     return {name: sorted({row[at] for row in rows if row[at]})[:CHOICES] for at, name in enumerate(LABELS)}
@@ -245,41 +241,38 @@ def is_empty(connection: sa.Connection) -> bool:
 
 
 def judged_together(connection: sa.Connection, names: Iterable[str]) -> list[list[OperationRecord]]:
-    """These operations and those that waits join them to, group by group."""
+    """Return the records of these operations and of all that are linked to them, group by group."""
     groups = event_log.joined(connection, event_log.named(connection, names))
     every = [name for group in groups for name in group.values()]
     records = {record.operation: record for record in queries.find_operations(connection, every)}
     return [[records[name] for name in sorted(group.values()) if name in records] for group in groups]
 
 
-def named_runs(
-    connection: sa.Connection, keys: Iterable[tuple[str, str]], now: Instant
-) -> dict[tuple[str, str], RunRecord]:
-    """By operation and run. One that is not stored is left out."""
+def named_runs(connection: sa.Connection, keys: Iterable[RunKey], now: Instant) -> dict[RunKey, RunRecord]:
+    """Look up runs by key, leaving out those that are not stored."""
     by_operation: dict[str, set[str]] = {}
     for operation, run in keys:
         by_operation.setdefault(operation, set()).add(run)
-    found = [
+    found = (
         record_of(row, now)
         for operation, names in by_operation.items()
-        for chunk in chunks(names)
-        for row in connection.execute(RUNS.where(operations.c.name == operation, runs.c.run.in_(chunk))).all()
-    ]
-    return {(run.operation, run.run): run for run in found}
+        for row in select_in(connection, RUNS.where(operations.c.name == operation), runs.c.run, names)
+    )
+    return {run.key: run for run in found}
 
 
 def jobs(connection: sa.Connection, limit: int) -> list[str]:
-    """The jobs that have runs, the most recently run first."""
+    """Return the jobs that have runs, the most recently run first."""
     query = sa.select(runs.c.job).where(runs.c.job.is_not(None)).group_by(runs.c.job)
     return list(connection.scalars(query.order_by(sa.func.max(runs.c.started_at).desc()).limit(limit)))
 
 
 def latest_of_job(connection: sa.Connection, job: str, now: Instant, limit: int) -> list[RunRecord]:
-    """The oldest first."""
+    """Return a job's latest runs, the oldest first."""
     query = RUNS.where(runs.c.job == job).order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)
     return [record_of(row, now) for row in reversed(connection.execute(query).all())]
 
 
 def count_events(connection: sa.Connection, wanted: event_log.Operations) -> int:
     query = sa.select(sa.func.count()).select_from(events)
-    return sum(connection.scalar(query.where(events.c.operation_id.in_(chunk))) or 0 for chunk in chunks(wanted))
+    return sum(number for (number,) in select_in(connection, query, events.c.operation_id, wanted))

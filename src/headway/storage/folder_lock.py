@@ -1,4 +1,4 @@
-"""One process at a time writes to a data folder."""
+"""Lock a data folder, so that only one process at a time writes to it."""
 
 import fcntl
 from collections.abc import Iterator
@@ -9,11 +9,12 @@ USES_POSTGRESQL = "uses-postgresql"
 
 
 class FolderInUse(Exception):
-    pass
+    """Another process holds the folder's lock."""
 
 
 @contextmanager
 def claimed(data: Path) -> Iterator[None]:
+    """Create the folder if needed and hold its lock, or raise FolderInUse."""
     data.mkdir(0o700, parents=True, exist_ok=True)
     (data / "lock").touch(0o600)
     with (data / "lock").open("w") as lock:
@@ -25,7 +26,7 @@ def claimed(data: Path) -> Iterator[None]:
 
 
 def note_database(data: Path, *, is_shared: bool) -> None:
-    """So that a command given only the folder does not take a stale or new SQLite file for the server's database."""
+    """Mark whether the server uses PostgreSQL, so that other commands do not read a stale or new SQLite file."""
     if is_shared:
         (data / USES_POSTGRESQL).touch()
     else:

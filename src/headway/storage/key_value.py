@@ -1,4 +1,4 @@
-"""The few named values that the monitor keeps between starts."""
+"""Named JSON values and counters that outlive a restart."""
 
 from typing import TypeVar
 
@@ -32,10 +32,11 @@ def count(connection: sa.Connection, name: str, more: int) -> int:
 
 
 def lock(connection: sa.Connection) -> None:
-    """Until this transaction ends, no other replica changes a verdict, an incident or the outbox."""
+    """Block other replicas from changing verdicts, incidents or the outbox until this transaction ends."""
     if connection.dialect.name == "postgresql":
         count(connection, "revision", 0)
 
 
 def counted(connection: sa.Connection, name: str) -> int:
+    """Return a counter's value."""
     return connection.scalar(sa.select(counters.c.value).where(counters.c.name == name)) or 0

@@ -1,4 +1,4 @@
-"""Read verdicts."""
+"""Query the stored verdicts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +12,8 @@ from headway.engine.report import Assessment
 from headway.model.events import Instant
 from headway.model.records import OperationRecord, RunRecord, Terminal
 from headway.storage import key_value
-from headway.storage.database import chunks
-from headway.storage.schema import UNJUDGED, operations, runs, stored
+from headway.storage.database import select_in
+from headway.storage.schema import UNJUDGED, escape_nul, operations, runs
 
 _decode_assessment = msgspec.msgpack.Decoder(Assessment).decode
 decode_terminal = msgspec.msgpack.Decoder(Terminal).decode
@@ -26,7 +26,7 @@ _YOUR_TURN = sa.and_(runs.c.awaits_prompt, operations.c.alive.is_(True))
 
 
 class Filter(Struct, frozen=True, kw_only=True):
-    """What is left out does not narrow the choice."""
+    """Conditions on runs. A field that is not set matches every run."""
 
     states: Sequence[str] = ()
     reason: str | None = None
@@ -39,8 +39,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     project: str | None = None
     job: str | None = None
     task: str | None = None
-    name: str | None = None
-    """An agent's name, OPERATION/RUN, or the beginning of a run's or operation's id."""
+    name: str | None = None  # An agent's name, OPERATION/RUN, or the start of a run's or an operation's id.
     since: Instant | None = None
 
 
@@ -51,15 +50,13 @@ class Page(Struct, frozen=True):
 
 class Stats(Struct, frozen=True):
     events: int
-    runs: dict[str, int]
-    """By state."""
+    runs: dict[str, int]  # By state.
     attention: int
-    unjudged: int
-    """Operations with evidence that their verdicts do not reflect yet."""
+    unjudged: int  # Operations with events that their verdicts do not reflect yet.
 
 
 def find_runs(connection: sa.Connection, wanted: Filter, now: Instant, limit: int, before: int | None = None) -> Page:
-    """The newest first. Pages follow row ids, so that runs which change or arrive meanwhile shift none."""
+    """Return a page of runs, the newest first. Pages follow row ids, so new or changed runs do not shift them."""
     query = RUNS.where(*_conditions(wanted)).order_by(runs.c.id.desc()).limit(limit + 1)
     rows = connection.execute(query if before is None else query.where(runs.c.id < before)).all()
     return Page([record_of(row, now) for row in rows[:limit]], str(rows[limit - 1].id) if len(rows) > limit else None)
@@ -77,20 +74,21 @@ def _conditions(wanted: Filter) -> list[sa.ColumnElement[bool]]:
     if wanted.since is not None:
         conditions.append(runs.c.last_evidence_at >= wanted.since)
     if name := wanted.name:
-        length = len(stored(name))
+        length = len(escape_nul(name))
         begins = [sa.func.substr(id, 1, length, type_=id.type) == name for id in (runs.c.run, operations.c.name)]
-        ends = sa.func.substr(runs.c.run, 29, type_=runs.c.run.type) == name  # As a version 7 UUID is shortened.
+        ends = sa.func.substr(runs.c.run, 29, type_=runs.c.run.type) == name  # A UUIDv7 is shown by its end.
         conditions.append(sa.or_(runs.c.agent == name, operations.c.name + "/" + runs.c.run == name, *begins, ends))
     return conditions
 
 
 def changed_runs(connection: sa.Connection, after: int, now: Instant, limit: int) -> list[tuple[int, RunRecord]]:
-    """The runs whose verdict or attention has changed since a revision, each with its latest one."""
+    """Return the runs whose verdict or attention changed after a revision, each with its latest revision."""
     query = RUNS.where(runs.c.revision > after).order_by(runs.c.revision).limit(limit)
     return [(row.revision, record_of(row, now)) for row in connection.execute(query).all()]
 
 
 def record_of(row: Any, now: Instant) -> RunRecord:
+    """Decode a row of `RUNS`. The attention column wins over the record's, since a job's success may clear it."""
     terminal = replace(decode_terminal(row.terminal), alive=row.alive) if row.terminal else None
     record = _decode_assessment(row.assessment).as_of(now, terminal)
     return record if record.attention == row.attention else replace(record, attention=row.attention)
@@ -98,19 +96,17 @@ def record_of(row: Any, now: Instant) -> RunRecord:
 
 def find_operations(connection: sa.Connection, names: Sequence[str]) -> list[OperationRecord]:
     query = sa.select(operations.c.record).where(operations.c.record.is_not(None))
-    found = (connection.scalars(query.where(operations.c.name.in_(chunk))) for chunk in chunks(names))
-    return [_decode_operation(record) for records in found for record in records]
+    return [_decode_operation(row.record) for row in select_in(connection, query, operations.c.name, names)]
 
 
 def stats(connection: sa.Connection) -> Stats:
-    by_state: dict[str, int] = {}
-    needing = 0
     counts = sa.select(runs.c.state, runs.c.attention, sa.func.count()).group_by(runs.c.state, runs.c.attention)
-    for state, attention, number in connection.execute(counts):
+    by_state, attention = dict[str, int](), 0
+    for state, needs_attention, number in connection.execute(counts):
         by_state[state] = by_state.get(state, 0) + number
-        needing += number if attention else 0
+        attention += number if needs_attention else 0
     unjudged = connection.scalar(sa.select(sa.func.count()).where(operations.c.due_at <= UNJUDGED)) or 0
-    return Stats(key_value.counted(connection, "events"), by_state, needing, unjudged)
+    return Stats(key_value.counted(connection, "events"), by_state, attention, unjudged)
 
 
 def count_by_state(connection: sa.Connection, since: Instant) -> dict[str, int]:
@@ -118,9 +114,7 @@ def count_by_state(connection: sa.Connection, since: Instant) -> dict[str, int]:
     return dict(connection.execute(counts).all())
 
 
-_decode = msgspec.msgpack.Decoder(Assessment).decode
-
-
 def began_between(connection: sa.Connection, start: Instant, end: Instant, task: str | None = None) -> list[RunRecord]:
     query = sa.select(runs.c.assessment).where(runs.c.started_at.between(start, end)).order_by(runs.c.started_at)
-    return [_decode(row).record for row in connection.scalars(query.where(runs.c.task == task) if task else query)]
+    rows = connection.scalars(query.where(runs.c.task == task) if task else query)
+    return [_decode_assessment(row).record for row in rows]

@@ -1,7 +1,7 @@
-"""How replicas share one PostgreSQL: by its own locks, and nothing else.
+"""Coordinate the replicas that share one PostgreSQL database, using only its locks.
 
-Whoever adds to an operation or judges it holds its row. So its events are numbered in the order of their commits,
-and a judge that is in memory can catch up by number. Rows are locked in the order of their ids, and counters after.
+A replica locks an operation's row to append to it or to judge it. So its events' row ids follow the order of their
+commits, and a cached judge can catch up by row id. Rows are locked in the order of their ids, and counters last.
 """
 
 import time
@@ -13,11 +13,11 @@ import sqlalchemy as sa
 from headway.model.events import Event, Instant
 from headway.storage import event_log, key_value
 from headway.storage.codec import decode_event
-from headway.storage.database import Database, chunks
+from headway.storage.database import Database, select_in
 from headway.storage.event_log import Operations
 from headway.storage.schema import operations
 
-_LEAD_LOCK = 0x4857_0002
+_LEADER_LOCK = 0x4857_0002
 
 _SINCE = sa.text(
     "select e.id, e.operation_id, e.observed_at, e.body from events e"
@@ -27,36 +27,34 @@ _SINCE = sa.text(
 
 
 def claim(connection: sa.Connection, wanted: Operations, due_by: Instant | None) -> list[Operations]:
-    """Lock operations with those that they are judged with, and return the groups.
+    """Lock operations and all that are linked to them, and return the groups that are fully locked.
 
-    With `due_by`, pass over what another replica holds or has judged meanwhile. Without, wait for it.
+    With `due_by`, skip the operations that another replica has locked or has judged meanwhile. Without it, wait.
     """
 
     def lock(ids: set[int], *conditions: sa.ColumnElement[bool]) -> set[int]:
         rows = sa.select(operations.c.id).where(*conditions).order_by(operations.c.id)
         rows = rows.with_for_update(skip_locked=due_by is not None)
-        return {
-            id for chunk in chunks(sorted(ids)) for id in connection.scalars(rows.where(operations.c.id.in_(chunk)))
-        }
+        return {row.id for row in select_in(connection, rows, operations.c.id, sorted(ids))}
 
     held = lock(set(wanted), *([] if due_by is None else [operations.c.due_at <= due_by]))
     taken = {id: wanted[id] for id in held}
     groups = event_log.joined(connection, taken)
     if others := {id for group in groups for id in group} - held:
         held |= lock(others)
-        # Until they were locked, they could gain links of their own.
+        # They may have gained links of their own before they were locked.
         groups = event_log.joined(connection, taken)
     return [group for group in groups if group.keys() <= held]
 
 
 def events_since(connection: sa.Connection, names: Operations, seen: Mapping[int, int]) -> list[tuple[int, int, Event]]:
-    """`seen` is the number of each operation's last known event. Return the number, operation and event of the rest."""
+    """Return (row id, operation id, event) for the events after the row id that `seen` gives for each operation."""
     rows = connection.execute(_SINCE, {"ids": list(seen), "seen": list(seen.values())}).all() if seen else []
     return [(number, id, decode_event(body, names[id], observed_at)) for number, id, observed_at, body in rows]
 
 
 def agree_on_key(connection: sa.Connection, own: bytes) -> bytes:
-    """The first replica's fingerprint key becomes everyone's, or a loop that reached several would not show."""
+    """Return the shared fingerprint key, storing `own` if there is none. With two keys, a loop could go unseen."""
     key_value.lock(connection)
     if (agreed := key_value.read(connection, "fingerprint_key", bytes)) is None:
         key_value.write(connection, "fingerprint_key", agreed := own)
@@ -64,14 +62,14 @@ def agree_on_key(connection: sa.Connection, own: bytes) -> bytes:
 
 
 def read_clock(connection: sa.Connection) -> tuple[Instant, float, float]:
-    """The database's time, and this host's just before and after."""
+    """Return the database's time, and this host's time just before and just after reading it."""
     asked_at = time.time()
     reading = connection.scalar(sa.text("select extract(epoch from clock_timestamp())"))
     return float(reading), asked_at, time.time()
 
 
 class LeaderLock:
-    """A lock that one replica holds for as long as its connection lives."""
+    """An advisory lock that one replica holds for as long as its connection is open."""
 
     def __init__(self, database: Database) -> None:
         self._engine = database.engine.execution_options(isolation_level="AUTOCOMMIT")
@@ -79,11 +77,11 @@ class LeaderLock:
         self._held = False
 
     def hold(self) -> bool:
-        """Take it if it is free, and return whether it is this replica's."""
+        """Acquire the lock if it is free, and return whether this replica holds it."""
         try:
             self._connection = self._connection or self._engine.connect()
-            question = sa.true() if self._held else sa.func.pg_try_advisory_lock(_LEAD_LOCK)
-            self._held = bool(self._connection.scalar(sa.select(question)))
+            probe = sa.true() if self._held else sa.func.pg_try_advisory_lock(_LEADER_LOCK)
+            self._held = bool(self._connection.scalar(sa.select(probe)))
         except sa.exc.DBAPIError:
             self.release()
         return self._held

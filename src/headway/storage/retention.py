@@ -1,4 +1,4 @@
-"""Drop old operations, whole."""
+"""Delete old operations, with all their events and verdicts."""
 
 import sqlalchemy as sa
 
@@ -10,7 +10,7 @@ from headway.storage.schema import UNJUDGED, blind_periods, events, links, opera
 
 
 def expired(connection: sa.Connection, before: Instant) -> Operations:
-    """Those with no evidence since then, and no run that is live or needs attention."""
+    """Lock and return the operations with no events since then, and no run that is live or needs attention."""
     live = sa.exists().where(
         runs.c.operation_id == operations.c.id, sa.or_(runs.c.attention, runs.c.state.in_(["working", "waiting"]))
     )
@@ -24,7 +24,7 @@ def expired(connection: sa.Connection, before: Instant) -> Operations:
 
 
 def drop_expired(connection: sa.Connection, before: Instant, about: int) -> list[str]:
-    """Drop about so many operations, and return their names. Those judged together go together or not at all."""
+    """Delete roughly `about` expired operations, and return their names. Linked ones go together or not at all."""
     old = expired(connection, before)
     dropping: Operations = {}
     for group in event_log.joined(connection, old):
@@ -35,7 +35,7 @@ def drop_expired(connection: sa.Connection, before: Instant, about: int) -> list
         key_value.count(connection, "events", -dropped)
         for column in (runs.c.operation_id, links.c.operation_id, operations.c.id):
             connection.execute(sa.delete(column.table).where(column.in_(chunk)))
-    # A blind period explains the history of any run that lived through it.
+    # A period of downtime is needed to explain the history of any run that lived through it.
     oldest = sa.select(sa.func.coalesce(sa.func.min(runs.c.started_at), before)).scalar_subquery()
     connection.execute(
         blind_periods.delete().where(blind_periods.c.ended_at < before, blind_periods.c.ended_at < oldest)

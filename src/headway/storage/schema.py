@@ -1,30 +1,31 @@
-"""The tables. A change here needs a migration."""
+"""The database's tables. A change here needs a migration."""
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Dialect
 
 UNJUDGED = 0.0
-"""The `due_at` of an operation that has evidence which its verdicts do not reflect."""
+"""The `due_at` of an operation with events that its verdicts do not reflect yet."""
 
 
-def stored(name: str) -> str:
+def escape_nul(name: str) -> str:
+    """Return text as it is stored. PostgreSQL cannot hold a NUL, so the noncharacter U+FFFF escapes it."""
     return name.replace("\uffff", "\uffff1").replace("\0", "\uffff0")
 
 
 class Name(sa.TypeDecorator[str]):
-    """Text from an agent. PostgreSQL cannot hold a NUL, so a character that is reserved for such uses escapes it."""
+    """A column of text from an agent, which may contain NUL."""
 
     impl = sa.Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and stored(value)
+        return value and escape_nul(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         return value and value.replace("\uffff0", "\0").replace("\uffff1", "\uffff")
 
 
-# SQLite numbers rows by itself only under the type name INTEGER, which there is 64 bits wide.
+# SQLite assigns row ids only to the type INTEGER, which is 64 bits wide there.
 _Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 metadata = sa.MetaData()
@@ -106,9 +107,6 @@ notes = sa.Table(
     sa.Column("value", sa.LargeBinary, nullable=False),
 )
 
-
-_Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-
 incidents = sa.Table(
     "incidents",
     metadata,
@@ -139,7 +137,6 @@ outbox = sa.Table(
     sa.Index("outbox_unsent", "sent_at", "due_at"),
 )
 
-
 tokens = sa.Table(
     "tokens",
     metadata,
@@ -156,7 +153,7 @@ sessions = sa.Table(
     "sessions",
     metadata,
     sa.Column("digest", sa.Text, primary_key=True),
-    sa.Column("csrf_digest", sa.Text),  # None for a link that nobody has followed yet.
+    sa.Column("csrf_digest", sa.Text),  # None for a login link that has not been used yet.
     sa.Column("token_id", sa.Text),  # None for the local operator.
     sa.Column("expires_at", sa.Double, nullable=False),
 )
@@ -178,7 +175,6 @@ run_writers = sa.Table(
     sa.Column("writer", sa.Text, nullable=False),
 )
 
-
 recoveries = sa.Table(
     "recoveries",
     metadata,
@@ -186,7 +182,7 @@ recoveries = sa.Table(
     sa.Column("incident_id", sa.BigInteger, nullable=False, index=True),
     sa.Column("operation", Name, nullable=False, index=True),
     sa.Column("state", sa.Text, nullable=False),
-    # Each of these three is null unless it applies, so that a look for work reads only the work.
+    # Each of these three is null unless it applies, so that a search for pending work reads only those rows.
     sa.Column("due_at", sa.Double, index=True),
     sa.Column("ready_via", sa.Text, index=True),
     sa.Column("sent_at", sa.Double, index=True),

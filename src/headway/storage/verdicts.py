@@ -1,4 +1,4 @@
-"""Write down what was concluded, and when it must be looked at again."""
+"""Store verdicts, and the time at which each operation must be judged again."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
@@ -7,35 +7,31 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from headway.engine.report import Assessment, succeeded
-from headway.model.events import Instant
+from headway.engine.report import Assessment, awaits_prompt, is_cleared, latest_successes, succeeded
+from headway.model.events import Instant, RunKey
 from headway.model.records import OperationRecord, Terminal
-from headway.model.verdicts import ENDED
 from headway.storage import key_value
-from headway.storage.database import chunks, insert
+from headway.storage.database import chunks, insert, select_in
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED, operations, runs
 
 LEFT_TO_THE_LEAD = UNJUDGED - 1
-"""The `due_at` of an operation that a replica has judged, but whose contracts only the lead can apply."""
+"""The `due_at` of an operation that a replica has judged, but whose contracts only the leader can apply."""
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Judged(NamedTuple):
     operation_id: int
-    record: OperationRecord | None
-    """None for a name that turned out to be another operation's."""
+    record: OperationRecord | None  # None if the operation turned out to be an alias of another.
     due_at: Instant
     last_evidence_at: Instant
-    assessments: Sequence[Assessment]
-    """Of the runs that may read differently."""
-    renamed: Sequence[str] = ()
-    """Runs that turned out to be part of another."""
+    assessments: Sequence[Assessment]  # Of the runs that may have changed.
+    renamed: Sequence[str] = ()  # The runs that turned out to be aliases.
 
 
 def due(connection: sa.Connection, now: Instant, leads: bool = True) -> Operations:
-    """The operations that have new evidence or whose deadline has passed, the longest overdue first."""
+    """Return the operations that have new events or a passed deadline, the longest overdue first."""
     query = sa.select(operations.c.id, operations.c.name).order_by(operations.c.due_at)
     return dict(connection.execute(query.where(operations.c.due_at.between(-inf if leads else UNJUDGED, now))).all())
 
@@ -50,8 +46,8 @@ def set_due(connection: sa.Connection, ids: Iterable[int], at: Instant) -> None:
         connection.execute(operations.update().where(operations.c.id.in_(chunk)).values(due_at=at))
 
 
-def save(connection: sa.Connection, judged: Sequence[Judged]) -> set[tuple[str, str]]:
-    """Return, by operation and id, the runs among these that need attention."""
+def save(connection: sa.Connection, judged: Sequence[Judged]) -> set[RunKey]:
+    """Store operations' records and their runs' assessments, and return which of those runs need attention."""
     if not judged:
         return set()
     key_value.lock(connection)
@@ -72,11 +68,12 @@ def save(connection: sa.Connection, judged: Sequence[Judged]) -> set[tuple[str, 
             connection.execute(runs.delete().where(runs.c.operation_id == each.operation_id))
         for chunk in chunks(each.renamed):
             connection.execute(runs.delete().where(runs.c.operation_id == each.operation_id, runs.c.run.in_(chunk)))
-    if rows := [_row(each.operation_id, assessment) for each in judged for assessment in each.assessments]:
-        _forgive_mended_jobs(connection, rows)
-        _save_runs(connection, rows)
-    records = (assessment.record for each in judged for assessment in each.assessments)
-    return {(run.operation, run.run) for run, row in zip(records, rows, strict=True) if row["attention"]}
+    rows = {a.record.key: _row(each.operation_id, a) for each in judged for a in each.assessments}
+    if rows:
+        successes = latest_successes(assessment.record for each in judged for assessment in each.assessments)
+        _clear_jobs(connection, list(rows.values()), successes)
+        _save_runs(connection, list(rows.values()))
+    return {key for key, row in rows.items() if row["attention"]}
 
 
 def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
@@ -89,7 +86,7 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
         "reason": run.reason,
         "attention": run.attention,
         "succeeded": succeeded(run),
-        "awaits_prompt": run.state in ENDED and not (run.closed or run.parent or run.unattended),
+        "awaits_prompt": awaits_prompt(run),
         "runtime": run.runtime,
         "project": run.project,
         "job": run.job,
@@ -101,7 +98,8 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
 
 
 def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    for row, revision in zip(rows, _revisions(connection, len(rows)), strict=True):
+    """Upsert runs. A run gets a new revision only if its reason or its attention changed."""
+    for row, revision in zip(rows, _next_revisions(connection, len(rows)), strict=True):
         row["revision"] = revision
     statement = insert(connection, runs)
     new = statement.excluded
@@ -111,29 +109,28 @@ def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     connection.execute(statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values), rows)
 
 
-def _revisions(connection: sa.Connection, number: int) -> range:
+def _next_revisions(connection: sa.Connection, number: int) -> range:
     last = key_value.count(connection, "revision", number)
     return range(last - number + 1, last + 1)
 
 
-def _forgive_mended_jobs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """A job's trouble leaves attention once a later run succeeds. Its runs are judged apart, so that is done here."""
-    by_job: dict[str, list[dict[str, Any]]] = {}
-    for row in rows:
-        if row["job"] and (row["attention"] or row["succeeded"]):
-            by_job.setdefault(row["job"], []).append(row)
-    for job, own in by_job.items():
+def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes: Mapping[str, Instant]) -> None:
+    """Clear the attention of runs, in `rows` or stored, whose job has since succeeded. `successes` is among `rows`.
+
+    A job's runs are judged separately, so only the store sees them together.
+    """
+    latest = {}
+    for job in {row["job"] for row in rows if row["job"] and row["attention"]}.union(successes):
         stored = connection.scalar(sa.select(sa.func.max(runs.c.started_at)).where(runs.c.job == job, runs.c.succeeded))
-        mended_at = max([stored or -inf, *(row["started_at"] for row in own if row["succeeded"])])
-        for row in own:
-            row["attention"] &= row["started_at"] >= mended_at or row["state"] == "waiting"
-        earlier = sa.select(runs.c.id).where(runs.c.job == job, runs.c.started_at < mended_at)
-        if ids := connection.scalars(earlier.where(runs.c.attention, runs.c.state != "waiting")).all():
-            changes = zip(ids, _revisions(connection, len(ids)), strict=True)
-            connection.execute(
-                runs.update().where(runs.c.id == sa.bindparam("row")),
-                [{"row": id, "attention": False, "revision": revision} for id, revision in changes],
-            )
+        latest[job] = max(stored or -inf, successes.get(job, -inf))
+    for row in rows:
+        row["attention"] &= not is_cleared(row["started_at"], latest.get(row["job"], -inf), row["state"])
+    flagged = sa.select(runs.c.id, runs.c.job, runs.c.started_at, runs.c.state).where(runs.c.attention)
+    found = select_in(connection, flagged, runs.c.job, successes)
+    if ids := [id for id, job, started_at, state in found if is_cleared(started_at, latest[job], state)]:
+        revisions = zip(ids, _next_revisions(connection, len(ids)), strict=True)
+        changes = [{"row": id, "attention": False, "revision": revision} for id, revision in revisions]
+        connection.execute(runs.update().where(runs.c.id == sa.bindparam("row")), changes)
 
 
 def save_terminals(connection: sa.Connection, terminals: Mapping[str, Terminal]) -> None:
@@ -145,6 +142,6 @@ def save_terminals(connection: sa.Connection, terminals: Mapping[str, Terminal])
 
 
 def doubt_terminals(connection: sa.Connection, names: list[str] | None = None) -> None:
-    """That a process was alive when it was last watched says nothing of now. With no names, doubt all the living."""
+    """Mark these operations' processes, or all the live ones, as unknown, since nothing watches them any more."""
     chosen = operations.c.alive if names is None else operations.c.name.in_(names)
     connection.execute(operations.update().where(chosen).values(alive=None))
