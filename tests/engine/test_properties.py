@@ -198,8 +198,8 @@ def test_the_short_path_orders_events_as_the_general_one_does(events, data):
         order = CausalOrder()
         for _, batch in groupby(arrivals, lambda event: event.observed_at):
             order.add(batch)
-        return [(entry.event.id, entry.place, entry.faults, entry.tainted) for entry in order.entries]
+        return [(entry.event.id, entry.position, entry.faults, entry.tainted) for entry in order.entries]
 
     by_short_path = ordered()
-    with patch.object(CausalOrder, "_append", return_value=False):
+    with patch.object(CausalOrder, "_try_append", return_value=False):
         assert ordered() == by_short_path
