@@ -22,7 +22,8 @@ TRIAGERS = {"loopback", "operator"}
 
 ALLOWED = {
     "GET /healthz": EVERYONE,
-    "GET /static/{name}": EVERYONE,
+    "GET /static/{file_path}": EVERYONE,
+    "HEAD /static/{file_path}": EVERYONE,
     "GET /login": EVERYONE,
     "POST /login": EVERYONE,
     "POST /logout": EVERYONE,

@@ -89,7 +89,7 @@ async def admit(request: Connection, handler: BaseRouteHandler) -> None:
     level: Level | None = handler.opt.get(LEVEL)
     if level is None:
         raise refusal(403, "this route is open to nobody")
-    if level is ANYONE:
+    if level == ANYONE:
         return
     keyring = authenticator_of(request)
     is_open = level.is_open_on_loopback and not keyring.require_token and _is_local(request)

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from headway.web.pages.words import operation_link, run_link
+from headway.web.pages.formatting import operation_link, run_link
 from tests import live
 from tests.story import Story
-from tests.web.pages.telling import deadlock, tell
+from tests.web.pages.stories import deadlock, send_stories
 
 FOLLOWS_WITHIN_MS = 2000
 PATIENCE_MS = 15_000
@@ -34,7 +34,7 @@ def names(page, section):
 def test_the_page_follows_a_change_and_the_reader_keeps_their_place(page, site):
     crowd = [Story(f"place-{n}").at(n).start(f"worker-{n}", project="place") for n in range(25)]
     crowd[12].start("helper", parent="worker-12", project="place")
-    tell(site, *crowd, now="30s")
+    send_stories(site, *crowd, now="30s")
     visit(page, site, "/?project=place")
     page.get_by_label("Search").press_sequentially("pla")
     expect(page).to_have_url(re.compile("q=pla&"))
@@ -44,7 +44,7 @@ def test_the_page_follows_a_change_and_the_reader_keeps_their_place(page, site):
     page.evaluate("scrollTo(0, 400)")
     before = reading.bounding_box()["y"]
 
-    tell(site, crowd[0].run("worker-0").asks(reason="a password"), now="0s")
+    send_stories(site, crowd[0].run("worker-0").asks(reason="a password"), now="0s")
 
     expect(page.locator("#needs_you")).to_contain_text("It waits for you (a password).", timeout=FOLLOWS_WITHIN_MS)
     expect(page).to_have_title("(1) Fleet · Headway")
@@ -56,18 +56,18 @@ def test_the_page_follows_a_change_and_the_reader_keeps_their_place(page, site):
 
 def test_a_row_that_moves_keeps_its_focus_and_its_fold(page, site):
     story = Story("moving").start("lead", project="moving").start("aide", parent="lead", project="moving")
-    tell(site, story)
+    send_stories(site, story)
     visit(page, site, "/?project=moving")
     page.get_by_text("1 subagent").click()
     page.get_by_role("link", name="lead").focus()
-    tell(site, story.run("lead").asks())
+    send_stories(site, story.run("lead").asks())
     expect(names(page, "needs_you")).to_have_text(["lead"], timeout=FOLLOWS_WITHIN_MS)
     expect(page.get_by_role("link", name="lead")).to_be_focused()
     expect(page.get_by_role("link", name="aide")).to_be_visible()
 
 
 def test_filters_live_in_the_url_and_work_by_keyboard(page, site):
-    tell(
+    send_stories(
         site,
         Story("filter-1").start("alpha", project="filters", runtime="codex", task="docs"),
         Story("filter-2").start("beta", project="filters", runtime="python").fails(),
@@ -98,7 +98,7 @@ def test_filters_live_in_the_url_and_work_by_keyboard(page, site):
 
 
 def test_snooze_acknowledge_and_dismiss(page, site):
-    tell(site, Story("buttons").start("importer", project="buttons").fails())
+    send_stories(site, Story("buttons").start("importer", project="buttons").fails())
     visit(page, site, "/?project=buttons")
     page.get_by_text("Snooze", exact=True).click()
     page.get_by_role("button", name="8 hours").click()
@@ -118,7 +118,7 @@ def test_snooze_acknowledge_and_dismiss(page, site):
 
 
 def test_a_doubt_with_no_incident_is_dismissed_as_a_run(page, site):
-    tell(site, Story("doubt").start("quiet/one", project="doubt"), now="10m")
+    send_stories(site, Story("doubt").start("quiet/one", project="doubt"), now="10m")
     visit(page, site, "/?project=doubt")
     page.get_by_role("button", name="Dismiss").click()
     expect(page.locator("#needs_you")).to_have_count(0)
@@ -128,12 +128,12 @@ def test_a_doubt_with_no_incident_is_dismissed_as_a_run(page, site):
 def test_the_graph_marks_the_cycle_and_the_edge_to_break(page, site):
     story = deadlock("graph", project="graph")
     story.start("asker").asks("the owner", authority="approval").start("poller").waits_on("CI", "external")
-    tell(site, story, now="10m")
+    send_stories(site, story, now="10m")
     visit(page, site, "/?project=graph")
-    page.get_by_role("link", name="Break one edge: give c what it waits for from a.").click()
+    page.get_by_role("link", name="Break the deadlock: give c what it waits for from a.").click()
     expect(page.locator(".frame")).to_have_text("Deadlock")
     expect(page.locator(".edge-label.break")).to_contain_text(re.compile(r"Break here\s*(9m|10m)"))
-    expect(page.locator("#edges li", has_text="the edge to break")).to_contain_text("c waits on a")
+    expect(page.locator("#edges li", has_text="the wait to break")).to_contain_text("c waits on a")
     expect(page.locator(".node.human .label")).to_have_text("the owner")
     expect(page.locator(".node.external .label")).to_have_text("CI")
     frame = page.locator(".frame rect").bounding_box()
@@ -141,16 +141,16 @@ def test_the_graph_marks_the_cycle_and_the_edge_to_break(page, site):
     framed = [n for n, b in boxes.items() if all(0 < b[at] - frame[at] < frame[size] for at, size in AXES)]
     assert sorted(framed) == ["a", "b", "c"]
 
-    tell(site, story.at(0).run("c").stops_waiting("a"))
+    send_stories(site, story.at(0).run("c").stops_waiting("a"))
     expect(page.locator(".frame")).to_have_count(0, timeout=FOLLOWS_WITHIN_MS)
     page.locator(".graph svg a", has_text="queued").click()
     expect(page.locator("h1")).to_contain_text("queued")
 
 
 def test_a_run_shows_its_signals_chart_checks_and_trace(page, site):
-    story = Story("told").start("teller", checks=["tests"], trace_id="a b/c").progresses("v1").spends(0.25)
+    story = Story("history").start("teller", checks=["tests"], trace_id="a b/c").progresses("v1").spends(0.25)
     story.after("1m").calls("ls", "files").spends(0.5).claims_done().after("1s").is_checked("tests", "failed")
-    tell(site, story, now="2m")
+    send_stories(site, story, now="2m")
     visit(page, site, "/runs/teller")
     expect(page.locator("#verdict .state")).to_have_text("False success")
     expect(page.locator("#signal-progress")).to_contain_text(re.compile(r"Declared 2m.* ago"))
@@ -166,7 +166,7 @@ def test_hostile_names_stay_text_on_every_page_and_fit_a_phone(page, site):
     labels = dict.fromkeys(("agent", "project", "runtime", "job", "task", "owner", "trace_id"), long)
     story = Story(long).start(long, checks=[long], **labels).calls("in", "out", tool=long)
     story.asks(long, reason=long, authority=long).is_checked(long, "failed", source=HOSTILE)
-    tell(site, story)
+    send_stories(site, story)
     (incident,) = site.get("incidents", operation=long)["incidents"]
     page.set_viewport_size({"width": 360, "height": 700})
     paths = [run_link(long, long), operation_link(long), f"/incidents/{incident['id']}"]
@@ -196,7 +196,7 @@ def test_buttons_work_behind_a_login_and_an_ended_session_leads_back_to_it(page,
     token = subprocess.run([*create, "--data", data], check=True, capture_output=True, text=True).stdout.strip()
     with live.Server(data, "--require-token") as server:
         server.http.headers.update(live.bearer(token))
-        tell(server, Story().start("run").fails())
+        send_stories(server, Story().start("run").fails())
         page.goto(server.url)
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
@@ -220,7 +220,8 @@ GREEN_THINGS = """() => [...document.querySelectorAll('body *')].filter((element
 def test_an_empty_fleet_teaches_and_a_lost_server_stops_showing_green(page, server):
     visit(page, server, "/")
     expect(page.locator("#welcome")).to_contain_text(f"OTEL_EXPORTER_OTLP_ENDPOINT={server.url}")
-    tell(server, Story().start("first"))
+    expect(page.locator("#welcome")).to_contain_text("without setup: claude-code, codex, openclaw.")
+    send_stories(server, Story().start("first"))
     expect(page.get_by_text("Nothing needs you")).to_be_visible(timeout=FOLLOWS_WITHIN_MS)
     assert page.evaluate(GREEN_THINGS)
 

@@ -7,10 +7,10 @@ import pytest
 from headway.storage import fleet
 from headway.storage.database import Database
 from headway.storage.event_log import Append
-from headway.web.pages import chart, graph, lanes
+from headway.web.pages import chart, graph, timeline
 from tests.server.harness import Office
 from tests.story import EPOCH, Story
-from tests.web.pages.telling import deadlock
+from tests.web.pages.stories import deadlock
 
 
 def chart_of(story, run, at):
@@ -49,7 +49,7 @@ def graph_of(tmp_path):
         office.wait_until(at)
         office.desk.store([Append(story.events())])
         office.work()
-        return office.query(graph.read, office.query(fleet.judged_together, ["op"])[0])
+        return office.query(graph.build, office.query(fleet.judged_together, ["op"])[0])
 
     yield draw
     database.close()
@@ -82,13 +82,13 @@ def test_a_fresh_cycle_has_no_edge_to_break(graph_of):
 
 def test_a_huge_graph_keeps_its_cycle_and_says_what_is_left_out(graph_of):
     drawn = graph_of(deadlock("op", ["x", "y"], [f"q{n}" for n in range(100)]))
-    assert (len(drawn.arrows), drawn.undrawn, len(drawn.frames)) == (graph.EDGES_DRAWN, 102 - graph.EDGES_DRAWN, 1)
+    assert (len(drawn.arrows), drawn.undrawn, len(drawn.frames)) == (graph.MAX_EDGES, 102 - graph.MAX_EDGES, 1)
 
 
 def test_lanes_follow_causes_through_heartbeats_and_mark_what_is_concurrent():
     story = Story().start("a", source_seq=1).event("heartbeat", source_seq=2).calls("x", "y", source_seq=3)
     story.after("1s").start("b").after("1s").event("heartbeat", "a", source_seq=5)
-    drawn = lanes.layout(lanes.story("op", story.events()))
+    drawn = timeline.layout(timeline.history("op", story.events()))
     assert [(each.row.step.kind, each.lane, each.row.causes, each.is_concurrent) for each in drawn.rows] == [
         ("started", 0, (), False),
         ("tool_finished", 0, (0,), False),
@@ -99,6 +99,11 @@ def test_lanes_follow_causes_through_heartbeats_and_mark_what_is_concurrent():
 
 
 def test_a_long_timeline_is_paged_from_its_end():
-    told = lanes.story("op", Story().start("run").repeats(lanes.ROWS + 20).events())
-    last = lanes.layout(told)
-    assert (last.first, len(last.rows), len(lanes.layout(told, until=last.first).rows)) == (21, lanes.ROWS, 21)
+    history = timeline.history("op", Story().start("run").repeats(timeline.PAGE_SIZE + 20).events())
+    last = timeline.layout(history)
+    earlier = timeline.layout(history, until=last.first)
+    assert (last.first, len(last.rows), len(earlier.rows)) == (
+        21,
+        timeline.PAGE_SIZE,
+        21,
+    )

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from headway.web.pages.words import operation_link, run_link
+from headway.web.pages.formatting import operation_link, run_link
 from tests import live
 from tests.story import Story, time_at
-from tests.web.pages.telling import tell
+from tests.web.pages.stories import send_stories
 
 
 def text_of(server, path, status=200):
@@ -24,28 +24,37 @@ def test_what_is_not_there_gets_a_page_that_says_so(site, path):
     assert "There is no" in text_of(site, path, 404)
 
 
-@pytest.mark.parametrize(
-    "path", ["/?page=0", "/?only=all", "/?state=%00", "/static/..%2Flive.py", "/incidents/" + "9" * 30]
-)
+@pytest.mark.parametrize("path", ["/?page=0", "/?only=all", "/?state=%00", "/incidents/" + "9" * 30])
 def test_a_bad_address_is_refused(site, path):
     assert site.http.get(path).status_code in (400, 404)
 
 
+@pytest.mark.parametrize("name", ["..%2Frows.py", "%2E%2E/rows.py", "vendor", "absent.js", "%00", "x" * 300])
+def test_only_the_static_files_are_served(site, name):
+    assert site.http.get(f"/static/{name}").status_code == 404
+
+
+def test_static_files_have_their_type_and_are_not_reused_after_an_upgrade(site):
+    headers = site.http.get("/static/base.css").headers
+    assert headers["content-type"].startswith("text/css")
+    assert (headers["cache-control"], headers["x-content-type-options"]) == ("no-cache", "nosniff")
+
+
 @pytest.mark.parametrize("name", ["..", "a/b c", "100%25", "nul\0", "日本語"])
 def test_any_name_has_a_link(site, name):
-    tell(site, Story(name).start(name, agent="linked"))
+    send_stories(site, Story(name).start(name, agent="linked"))
     assert "linked Working for" in text_of(site, run_link(name, name))
     assert "linked started" in text_of(site, operation_link(name))
 
 
 def test_a_run_id_that_two_operations_use_offers_both(site):
-    tell(site, Story("twin-1").start("twin", agent="first"), Story("twin-2").start("twin", agent="second"))
+    send_stories(site, Story("twin-1").start("twin", agent="first"), Story("twin-2").start("twin", agent="second"))
     assert re.search("Several operations.*second.*first", text_of(site, "/runs/twin"))
 
 
 def test_gaps_and_clock_inversions_are_shown_with_what_is_missing(site):
     story = Story("skew").start("skewed", source_seq=1, event_at=time_at("5m"))
-    tell(site, story.calls("a", "b", source_seq=3, event_at=time_at("3m")))
+    send_stories(site, story.calls("a", "b", source_seq=3, event_at=time_at("3m")))
     assert "Gap: events before it are missing Its clock reads 2m before its cause's" in text_of(
         site, "/operations/skew"
     )
@@ -53,7 +62,7 @@ def test_gaps_and_clock_inversions_are_shown_with_what_is_missing(site):
 
 
 def test_schedules_list_declared_tasks_and_jobs_that_only_runs_name(site):
-    tell(site, *(Story(f"cron-{n}").at(n).start("run", job="digest").fails() for n in range(2)), now="1m")
+    send_stories(site, *(Story(f"cron-{n}").at(n).start("run", job="digest").fails() for n in range(2)), now="1m")
     text = text_of(site, "/schedules")
     assert re.search(r"No run yet nightly 0 2 1 1 \* UTC · grace 5m next in \d", text)
     assert "Failed digest no schedule in headway.toml" in text
@@ -65,11 +74,11 @@ def test_sources_show_a_failing_channel_and_no_absolute_path(tmp_path, monkeypat
     config.write_text('[[notify]]\nname = "pager"\nurl = "${UNSET_PAGER_URL}"\n[[task]]\nname = "own"\n')
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "some where" / "codex"))
     with live.Server(tmp_path / "data", "--config", config) as server:
-        tell(server, Story().start("run", trace_id="abc123").fails())
+        send_stories(server, Story().start("run", trace_id="abc123").fails())
         live.until(lambda: "alerts to pager are failing" in text_of(server, "/sources"))
         text = text_of(server, "/sources")
         assert "1 task: own." in text
-        assert "Not found in ~/.claude/projects" in text
+        assert "~/.claude/projects does not exist" in text
         assert not any(str(folder) in text for folder in (tmp_path, Path.home()))
         assert "Trace abc123" in text_of(server, "/runs/run")
         assert "Demo" not in text

@@ -9,7 +9,7 @@ from headway.storage.fleet import Wanted
 from headway.web.pages import rows
 from tests.server.harness import Office
 from tests.story import Story
-from tests.web.pages.telling import deadlock
+from tests.web.pages.stories import deadlock
 
 
 class Fleet(Office):
@@ -38,7 +38,7 @@ def test_a_deadlock_of_five_with_ten_queued_behind_is_one_row(office):
     office.know(deadlock("op", list("abcde"), [f"q{n}" for n in range(10)]), at="10m")
     assert office.leads() == {"needs_you": ["a"]}
     (row,) = office.groups()["needs_you"].rows
-    assert (row.cycle_size, sorted(runs_of(row.fellows)), len(row.behind)) == (5, list("bcde"), 10)
+    assert (row.cycle_size, sorted(runs_of(row.cycle_members)), len(row.blocked)) == (5, list("bcde"), 10)
     assert runs_of(row.to_break) == ["e", "a"]
 
 
@@ -62,7 +62,7 @@ def test_two_troubles_in_one_operation_are_two_rows(office):
     office.know(Story().start("broken").fails().start("asker").asks().start("busy"))
     group = office.groups()["needs_you"]
     assert (group.total, office.leads()) == (2, {"needs_you": ["asker", "broken"]})
-    assert runs_of(group.rows[0].inside) == ["busy"]
+    assert runs_of(group.rows[0].related) == ["busy"]
 
 
 def test_a_conversation_is_one_row_with_its_present_subagents_inside(office):
@@ -72,7 +72,7 @@ def test_a_conversation_is_one_row_with_its_present_subagents_inside(office):
     office.know(story)
     assert office.leads() == {"working": ["prompt"]}
     (row,) = office.groups()["working"].rows
-    assert (runs_of(row.inside), row.unlisted) == (["aide", "finished-aide"], 2)
+    assert (runs_of(row.related), row.unlisted) == (["aide", "finished-aide"], 2)
     assert office.leads(state="waiting") == {"waiting": ["prompt"]}
 
 

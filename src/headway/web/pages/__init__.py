@@ -1,10 +1,39 @@
-"""The dashboard: pages that are rendered here, and that a small script keeps current."""
+"""The dashboard: pages that are rendered on the server, and that a small script keeps up to date."""
 
-from litestar.types import ControllerRouterHandler
+from pathlib import Path
+from typing import Any
 
-from headway.web.pages import fleet, incidents, live, operation, run, schedules, sources
+from litestar import Response, get
+from litestar.di import NamedDependency
+from litestar.static_files import create_static_files_router
+from msgspec import Struct
 
-PAGES: list[ControllerRouterHandler] = [
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.storage import key_value
+from headway.web.pages import fleet, incidents, operation, run, schedules, sources
+
+
+class Pulse(Struct, frozen=True):
+    now: float
+    revision: int
+    fault: str | None
+    """Why verdicts may be out of date although the server answers."""
+
+
+@get("/pulse", include_in_schema=False)
+async def pulse(monitor: NamedDependency[Monitor]) -> Response[Pulse]:
+    """Tell a page whether to refresh. Pages poll, because a browser allows only six open streams to one host."""
+    revision = await monitor.query(key_value.counted, "revision")
+    return Response(Pulse(clock.now(), revision, monitor.store_fault), headers={"Cache-Control": "no-store"})
+
+
+def _add_headers(response: Any) -> Any:
+    response.headers.update({"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"})
+    return response
+
+
+PAGES = [
     fleet.fleet_page,
     run.run_page,
     operation.operation_page,
@@ -12,6 +41,11 @@ PAGES: list[ControllerRouterHandler] = [
     incidents.incident_page,
     schedules.schedules_page,
     sources.sources_page,
-    live.pulse,
-    live.asset,
+    pulse,
 ]
+STATIC_FILES = create_static_files_router(
+    "/static",
+    [Path(__file__).with_name("static")],
+    after_request=_add_headers,
+    exception_handlers={500: lambda *_: Response(b"", status_code=404)},  # Litestar raises this for an overlong name.
+)

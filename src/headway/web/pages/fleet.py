@@ -1,4 +1,4 @@
-"""The fleet page: who needs a person, and what everyone else is doing."""
+"""The fleet page: the runs that need a person, followed by all the others."""
 
 from typing import Annotated, Literal, get_args
 
@@ -8,16 +8,17 @@ from litestar.di import NamedDependency
 from litestar.params import FromQuery, QueryParameter
 
 from headway.model.verdicts import State
+from headway.runtimes.registry import load_runtimes
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.storage import fleet
 from headway.storage.fleet import Section, Wanted
 from headway.web.bodies import AnyRequest
 from headway.web.pages import rendering, rows
-from headway.web.pages.incidents import incident_of
+from headway.web.pages.incidents import open_incidents
 
-WORDS_SEARCHED = 8
-LAST_PAGE = 10_000
+MAX_SEARCH_WORDS = 8
+MAX_PAGE = 10_000
 
 
 @get("/", include_in_schema=False)
@@ -30,23 +31,25 @@ async def fleet_page(
     project: FromQuery[str] = "",
     task: FromQuery[str] = "",
     only: FromQuery[Section | None] = None,
-    page: Annotated[int, QueryParameter(ge=1, le=LAST_PAGE)] = 1,
+    page: Annotated[int, QueryParameter(ge=1, le=MAX_PAGE)] = 1,
 ) -> rendering.Html:
     labels = {"state": run_state, "runtime": runtime, "project": project, "task": task}
-    wanted = Wanted(words=q.split()[:WORDS_SEARCHED], **labels)
+    wanted = Wanted(words=q.split()[:MAX_SEARCH_WORDS], **labels)
     page = page if only else 1
-    found = await monitor.query(_read, only, wanted, page)
+    context = await monitor.query(_load, only, wanted, page)
     filters = {name: value for name, value in {"q": q.strip(), **labels}.items() if value}
-    address = str(request.base_url).rstrip("/")
-    return await rendering.page(monitor, "fleet.html", **found, filters=filters, only=only, page=page, address=address)
+    context |= {"filters": filters, "only": only, "page": page, "address": str(request.base_url).rstrip("/")}
+    return await rendering.page(monitor, "fleet.html", **context)
 
 
-def _read(connection: sa.Connection, only: Section | None, wanted: Wanted, page: int) -> dict[str, object]:
+def _load(connection: sa.Connection, only: Section | None, wanted: Wanted, page: int) -> dict[str, object]:
     groups = rows.groups(connection, only, wanted, clock.now(), page)
     leads = [row.lead for group in groups for row in group.rows if row.lead.attention]
+    is_empty = fleet.is_empty(connection)
     return {
-        "incidents": incident_of(connection, leads),
+        "incidents": open_incidents(connection, leads),
         "groups": {group.section: group for group in groups},
         "choices": {"state": get_args(State), **fleet.choices(connection)},
-        "is_empty": fleet.is_empty(connection),
+        "is_empty": is_empty,
+        "runtimes": [runtime for runtime in load_runtimes()[0] if runtime.folders()] if is_empty else [],
     }

@@ -1,4 +1,4 @@
-"""The list of incidents, and each one's page."""
+"""The list of incidents, and the page of one incident."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -10,16 +10,16 @@ from litestar.params import PathParameter, QueryParameter
 
 from headway.incidents import repository
 from headway.incidents.model import Incident
+from headway.model.events import RunKey
 from headway.model.records import RunRecord
 from headway.recovery import repository as recoveries
 from headway.recovery.actions import facts
-from headway.recovery.deadlock import RunKey
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.storage import fleet
 from headway.web.pages import graph, rendering
 
-LISTED = 50
+PAGE_SIZE = 50
 
 _Cursor = Annotated[int | None, QueryParameter(ge=0, lt=2**62)]
 
@@ -28,37 +28,36 @@ _Cursor = Annotated[int | None, QueryParameter(ge=0, lt=2**62)]
 async def incidents_page(
     monitor: NamedDependency[Monitor], open_before: _Cursor = None, closed_before: _Cursor = None
 ) -> rendering.Html:
-    active = await monitor.query(repository.find_incidents, active=True, limit=LISTED + 1, before=open_before)
-    closed = await monitor.query(repository.find_incidents, active=False, limit=LISTED + 1, before=closed_before)
-    return await rendering.page(monitor, "incidents.html", active=active, closed=closed, listed=LISTED)
+    active = await monitor.query(repository.find_incidents, active=True, limit=PAGE_SIZE + 1, before=open_before)
+    closed = await monitor.query(repository.find_incidents, active=False, limit=PAGE_SIZE + 1, before=closed_before)
+    return await rendering.page(monitor, "incidents.html", active=active, closed=closed, page_size=PAGE_SIZE)
 
 
 @get("/incidents/{id:int}", include_in_schema=False)
 async def incident_page(
     monitor: NamedDependency[Monitor], id: Annotated[int, PathParameter(ge=0, lt=2**62)]
 ) -> rendering.Html:
-    if found := await monitor.query(_read, id):
-        return await rendering.page(monitor, "incident.html", **found)
+    if context := await monitor.query(_load, id):
+        return await rendering.page(monitor, "incident.html", **context)
     return await rendering.not_found(monitor, f"incident {id}")
 
 
-def _read(connection: sa.Connection, id: int) -> dict[str, object] | None:
+def _load(connection: sa.Connection, id: int) -> dict[str, object] | None:
     if not (incident := repository.get_incident(connection, id)):
         return None
-    members = incident.runs[-LISTED:]
+    members = incident.runs[-PAGE_SIZE:]
     operations = fleet.judged_together(connection, [incident.operation]) if incident.status == "open" else []
+    proposals = recoveries.find_recoveries(connection, incident=id, limit=PAGE_SIZE)
     return {
         "incident": incident,
         "members": members,
-        "recoveries": [
-            (each, facts(each)) for each in recoveries.find_recoveries(connection, incident=id, limit=LISTED)
-        ],
+        "recoveries": [(each, facts(each)) for each in proposals],
         "runs": fleet.named_runs(connection, [(each.operation, each.run) for each in members], clock.now()),
-        "graph": graph.read(connection, operations[0]) if operations else None,
+        "graph": graph.build(connection, operations[0]) if operations else None,
     }
 
 
-def incident_of(connection: sa.Connection, runs: Iterable[RunRecord]) -> dict[RunKey, Incident]:
-    """By run, the incident that it is an open part of."""
+def open_incidents(connection: sa.Connection, runs: Iterable[RunRecord]) -> dict[RunKey, Incident]:
+    """Return the incident in which each of these runs is still open, if it has one."""
     active = repository.active_among(connection, {run.operation for run in runs}, ())
     return {(run.operation, run.run): each for each in active for run in each.runs if run.status == "open"}

@@ -1,4 +1,4 @@
-"""One operation's page: who waits on whom, and what led to what."""
+"""The page of one operation: its wait graph, its runs and its timeline."""
 
 from typing import Annotated
 from urllib.parse import unquote
@@ -12,12 +12,12 @@ from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.storage import fleet, queries
 from headway.storage.queries import Filter
-from headway.web.pages import graph, lanes, rendering
-from headway.web.pages.replays import Replays
+from headway.web.pages import graph, rendering, timeline
+from headway.web.pages.replay_cache import ReplayCache
 
-RUNS_LISTED = 50
+MAX_RUNS = 50
 
-_stories = Replays[lanes.Story]()
+_histories = ReplayCache[timeline.History]()
 
 
 @get("/operations/{operation:str}", include_in_schema=False)
@@ -29,22 +29,22 @@ async def operation_page(
     before: Annotated[int | None, QueryParameter(ge=0, lt=2**62)] = None,
 ) -> rendering.Html:
     name = name or unquote(operation)
-    if found := await monitor.query(_read, name, until, before):
-        return await rendering.page(monitor, "operation.html", **found)
+    if context := await monitor.query(_load, name, until, before):
+        return await rendering.page(monitor, "operation.html", **context)
     return await rendering.not_found(monitor, f"operation “{name}”")
 
 
-def _read(connection: sa.Connection, name: str, until: int | None, before: int | None) -> dict[str, object] | None:
+def _load(connection: sa.Connection, name: str, until: int | None, before: int | None) -> dict[str, object] | None:
     records = [record for group in fleet.judged_together(connection, [name]) for record in group]
     if not (operation := next((record for record in records if record.operation == name), None)):
         return None
-    story = _stories.get(connection, name, None, lambda events: lanes.story(name, events))
+    history = _histories.get(connection, name, None, lambda events: timeline.history(name, events))
     return {
         "operation": operation,
         "others": [record.operation for record in records if record is not operation],
-        "runs": queries.find_runs(connection, Filter(operation=name), clock.now(), RUNS_LISTED, before),
-        "story": story,
-        "lanes": lanes.layout(story, until),
-        "rows_at_once": lanes.ROWS,
-        "graph": graph.read(connection, records),
+        "runs": queries.find_runs(connection, Filter(operation=name), clock.now(), MAX_RUNS, before),
+        "history": history,
+        "layout": timeline.layout(history, until),
+        "page_size": timeline.PAGE_SIZE,
+        "graph": graph.build(connection, records),
     }

@@ -1,24 +1,22 @@
-"""Turn a template into a reply."""
+"""Render a template as an HTML response."""
 
 import asyncio
-from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
 from litestar import Response
 
-from headway.engine.explain import counted, dollars, listing, printable, short_id, state_text
-from headway.model.records import began
-from headway.model.time import as_datetime, duration_text
+from headway.engine.explain import printable
+from headway.model.time import as_datetime
 from headway.server import clock
 from headway.server.monitor import Monitor
-from headway.web.pages import words
+from headway.web.pages import formatting
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 DEMO_MARKER = "demo"
-"""A file of this name in the data folder has every page say that its agents are not real."""
+"""If the data folder has a file of this name, every page says that it is a demo."""
 
 Html = Response[str]
 
@@ -43,7 +41,7 @@ async def page(monitor: Monitor, template: str, status: int = 200, /, **context:
 
 
 async def not_found(monitor: Monitor, what: str) -> Html:
-    return await page(monitor, "absent.html", 404, what=what)
+    return await page(monitor, "not_found.html", 404, what=what)
 
 
 @cache
@@ -53,24 +51,17 @@ def _environment() -> "Environment":
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
-        finalize=_as_text,
+        finalize=_escape_controls,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (counted, dollars, listing, short_id, words.clipped, words.look_of, words.look_text, began)
-    environment.filters |= {function.__name__: function for function in filters}
-    environment.filters |= {"duration": duration_text, "spaced": state_text, "ago": _ago, "number": "{:,}".format}
-    links = (words.link, words.run_link, words.operation_link, words.dismiss_link, words.element_id, words.place_of)
-    environment.globals |= {function.__name__: function for function in links}
+    environment.filters |= formatting.FILTERS
+    environment.globals |= formatting.GLOBALS
     return environment
 
 
-def _as_text(value: object) -> object:
-    # Escaped markup is a subclass, and has been through here already.
+def _escape_controls(value: object) -> object:
+    # Markup is a subclass of str, and its values were escaped when it was rendered.
     return printable(value) if type(value) is str else value
-
-
-def _ago(at: datetime) -> str:
-    return duration_text(abs(clock.now() - at.timestamp()))

@@ -1,4 +1,4 @@
-"""One run's page."""
+"""The page of one run."""
 
 from urllib.parse import quote, unquote
 
@@ -13,12 +13,12 @@ from headway.server.monitor import Monitor
 from headway.storage import fleet, queries
 from headway.storage.queries import Filter
 from headway.web.pages import chart, rendering
-from headway.web.pages.incidents import incident_of
-from headway.web.pages.replays import Replays
+from headway.web.pages.incidents import open_incidents
+from headway.web.pages.replay_cache import ReplayCache
 
-NAMESAKES_LISTED = 50
+MAX_MATCHES = 50
 
-_replays = Replays[chart.Replay]()
+_replays = ReplayCache[chart.Replay]()
 
 
 @get("/runs/{run:str}", include_in_schema=False)
@@ -29,25 +29,25 @@ async def run_page(
     name: FromQuery[str | None] = None,
 ) -> rendering.Html:
     wanted = Filter(run=name or unquote(run), operation=operation or None)
-    found = (await monitor.query(queries.find_runs, wanted, clock.now(), NAMESAKES_LISTED)).runs
-    if not found:
+    runs = (await monitor.query(queries.find_runs, wanted, clock.now(), MAX_MATCHES)).runs
+    if not runs:
         return await rendering.not_found(monitor, f"run “{wanted.run}”")
-    if len(found) > 1:
-        return await rendering.page(monitor, "namesakes.html", runs=found)
-    template, trace_id = monitor.config.trace_url, found[0].trace_id
+    if len(runs) > 1:
+        return await rendering.page(monitor, "ambiguous_run.html", runs=runs)
+    template, trace_id = monitor.config.trace_url, runs[0].trace_id
     trace_link = template.replace("{trace_id}", quote(trace_id, safe="")) if template and trace_id else None
-    return await rendering.page(monitor, "run.html", **await monitor.query(_read, found[0]), trace_link=trace_link)
+    return await rendering.page(monitor, "run.html", **await monitor.query(_load, runs[0]), trace_link=trace_link)
 
 
-def _read(connection: sa.Connection, run: RunRecord) -> dict[str, object]:
+def _load(connection: sa.Connection, run: RunRecord) -> dict[str, object]:
     now = clock.now()
     replay = _replays.get(connection, run.operation, run.run, lambda events: chart.replay(events, run))
-    kin = fleet.named_runs(connection, [(run.operation, name) for name in (run.parent, run.root_cause) if name], now)
+    related = [(run.operation, name) for name in (run.parent, run.root_cause) if name]
     return {
         "run": run,
         "chart": chart.chart(replay.samples, run, now),
         "columns": chart.COLUMNS,
         "cited": replay.cited,
-        "incident": incident_of(connection, [run]).get((run.operation, run.run)),
-        "kin": {other.run: other for other in kin.values()},
+        "incident": open_incidents(connection, [run]).get(run.key),
+        "related": {other.run: other for other in fleet.named_runs(connection, related, now).values()},
     }

@@ -1,4 +1,4 @@
-"""The schedules page: each recurring job's latest runs at a glance."""
+"""The schedules page: the latest runs of each recurring job."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -18,14 +18,14 @@ from headway.server.monitor import Monitor
 from headway.storage import fleet
 from headway.web.pages import rendering
 
-JOBS_SHOWN = 100
-SLOTS_SHOWN = 14
+MAX_JOBS = 100
+MAX_SLOTS = 14
 
 
 class Job(NamedTuple):
     name: str
     schedule: Schedule | None
-    """None for a job that only its runtime has the schedule of."""
+    """None if only the job's runtime knows its schedule."""
     next_at: datetime | None
     runs: list[RunRecord]
 
@@ -37,19 +37,19 @@ class Job(NamedTuple):
 @get("/schedules", include_in_schema=False)
 async def schedules_page(monitor: NamedDependency[Monitor]) -> rendering.Html:
     jobs = await monitor.query(_jobs, monitor.config.tasks)
-    return await rendering.page(monitor, "schedules.html", jobs=jobs, slots=SLOTS_SHOWN, most=JOBS_SHOWN)
+    return await rendering.page(monitor, "schedules.html", jobs=jobs, slots=MAX_SLOTS, max_jobs=MAX_JOBS)
 
 
 def _jobs(connection: sa.Connection, tasks: Sequence[Task]) -> list[Job]:
     now, jobs = clock.now(), []
     scheduled = [(task, task.schedule) for task in tasks if task.schedule]
-    names = dict.fromkeys([*(job_of(task) for task, _ in scheduled), *fleet.jobs(connection, JOBS_SHOWN)])
-    latest = {name: fleet.latest_of_job(connection, name, now, SLOTS_SHOWN) for name in names}
+    names = dict.fromkeys([*(job_of(task) for task, _ in scheduled), *fleet.jobs(connection, MAX_JOBS)])
+    latest = {name: fleet.latest_of_job(connection, name, now, MAX_SLOTS) for name in names}
     for task, schedule in scheduled:
-        # A run that names a job of its own keeps that name under its task.
+        # A task's runs may have other job names than the task's.
         own = [name for name, runs in latest.items() if name == job_of(task) or (runs and runs[-1].task == task.name)]
         runs = sorted((run for name in own for run in latest.pop(name)), key=lambda run: run.started_at)
         slot = next(slots_after(schedule, now), None)
-        jobs.append(Job(task.name, schedule, as_datetime(slot.at) if slot else None, runs[-SLOTS_SHOWN:]))
+        jobs.append(Job(task.name, schedule, as_datetime(slot.at) if slot else None, runs[-MAX_SLOTS:]))
     jobs += [Job(name, None, None, runs) for name, runs in latest.items()]
     return sorted(jobs, key=lambda job: (not job.needs_attention, job.name.casefold()))

@@ -1,4 +1,4 @@
-// Trade a token, or the code in a link, for a session.
+// Exchange a token, or the code in a login link, for a session.
 
 const [form, secret, outcome, logout] = ["login", "secret", "outcome", "logout"].map((id) => document.getElementById(id));
 

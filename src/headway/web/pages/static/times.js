@@ -1,9 +1,9 @@
-// Ages count on the server's clock, which made them. Times of day are in the reader's zone.
+// Show ages by the server's clock, and times of day in the reader's time zone.
 
-let aheadMs = document.documentElement.dataset.now * 1000 - Date.now();
+let clockOffsetMs = document.documentElement.dataset.now * 1000 - Date.now();
 
 export function setServerTime(seconds) {
-  aheadMs = seconds * 1000 - Date.now();
+  clockOffsetMs = seconds * 1000 - Date.now();
 }
 
 function duration(seconds) {
@@ -19,7 +19,7 @@ const timeOfDay = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: 
 const day = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 
 export function showTimes(root) {
-  const now = new Date(Date.now() + aheadMs);
+  const now = new Date(Date.now() + clockOffsetMs);
   for (const element of root.querySelectorAll("[data-shows]")) {
     const at = new Date(element.getAttribute("datetime"));
     const clock = `${at.toDateString() === now.toDateString() ? "" : `${day.format(at)}, `}${timeOfDay.format(at)}`;

@@ -3,7 +3,7 @@ from datetime import datetime
 from tests.story import EPOCH, Story, seconds
 
 
-def tell(server, *stories, now="0s"):
+def send_stories(server, *stories, now="0s"):
     """Send what is new in each story, as if its offset `now` were the present. Return once it is judged."""
     rows = []
     for story in stories:

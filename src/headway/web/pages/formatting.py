@@ -1,0 +1,78 @@
+"""The functions that templates use to format names, states and links."""
+
+from collections.abc import Callable
+from datetime import datetime
+from urllib.parse import quote, urlencode
+
+from xxhash import xxh3_64_hexdigest
+
+from headway.engine.explain import counted, dollars, printable, short_id, state_text
+from headway.incidents.model import Incident
+from headway.model.records import Change, RunRecord, began
+from headway.model.time import duration_text
+from headway.server import clock
+
+
+def clipped(text: str, length: int) -> str:
+    """Shorten text for places where it cannot wrap, such as SVG."""
+    return text if len(text := printable(text)) <= length else text[: length - 1] + "…"
+
+
+def ago(at: datetime) -> str:
+    return duration_text(abs(clock.now() - at.timestamp()))
+
+
+def badge_of(record: RunRecord | Change | Incident) -> str:
+    """Return the name of a verdict's badge: its state, or "asking" for a wait on a person."""
+    return "asking" if record.reason in ("needs_human", "human_overdue") else record.state
+
+
+def badge_text(badge: str) -> str:
+    return "Asks a person" if badge == "asking" else badge.replace("_", " ").capitalize()
+
+
+def place_of(run: RunRecord) -> list[str]:
+    """Return the labels that help a person find the run's terminal."""
+    parts = [
+        run.terminal.name if run.terminal and not run.parent else None,
+        "/".join(filter(None, (run.project, run.worktree))),
+        run.branch if run.branch != run.worktree else None,
+        run.task or run.job,
+        run.runtime,
+        run.host if run.host and run.host not in run.agent else None,
+    ]
+    return [part for part in dict.fromkeys(parts) if part and part != run.agent]
+
+
+def element_id(*names: object) -> str:
+    """Return an id that is the same in every rendering, so that a refresh can match the element."""
+    return "e" + xxh3_64_hexdigest(ascii(names).encode())
+
+
+def link(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def _link_by_name(prefix: str, name: str, **query: object) -> str:
+    # A browser treats these as relative paths, however they are encoded.
+    if name in (".", ".."):
+        return link(f"{prefix}/-", name=name, **query)
+    return link(f"{prefix}/{quote(name, safe='')}", **query)
+
+
+def run_link(run: str, operation: str) -> str:
+    return _link_by_name("/runs", run, operation=operation)
+
+
+def operation_link(operation: str, **query: object) -> str:
+    return _link_by_name("/operations", operation, **query)
+
+
+def dismiss_link(run: RunRecord) -> str:
+    return link(f"/api/v1/runs/{quote(run.run, safe='')}/dismiss", operation=run.operation)
+
+
+FILTERS: dict[str, Callable[..., object]] = {"duration": duration_text, "spaced": state_text, "number": "{:,}".format}
+FILTERS |= {each.__name__: each for each in (ago, badge_of, badge_text, began, clipped, counted, dollars, short_id)}
+GLOBALS = {each.__name__: each for each in (link, run_link, operation_link, dismiss_link, element_id, place_of)}
