@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from headway.cli.options import ConfigFile, fail, load_config
+from headway.cli.options import ConfigFile, load_config
+from headway.cli.output import fail
 from headway.cli.remote import Data, data_path
 from headway.client import credentials
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headway.cli.options import fail
-from headway.cli.output import complain
+from headway.cli.output import complain, fail
 from headway.cli.remote import Data, data_path
 from headway.client import home
 from headway.engine.explain import printable

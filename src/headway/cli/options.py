@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from headway.cli.output import fail as fail
-from headway.cli.output import failing_on
+from headway.cli.output import fail, failing_on
 from headway.config import Config, load_usual
 from headway.engine.explain import printable, short_id
 from headway.model.parsing import duration, instant

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from headway.cli.options import ConfigFile, fail, load_config
-from headway.cli.output import complain
+from headway.cli.options import ConfigFile, load_config
+from headway.cli.output import complain, fail
 from headway.cli.remote import Data, DatabaseUrl, data_path
 
 

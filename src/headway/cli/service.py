@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from headway.cli.connect import exit_on_install_error
-from headway.cli.options import fail
+from headway.cli.output import fail
 from headway.cli.remote import Data, data_path
 
 service = typer.Typer(
