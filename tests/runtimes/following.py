@@ -10,10 +10,8 @@ from headway.runtimes.logs import Logs
 
 def read_all(logs, now):
     found = Batch(problems=logs.take_problems())
-    for key in logs:
-        found.extend(logs.read(key))
-        while found.has_more:
-            found.extend(logs.read(key))
+    for batch in logs.read_to_end():
+        found.extend(batch)
     for key in logs:
         found.extend(logs.settle(key, now))
     return found
