@@ -69,7 +69,7 @@ def fill(server: Server) -> None:
 
 
 def keep_busy(server: Server, stop: Event) -> None:
-    """Heartbeats from open runs, so that the desk is judging while pages are read."""
+    """Heartbeats from open runs, so that the server is evaluating while pages are read."""
     numbers = range(0, STORED, RUNS_IN_AN_OPERATION * STORED // OPEN)
     sent = 0
     while not stop.wait(0.1):

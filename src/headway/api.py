@@ -16,7 +16,7 @@ from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
 from headway.model.parsing import duration
 from headway.model.records import Report, RunRecord
 from headway.model.time import as_datetime
-from headway.outcomes.matching import with_limits
+from headway.outcomes.binding import bind_limits
 from headway.reading import OnProgress, PathName, Reading, read
 
 
@@ -46,7 +46,7 @@ def window_seconds(window: timedelta | float | str | None) -> float:
 
 def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Report:
     batch = reading.batch
-    events = with_limits(batch.events, reading.config.tasks, batch.folders)
+    events = batch.events + bind_limits(_seen(reading), reading.config.tasks, batch.folders)
     found = report(_judges(events, reading.now, window_s, on_progress), reading.now, batch.terminals)
     if reading.since is not None:
         since = as_datetime(max(reading.since, 0))
@@ -57,12 +57,16 @@ def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = No
     return replace(found, problems=batch.problems, skipped=dict(batch.skipped), not_yet_seen=not_yet_seen)
 
 
+def _seen(reading: Reading) -> list[Event]:
+    return [event for event in reading.batch.events if event.observed_at <= reading.now]
+
+
 def _still_asks(run: RunRecord) -> bool:
     return run.attention and run.state == "waiting"
 
 
 def judges(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Iterator[Judge]:
-    """Of the evidence as it is, under no task's limits."""
+    """Yield the judges of the evidence as it is, under no task's limits."""
     return _judges(reading.batch.events, reading.now, window_s, on_progress)
 
 
@@ -76,9 +80,10 @@ def _judges(events: Sequence[Event], now: Instant, window_s: float, on_progress:
 
 
 def evidence(reading: Reading) -> list[Event]:
-    """The runs' events as the judge sees them: observed by now, in that order, and under their true names."""
-    seen = (event for event in reading.batch.events if event.observed_at <= reading.now)
-    events = sorted((event for event in seen if not isinstance(event, MonitorBlind)), key=attrgetter("observed_at"))
+    """Return the runs' events as the judge sees them: observed by now, in that order, and under their true names."""
+    events = sorted(
+        (event for event in _seen(reading) if not isinstance(event, MonitorBlind)), key=attrgetter("observed_at")
+    )
     aliases = Aliases()
     aliases.learn(events)
     return aliases.apply(events)

@@ -1,4 +1,4 @@
-"""Two desks on one PostgreSQL."""
+"""Two replicas on one PostgreSQL."""
 
 import threading
 
@@ -10,7 +10,6 @@ from headway.config.schema import Match
 from headway.server import clock
 from headway.storage import replicas
 from headway.storage.database import Database, StoreUnavailable
-from headway.storage.event_log import Append
 from tests.live import Server, until
 from tests.server.harness import Office
 from tests.story import Story
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 
 @pytest.fixture
 def other(database):
-    return Office(database)
+    return Office(database, leads=False)
 
 
 def test_a_run_that_reaches_both_in_turn_is_judged_whole_by_either(office, other):
@@ -39,26 +38,26 @@ def test_a_link_that_one_has_learned_reaches_the_other_s_judge(office, other):
 
 
 def test_what_one_is_judging_the_other_passes_over(office, other, database):
-    office.desk.store([Append(Story("held").start("held").events() + Story("free").start("free").events())])
-    due = office.desk.due(office.now)
+    office.store(Story("held").start("held").events() + Story("free").start("free").events())
+    due = office.evaluator.due(office.now)
     with database.transaction() as connection:
         replicas.claim(connection, {id: name for id, name in due.items() if name == "held"}, office.now)
-        other.desk.judge(due, other.now)
+        other.evaluator.evaluate(due, other.now)
         assert (list(other.verdicts()), other.stats.unjudged) == (["free"], 1)
 
 
 def test_evidence_that_comes_while_its_operation_is_being_judged_is_not_overlooked(office, other):
     story = Story().start("a")
-    office.desk.store([Append(story.events())])
-    adding = threading.Thread(target=other.desk.store, args=[[Append(story.fails().events())]])
+    office.store(story.events())
+    adding = threading.Thread(target=other.store, args=[story.fails().events()])
 
     def add_meanwhile(connection, *_):
         adding.start()
         until(lambda: connection.exec_driver_sql("select count(*) from pg_locks where not granted").scalar())
 
-    office.desk.reviewers.append(add_meanwhile)
-    office.desk.judge(office.desk.due(office.now), office.now)
-    office.desk.reviewers.pop()
+    office.evaluator.subscribers.in_transaction["test"] = add_meanwhile
+    office.evaluator.evaluate(office.evaluator.due(office.now), office.now)
+    del office.evaluator.subscribers.in_transaction["test"]
     adding.join()
     office.work()
     assert office.verdicts() == {"a": "failed/failed"}
@@ -66,21 +65,32 @@ def test_evidence_that_comes_while_its_operation_is_being_judged_is_not_overlook
 
 def test_the_lead_hears_of_a_run_under_contract_that_another_has_judged(office, other):
     office.config = other.config = Config(tasks=(Task(name="report", match=Match(agent=("reporter",))),))
-    office.desk.leads, heard = True, []
-    office.desk.listeners.append(lambda runs, now: heard.extend(run.id for run in runs) or ())
+    heard = []
+    office.evaluator.subscribers.after_commit["test"] = lambda each, now: heard.extend(r.id for r in each.runs) or ()
     other.hear(Story("one").start("reporter").events() + Story("two").start("unrelated").events())
     office.work()
     assert (heard, office.stats.unjudged) == (["reporter"], 0)
+
+
+def test_a_contract_that_the_leader_adds_reaches_the_whole_history_on_either(database):
+    config = Config(tasks=(Task(name="slow", match=Match(agent=("a",)), window=7200),))
+    leader, other = Office(database, config=config), Office(database, config=config, leads=False)
+    story = Story().start("a").calls("ls", "a b")
+    other.wait_until("15m")
+    other.hear(story.events())
+    leader.wake_at("15m")
+    other.hear(story.at("15m").calls("pwd", "/").events()[-1:])
+    assert {change.state for change in other.runs()[0].history} == {"working"}
 
 
 def test_replicas_were_blind_only_if_all_were_away(office, other):
     office.hear(Story().start("a", heartbeat_s=30).events())
     other.wait_until("85s")
     office.wake_at("91s")
-    assert (office.verdicts(), office.desk.blind) == ({"a": "unreachable/heartbeat_lapsed"}, [])
+    assert (office.verdicts(), office.pipeline.downtime.blind) == ({"a": "unreachable/heartbeat_lapsed"}, [])
     office.wake_at("10m")
     other.wake_at("10m")
-    assert len(other.desk.blind) == 1
+    assert len(other.pipeline.downtime.blind) == 1
 
 
 def test_one_leads_at_a_time(database):
@@ -92,7 +102,7 @@ def test_one_leads_at_a_time(database):
 
 
 def test_the_database_s_clock_is_the_collector_s(database, monkeypatch):
-    monkeypatch.setattr(clock, "_ahead_s", 0.0)
+    monkeypatch.setattr(clock, "_offset_s", 0.0)
     with time_machine.travel("2001-01-01"), database.transaction() as connection:
         reading = replicas.read_clock(connection)
         clock.follow(*reading)

@@ -39,7 +39,7 @@ def listed(office):
 def amend(office, **changes):
     with office.database.transaction() as connection:
         times = {name: as_datetime(EPOCH + seconds(at)) for name, at in changes.items()}
-        office.desk.incidents.amend(connection, listed(office)[0].id, **times)
+        office.features.incidents.amend(connection, listed(office)[0].id, **times)
 
 
 def deadlock(members=5, queued=10):

@@ -1,15 +1,11 @@
-"""A desk with a headway.toml, whose clock is the test's. The checks and probes are real."""
+"""A server with a headway.toml, whose clock is the test's. The checks and probes are real."""
 
 import os
 import time
-from queue import SimpleQueue
 
 from msgspec.structs import replace
 
 from headway.config import load
-from headway.outcomes.contracts import Contracts
-from headway.runtimes.api import Environment
-from headway.storage.event_log import Append
 from tests.server.harness import Office
 from tests.story import EPOCH, Story, seconds
 
@@ -20,21 +16,22 @@ class Contracted:
         self.folder, self.path = folder / "work", folder / "headway.toml"
         self.folder.mkdir(exist_ok=True)
         self.origin = now or time.time() - 60
-        self.story, self.environment, self.folders = Story(), Environment(), {}
-        self.office = Office(database, self.origin)
-        self._told = 0
+        self.story, self._told = Story(), 0
         self.edit(toml)
-        self._start()
-
-    def _start(self):
-        self.finished = finished = SimpleQueue()
-        config, desk = load(self.path), self.office.desk
-        desk.leads = True
-        self.contracts = Contracts(
-            desk, self.environment, self.folders, config, self.path, key=b"key", on_desk=finished.put
-        )
-        self.contracts.start(self.office.now)
+        self.office = Office(database, self.origin, load(self.path), self.path)
         self._work()
+
+    @property
+    def contracts(self):
+        return self.office.features.contracts
+
+    @property
+    def rounds(self):
+        return self.contracts.claims.runner.rounds
+
+    @property
+    def folders(self):
+        return self.office.pipeline.folders
 
     def edit(self, toml):
         draft = self.path.with_suffix(".new")
@@ -42,16 +39,15 @@ class Contracted:
         os.replace(draft, self.path)
 
     def restart(self, at):
-        self.contracts.stop()
-        self.office.restart(self.origin + seconds(at) - EPOCH)
-        self._start()
+        self.office.restart(self.origin + seconds(at) - EPOCH, load(self.path))
+        self._work()
 
     def tell(self):
         """Deliver the story's new steps together, with the clock at the last of them at least."""
         events, self._told = self.story.events()[self._told :], len(self.story.rows)
         events = [replace(event, observed_at=event.observed_at - EPOCH + self.origin) for event in events]
         self.wait_until(max(event.observed_at for event in events) - self.origin)
-        self.office.desk.store([Append(events)])
+        self.office.store(events)
         self._work()
         return self
 
@@ -71,14 +67,14 @@ class Contracted:
 
     def take_result(self):
         """Wait for one check or probe to come back."""
-        result = self.finished.get(timeout=30)
+        result = self.office.results.get(timeout=30)
         self.office.now += 0.01
         result(self.office.now)
         self._work()
         return self
 
     def finish_checks(self):
-        while self.contracts.checker.rounds:
+        while self.rounds:
             self.take_result()
         return self
 

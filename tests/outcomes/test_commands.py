@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from headway.config.checks import CommandCheck, FileCheck, JudgmentCheck
 from headway.model.events import ClaimedDone
-from headway.outcomes.checks.run import as_evidence, attempt, start_checks
+from headway.outcomes.check_runner import CheckRunner, result_event
+from headway.outcomes.checks.run import attempt
 from headway.outcomes.context import CheckContext
 
 CLAIM = ClaimedDone(id="claim", run="r", operation="r", source="agent", observed_at=1)
@@ -55,21 +56,26 @@ def test_command_is_not_run_in_a_folder_that_only_the_agent_named(site):
     assert not (site.folder / "ran").exists()
 
 
+def results_of(checks):
+    """Start a round, and yield each result as it is recorded."""
+    calls, events = Queue(), []
+    CheckRunner(events.extend, calls.put).start(CLAIM, checks)
+    for _ in checks:
+        calls.get(timeout=20)(2)
+        yield events[-1].check, events[-1].result
+
+
 def test_slow_check_delays_no_other(site):
-    found = Queue()
     slow, quick = CommandCheck(name="slow", shell="sleep 60"), CommandCheck(name="quick", shell="true")
-    start_checks([(slow, site), (quick, site)], lambda check, finding: found.put((check.title, finding.result)))
-    assert found.get(timeout=20) == ("quick", "passed")
-    site.called_off.set()
-    assert found.get(timeout=20) == ("slow", "inconclusive")
+    results = results_of([(slow, site), (quick, site)])
+    assert next(results) == ("quick", "passed")
+    site.cancelled.set()
+    assert next(results) == ("slow", "inconclusive")
 
 
 def test_what_a_check_writes_is_not_the_agents_work(site):
-    found = {}
     pairs = [(CommandCheck(shell="echo x > out"), site), (FileCheck(path="out"), site)]
-    for thread in start_checks(pairs, lambda check, finding: found.update({check.title: finding.result})):
-        thread.join()
-    assert found == {"command": "passed", "file": "failed"}
+    assert dict(results_of(pairs)) == {"command": "passed", "file": "failed"}
 
 
 @pytest.mark.parametrize(
@@ -89,7 +95,7 @@ def test_evaluator(site, shell, result):
 
 def test_judgment_is_recorded_with_its_rubric_version_and_uncertainty(site):
     check = JudgmentCheck(rubric="style/2", shell="""echo '{"result": "passed", "uncertainty": 0.2}'""")
-    event = as_evidence(check, attempt(check, site), CLAIM, id="c", at=2)
+    event = result_event(check, attempt(check, site), CLAIM, at=2)
     assert (event.rubric, event.version, event.uncertainty) == ("style/2", check.hash, 0.2)
     assert event.depends_on == ("claim",)
 
@@ -97,7 +103,7 @@ def test_judgment_is_recorded_with_its_rubric_version_and_uncertainty(site):
 def test_output_stays_out_of_evidence(site):
     check = CommandCheck(shell="echo MARKER; pwd; exit 3")
     finding = attempt(check, site)
-    evidence = repr(as_evidence(check, finding, CLAIM, id="c", at=2)) + finding.detail
+    evidence = repr(result_event(check, finding, CLAIM, at=2)) + finding.detail
     assert "MARKER" in finding.output
     assert "MARKER" not in evidence
     assert str(site.folder) not in evidence

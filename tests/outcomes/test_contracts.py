@@ -1,6 +1,7 @@
 import pytest
 
-from headway.outcomes.manual import CannotVerifyError, check_again, record_judgment
+from headway.incidents.repository import find_incidents
+from headway.outcomes.claims import CannotVerifyError
 from headway.storage.database import Database
 from tests.outcomes.harness import Contracted
 from tests.outcomes.world import commit, moment_between_writes, repository, web_server
@@ -31,7 +32,7 @@ def claims(server, run="r", at="5s", **labels):
 
 
 def verify(server, run="r", only=None):
-    check_again(server.contracts, "op", run, only, server.office.now)
+    server.contracts.claims.check_again(("op", run), only, server.office.now)
     return server.finish_checks().verdicts()[run]
 
 
@@ -58,7 +59,7 @@ def test_completed_while_background_work_runs_is_neither_checked_nor_accused_yet
     server = contracted(REPORT)
     server.story.start("r", agent="writer").waits_on("build", "external", due_in_s=7200).claims_done()
     assert server.tell().wait_until("1h").verdicts() == {"r": "waiting/on_external"}
-    assert not server.contracts.checker.rounds
+    assert not server.rounds
     (server.folder / "report.md").write_text("Total")
     server.story.at("1h").stops_waiting("build")
     assert server.tell().finish_checks().verdicts() == {"r": "verified/checks_passed"}
@@ -99,13 +100,6 @@ def test_limit_in_tokens_serves_a_model_with_no_price(contracted):
     assert (record.state, record.cost_usd, record.findings) == ("working", None, ["spend_without_progress"])
 
 
-def test_own_prices_follow_the_file(contracted):
-    server = contracted('[prices."Home-Made"]\ninput = 1\noutput = 2')
-    assert server.environment.prices.cost("local/home-made", 0, 10**6, 10**6, 10**6) == 4
-    server.edit('[prices."home-made"]\ninput = 0\noutput = 0')
-    assert server.wait_until("2s").environment.prices.cost("home-made", 0, 10**6, 10**6) == 0
-
-
 def test_runs_own_promises_add_to_its_contract_and_never_replace_it(contracted):
     server = contracted(REPORT + 'window = "1m"')
     record = claims(server, checks=["mine"], window_s=9999, versions={"contract": "v2"}).finish_checks().record("r")
@@ -127,7 +121,7 @@ def test_run_that_no_task_matches_is_left_alone(contracted):
 def test_check_does_not_count_if_work_followed_while_it_ran(contracted):
     server = claims(contracted(HELD))
     (server.folder / "go").touch()
-    result = server.finished.get(timeout=30)
+    result = server.office.results.get(timeout=30)
     server.story.after("1s").calls("rm -r out", "")
     server.tell()
     result(server.office.now)
@@ -139,9 +133,9 @@ def test_check_does_not_count_if_work_followed_while_it_ran(contracted):
 
 def test_second_channels_copy_of_the_claim_does_not_start_the_checks_again(contracted):
     server = claims(contracted(HELD))
-    [under_way] = server.contracts.checker.rounds.values()
+    [under_way] = server.rounds.values()
     server.story.at("5s").claims_done(source="another channel")
-    assert list(server.tell().contracts.checker.rounds.values()) == [under_way]
+    assert list(server.tell().rounds.values()) == [under_way]
     (server.folder / "go").touch()
     assert server.finish_checks().verdicts() == {"r": "verified/checks_passed"}
 
@@ -166,6 +160,39 @@ def test_old_history_is_not_checked(contracted):
     assert server.tell().verdicts() == {"r": "unverified/no_check_declared"}
 
 
+def test_limits_bind_however_late_the_evidence_comes(contracted):
+    server = contracted(REPORT + 'window = "2h"').wait_until("15m")
+    server.story.start("r", agent="writer").calls("ls", "a b")
+    record = server.tell().record("r")
+    assert (record.state, record.window_s, record.task, record.checks) == ("working", 7200, "report", [])
+    assert {change.state for change in record.history} == {"working"}
+    assert server.office.query(find_incidents) == []
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_run_that_was_first_seen_late_is_checked_once_it_comes_back_to_life(contracted, restarts):
+    server = contracted(REPORT + 'window = "2h"').wait_until("15m")
+    server.story.start("r", agent="writer")
+    server.tell()
+    if restarts:
+        server.restart(at="16m")
+    server.story.at("20m").claims_done()
+    assert server.tell().finish_checks().verdicts() == {"r": "false_success/check_failed"}
+
+
+def test_hook_s_start_waits_a_moment_for_its_folder_and_is_then_bound_without(contracted):
+    by_folder = '[[task]]\nname = "here"\nfolder = "work"\n'
+    server = contracted(by_folder + '[[task]]\nname = "anywhere"\nmatch = { agent = "*" }')
+    server.story.start("placed", source="acme/hook").start("lost", source="acme/hook")
+    assert [run.task for run in server.tell().office.runs()] == [None, None]
+    server.folders["op", "placed"] = str(server.folder)
+    server.story.at("1s").start("placed", source="acme/log")
+    assert {run.run: run.task for run in server.tell().wait_until("7s").office.runs()} == {
+        "placed": "here",
+        "lost": "anywhere",
+    }
+
+
 @pytest.mark.parametrize(("back_at", "verdict"), [("1m", "verified/checks_passed"), ("1h", "uncertain/check_pending")])
 def test_checks_that_a_restart_cut_off_are_run_again_while_the_claim_is_fresh(contracted, back_at, verdict):
     server = claims(contracted(HELD))
@@ -177,7 +204,7 @@ def test_checks_that_a_restart_cut_off_are_run_again_while_the_claim_is_fresh(co
 def test_finished_checks_are_not_run_again_after_a_restart(contracted):
     server = claims(contracted(TASK + 'checks = [{ type = "command", argv = ["absent"] }]')).finish_checks()
     server.restart(at="1m")
-    assert not server.contracts.checker.rounds
+    assert not server.rounds
     assert "(command: its program was not found)" in server.record("r").why
 
 
@@ -206,11 +233,11 @@ def test_bad_edit_leaves_the_last_good_configuration_and_is_reported_until_mende
     server = contracted(REPORT)
     server.edit(REPORT.replace("contains", "contans"))
     assert claims(server).finish_checks().verdicts() == {"r": "false_success/check_failed"}
-    [problem] = server.office.desk.problems
+    [problem] = server.office.problems
     assert "headway.toml:5: task 'report', checks[1].contans" in problem
     assert str(server.path.parent) not in problem
     server.edit(REPORT)
-    assert not server.wait_until("10s").office.desk.problems
+    assert not server.wait_until("10s").office.problems
 
 
 def test_each_worktree_is_checked_in_its_own_folder(contracted):
@@ -270,9 +297,9 @@ def test_nothing_in_an_event_reaches_a_command(contracted):
 def test_probe_that_cannot_see_is_reported_and_stops_with_its_run(contracted):
     server = contracted(TASK + 'progress = [{ type = "git_commits" }]')
     server.story.start("r", agent="writer")
-    assert "not in a git repository" in server.tell().take_result().office.desk.problems[0]
+    assert "not in a git repository" in server.tell().take_result().office.problems[0]
     server.story.claims_done()
-    assert not server.tell().contracts.prober.watches
+    assert not server.tell().contracts.probes.watches
 
 
 def test_person_judges_only_what_is_theirs_to_judge(contracted):
@@ -280,8 +307,8 @@ def test_person_judges_only_what_is_theirs_to_judge(contracted):
     (server.folder / "report.md").write_text("Total")
     assert claims(server).finish_checks().verdicts() == {"r": "uncertain/check_pending"}
     with pytest.raises(CannotVerifyError, match="only for a `judgment`"):
-        record_judgment(server.contracts, "op", "r", "report", "passed", None, server.office.now)
-    record_judgment(server.contracts, "op", "r", None, "passed", 0.1, server.office.now)
+        server.contracts.claims.record_judgment(("op", "r"), "report", "passed", None, server.office.now)
+    server.contracts.claims.record_judgment(("op", "r"), None, "passed", 0.1, server.office.now)
     record = server.wait_until("10s").record("r")
     assert (record.state, record.checks[-1].rubric, record.checks[-1].uncertainty) == ("verified", "style/2", 0.1)
 

@@ -48,7 +48,7 @@ def test_file_hash_is_keyed_in_evidence(watch, tmp_path):
     gauge = watch(defined.FileProbe(path="draft.md"))
     (tmp_path / "draft.md").write_text("yes")
     reading = gauge.read()
-    event = gauge.as_evidence(reading, operation="o", run="r", id="p", at=1)
+    event = gauge.to_event(reading, ("o", "r"), at=1)
     assert event.metric == "file"
     assert event.artifact_hash not in reading.artifact
 
@@ -68,12 +68,12 @@ def test_number_from_a_command(watch, tmp_path):
     (tmp_path / "todo").write_text("done\n")
     assert gauge.read().value == 0
     (tmp_path / "todo").unlink()
-    assert (gauge.read(), gauge.trouble) == (None, "the command exited with 2")
+    assert (gauge.read(), gauge.problem) == (None, "the command exited with 2")
 
 
 @pytest.mark.parametrize("printed", ["nan", "inf", "soon", ""])
 def test_what_is_no_number_is_no_reading(watch, printed):
-    assert watch(defined.CommandProbe(argv=("echo", printed))).trouble == "the command's last line is not a number"
+    assert watch(defined.CommandProbe(argv=("echo", printed))).problem == "the command's last line is not a number"
 
 
 def test_first_answer_after_an_outage_is_no_progress(watch):

@@ -8,7 +8,6 @@ from headway.incidents import repository
 from headway.notify import outbox
 from headway.notify.sender import next_message
 from headway.outcomes.checks.run import attempt
-from headway.recovery import dispatch, proposals, worker
 from headway.recovery import repository as recoveries
 from tests.server.harness import Office
 from tests.story import Story
@@ -47,11 +46,14 @@ class Clinic(Office):
 
     def work(self):
         super().work()
-        dispatch.look_at_what_is_due(self.desk, self.query(recoveries.due, self.now), self.now)
-        for key in self.query(proposals.inquiries):
-            looks = worker.inputs_to_look_for(self.desk, {}, key, self.now)
-            found = {wait: attempt(*look).result == "passed" for wait, look in looks.items()}
-            worker.propose_knowing(self.desk, key, found, self.now)
+        self.dispatcher.apply_deadlines(self.query(recoveries.due, self.now), self.now)
+        for key, checks in self.dispatcher.input_checks(self.now).items():
+            inputs = {wait: attempt(*each).result == "passed" for wait, each in checks.items()}
+            self.dispatcher.propose_release(key, inputs, self.now)
+
+    @property
+    def dispatcher(self):
+        return self.features.dispatcher
 
     @property
     def recoveries(self):
@@ -67,12 +69,13 @@ class Clinic(Office):
         return self.query(repository.get_incident, self.recovery.incident)
 
     def approve(self, id=1, message=None):
-        return dispatch.approve(self.desk, id, "ana", message, self.now)
+        return self.dispatcher.approve(id, "ana", message, self.now)
 
     def take(self, run, via="inbox", *, operation="op", confirm=True):
-        taken = dispatch.take(self.desk, operation, run, via, self.now)
+        self.dispatcher.evaluate(operation, self.now)
+        taken = self.dispatcher.take((operation, run), via, self.now)
         for each in taken if confirm else ():
-            dispatch.finish(self.desk, each.id, "taken", "it took it", self.now)
+            self.dispatcher.finish(each.id, "taken", "it took it", self.now)
         return taken
 
     def messages(self):

@@ -10,10 +10,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from headway.recovery import dispatch
 from headway.recovery.model import Refused
 from headway.storage.database import Database
-from headway.storage.event_log import Append
 from tests.recovery.harness import Clinic, Voice
 from tests.story import EPOCH
 
@@ -91,7 +89,7 @@ class Fleet(RuleBasedStateMachine):
 
     def store(self, judged):
         for name, story in self.stories.items():
-            self.clinic.desk.store([Append(story.events()[self.stored[name] :])])
+            self.clinic.store(story.events()[self.stored[name] :])
             self.stored[name] = len(story.rows)
         if judged:
             self.clinic.work()
@@ -99,7 +97,7 @@ class Fleet(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([5, 50, 70, 130, 1000, 4000]), judged=flags)
     def let_time_pass(self, seconds, judged):
         self.clinic.now += seconds
-        self.clinic.desk.presence.present_at = self.clinic.now
+        self.clinic.pipeline.downtime.ticked_at = self.clinic.now
         if judged:
             self.clinic.work()
 
@@ -123,7 +121,7 @@ class Fleet(RuleBasedStateMachine):
     @rule(back=recent)
     def reject(self, back):
         with suppress(Refused):
-            self.rejected.add(dispatch.reject(self.clinic.desk, self.pick(back), "ana", self.clinic.now).id)
+            self.rejected.add(self.clinic.dispatcher.reject(self.pick(back), "ana", self.clinic.now).id)
 
     @rule(confirms=flags)
     def everyone_fetches(self, confirms):
@@ -134,13 +132,13 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(back=recent)
     def the_server_tries_to_send(self, back):
-        if recovery := dispatch.begin(self.clinic.desk, self.pick(back), self.clinic.now):
-            self.check(recovery)
+        if begun := self.clinic.dispatcher.begin(self.pick(back), self.clinic.now):
+            self.check(begun[0])
 
     @rule(back=recent, result=st.sampled_from(["taken", "refused", "unknown"]))
     def word_of_a_delivery_comes(self, back, result):
         with suppress(Refused):
-            dispatch.finish(self.clinic.desk, id := self.pick(back), result, "so it is said", self.clinic.now)
+            self.clinic.dispatcher.finish(id := self.pick(back), result, "so it is said", self.clinic.now)
             assert id in [each.id for each, _ in self.deliveries]
 
     def check(self, recovery):

@@ -1,8 +1,6 @@
 import pytest
 
-from headway.recovery import dispatch
 from headway.recovery.model import Refused
-from headway.storage.event_log import Append
 from tests.recovery.harness import HOOK, Clinic, Voice
 from tests.story import EPOCH
 
@@ -195,14 +193,14 @@ class TestApproval:
         if is_approved:
             clinic.approve()
         clinic.now += 10
-        clinic.desk.store([Append(moves_on(story.after("1s")).events())])
+        clinic.store(moves_on(story.after("1s")).events())
         assert clinic.take("a") == []
         with pytest.raises(Refused, match=r"superseded\. The run has moved on"):
             clinic.approve()
 
     def test_a_rejection_stands(self, clinic):
         clinic.follow(story := looping())
-        dispatch.reject(clinic.desk, 1, "ana", clinic.now)
+        clinic.dispatcher.reject(1, "ana", clinic.now)
         clinic.follow(gets_on(story).repeats(12, tool="search"))
         assert (clinic.verdicts(), clinic.recovery.state) == ({"a": "stuck/loop"}, "rejected")
 
@@ -232,7 +230,7 @@ class TestApproval:
         clinic.follow(looping())
         clinic.approve()
         clinic.task('command = ["wipe"]')
-        assert dispatch.begin(clinic.desk, 1, clinic.now) is None
+        assert clinic.dispatcher.begin(1, clinic.now) is None
 
     def test_a_new_run_of_the_same_agent_gets_nothing(self, clinic):
         clinic.follow(story := looping())
@@ -317,14 +315,14 @@ class TestLadder:
         clinic.restart("1h")
         assert clinic.recovery.state == "delivered"
         spooled = story.calls("open", "eleven invoices", tool="read").after("1s").claims_done()
-        clinic.desk.store([Append(spooled.after("1s").is_checked("report").events()[-3:])])
+        clinic.store(spooled.after("1s").is_checked("report").events()[-3:])
         clinic.work()
         assert clinic.recovery.state == "verified"
 
     def test_the_record_goes_only_with_its_run(self, clinic):
         story = delivered(clinic, looping())
         clinic.follow(story.calls("open", "eleven invoices", tool="read").claims_done())
-        clinic.desk.drop_expired(EPOCH)
+        clinic.features.drop_expired(EPOCH)
         assert len(clinic.recoveries) == 1
-        clinic.desk.drop_expired(EPOCH + 86400)
+        clinic.features.drop_expired(EPOCH + 86400)
         assert clinic.recoveries == []

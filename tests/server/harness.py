@@ -1,32 +1,62 @@
-"""A desk whose clock is the test's."""
+"""The server's pipeline and features, on the test's thread and with the test's clock."""
+
+from queue import SimpleQueue
 
 from headway.config import Config
+from headway.server.app import Features
+from headway.server.config_history import ConfigHistory
+from headway.server.diagnostics import Diagnostics
 from headway.server.downtime import BLIND_AFTER_S
-from headway.server.evaluator import Evaluator
+from headway.server.pipeline import Pipeline
 from headway.storage import queries
 from headway.storage.event_log import Append
 from tests.story import EPOCH, seconds, verdict_of
 
 
 class Office:
-    def __init__(self, database, now=EPOCH):
-        self.database, self.now = database, now
-        self.config = Config()
-        self.desk = Evaluator(database, now, lambda: self.config)
+    def __init__(self, database, now=EPOCH, config=None, config_path=None, *, leads=True):
+        self.database, self.now, self._config_path, self._leads = database, now, config_path, leads
+        self._start(config or Config())
 
-    def restart(self, at):
+    def _start(self, config):
+        self.diagnostics, self.results = Diagnostics(), SimpleQueue()
+        configs = ConfigHistory(config, self._config_path, self.diagnostics)
+        self.pipeline = Pipeline(self.database, configs, self.diagnostics, self.now)
+        self.evaluator, self.features = self.pipeline.evaluator, Features(self.pipeline, self.results.put, b"key")
+        if self._leads:
+            self.features.contracts.take_lead(self.now)
+
+    @property
+    def config(self):
+        return self.pipeline.configs.latest
+
+    @config.setter
+    def config(self, config):
+        """Change what incidents and recoveries go by. Runs are still bound by the configuration of the start."""
+        self.pipeline.configs.latest = config
+
+    @property
+    def problems(self):
+        return self.diagnostics.messages()
+
+    def restart(self, at, config=None):
+        self.features.contracts.stop()
         self.now = EPOCH + seconds(at)
-        self.desk = Evaluator(self.database, self.now, lambda: self.config)
+        self._start(config or self.config)
         self.work()
 
+    def store(self, events, *, derived=False):
+        return self.pipeline.ingestor.append([Append(events, derived)])
+
     def work(self):
-        while due := self.desk.due(self.now):
-            self.desk.judge(due, self.now)
+        self.evaluator.tick(self.now)
+        while due := self.evaluator.due(self.now):
+            self.evaluator.evaluate(due, self.now)
 
     def wait_until(self, at):
         """Stay awake all the while."""
         end = EPOCH + seconds(at)
-        self.desk.presence.present_at = self.now = max(end - BLIND_AFTER_S, self.now)
+        self.pipeline.downtime.ticked_at = self.now = max(end - BLIND_AFTER_S, self.now)
         self.wake_at(at)
 
     def wake_at(self, at):
@@ -37,7 +67,7 @@ class Office:
         """Each event when it was observed."""
         for event in sorted(events, key=lambda event: event.observed_at):
             self.wait_until(max(event.observed_at, self.now) - EPOCH)
-            self.desk.store([Append([event])])
+            self.store([event])
             self.work()
 
     def query(self, read, *arguments):

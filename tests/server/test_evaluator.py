@@ -1,10 +1,11 @@
 import pytest
+import sqlalchemy as sa
 
 from headway.engine.judge import Judge
+from headway.incidents.repository import find_incidents
 from headway.server import judge_cache
-from headway.storage import queries, verdicts
+from headway.storage import key_value, queries, verdicts
 from headway.storage.database import StoreUnavailable
-from headway.storage.event_log import Append
 from tests.story import EPOCH, Story
 
 
@@ -63,13 +64,13 @@ def test_what_was_concluded_before_a_restart_stands(office):
     office.hear(beating().events())
     office.wait_until("5m")
     office.restart("1h")
-    office.desk.judge_again(["worker"])
+    office.evaluator.invalidate(["worker"])
     office.work()
     assert office.verdicts() == {"worker": "unreachable/heartbeat_lapsed"}
 
 
 def test_evidence_that_was_stored_but_not_judged_is_judged_after_a_restart(office):
-    office.desk.store([Append(Story().start("a").fails().events())])
+    office.store(Story().start("a").fails().events())
     assert (office.stats.unjudged, office.verdicts()) == (1, {})
     office.restart("1s")
     assert (office.stats.unjudged, office.verdicts()) == (0, {"a": "failed/failed"})
@@ -102,7 +103,7 @@ def test_a_later_success_of_a_job_mends_its_failure_in_either_order_of_judging(o
     assert office.needing_attention() == ["monday"]
     office.hear(mended.events())
     assert office.needing_attention() == []
-    office.desk.judge_again(["monday"])
+    office.evaluator.invalidate(["monday"])
     office.work()
     assert [run.attention for run in office.runs()] == [False, False]
 
@@ -118,10 +119,10 @@ def test_a_redelivered_event_counts_once_and_a_different_one_is_a_conflict(offic
 
 def test_an_event_that_headway_derives_again_at_another_price_is_no_conflict(office):
     story = Story().start("a").spends(0.5)
-    office.desk.store([Append(story.events(), derived=True)])
+    office.store(story.events(), derived=True)
     office.work()
     story.rows[-1]["cost_usd"] = 0.7
-    fresh = office.desk.store([Append(story.beats().events(), derived=True)])
+    fresh = office.store(story.beats().events(), derived=True)
     office.work()
     assert [event.kind for event in fresh] == ["heartbeat"]
     assert (office.verdicts(), office.runs()[0].cost_usd) == ({"a": "working/starting"}, 0.5)
@@ -129,7 +130,7 @@ def test_an_event_that_headway_derives_again_at_another_price_is_no_conflict(off
 
 def test_a_failed_write_of_verdicts_loses_none(office, monkeypatch):
     office.hear(Story().start("a").events())
-    office.desk.store([Append(Story().start("a").fails().events())])
+    office.store(Story().start("a").fails().events())
 
     def full(*_):
         raise StoreUnavailable("the disk is full")
@@ -153,9 +154,9 @@ def test_an_operation_that_trips_the_judge_stops_no_other_and_is_tried_again(off
         patch.setattr(Judge, "advance", tripping)
         office.hear(Story("bad").start("bad").events() + Story("good").start("good").events())
     assert list(office.verdicts()) == ["good"]
-    assert "'bad' could not be judged" in office.desk.problems[0]
+    assert "'bad' could not be judged" in office.problems[0]
     office.wait_until("61s")
-    assert sorted(office.verdicts()) == ["bad", "good"]
+    assert (sorted(office.verdicts()), office.problems) == (["bad", "good"], [])
 
 
 def test_a_judge_that_was_forgotten_for_memory_comes_back_the_same(office, monkeypatch):
@@ -165,13 +166,63 @@ def test_a_judge_that_was_forgotten_for_memory_comes_back_the_same(office, monke
     assert office.runs() == story.report().runs
 
 
-def test_a_listener_acts_by_adding_evidence(office):
+def test_a_subscriber_acts_by_adding_evidence(office):
     story = Story().start("a", checks=["tests"]).claims_done()
     claimed = story.events()
     check = story.is_checked("tests", depends_on=[story.last_id]).events()[-1]
-    office.desk.listeners.append(lambda runs, now: [check for run in runs if run.verdict.reason == "check_pending"])
+    office.evaluator.subscribers.after_commit["test"] = lambda transitions, now: [
+        check for run in transitions.runs if run.verdict.reason == "check_pending"
+    ]
     office.hear(claimed)
     assert office.verdicts() == {"a": "verified/checks_passed"}
+
+
+@pytest.mark.parametrize("stage", ["before_save", "in_transaction", "after_commit"])
+def test_a_subscriber_that_raises_loses_no_verdict_stops_no_other_and_is_called_again(office, stage):
+    is_broken, heard = True, []
+
+    def subscriber(*arguments):
+        groups = arguments[1] if stage == "in_transaction" else arguments[:1]
+        names = [run.id for each in groups for run in (each.changed if stage == "before_save" else each.runs)]
+        if is_broken and "bad" in names:
+            raise KeyError
+        heard.extend(names)
+        return ()
+
+    subscribers = getattr(office.evaluator.subscribers, stage)
+    others = dict(subscribers)
+    subscribers.clear()
+    subscribers.update({"gadgets": subscriber} | others)
+    office.store(Story("bad").start("bad").fails().events() + Story("good").start("good").fails().events())
+    office.work()
+    assert office.verdicts() == {"bad": "failed/failed", "good": "failed/failed"}
+    assert (heard, len(office.query(find_incidents))) == (["good"], 2)
+    assert office.problems == ["the gadgets of some runs could not be updated; Headway will retry"]
+    is_broken = False
+    office.wait_until("61s")
+    assert (heard, office.problems) == (["good", "bad"], [])
+
+
+def test_what_a_subscriber_wrote_before_it_raised_is_rolled_back(office):
+    def subscriber(connection, *_):
+        key_value.write(connection, "half done", True)
+        raise KeyError
+
+    office.evaluator.subscribers.in_transaction["gadgets"] = subscriber
+    office.hear(Story().start("a").fails().events())
+    assert (office.verdicts(), office.query(key_value.read, "half done", bool)) == ({"a": "failed/failed"}, None)
+
+
+def test_reading_a_run_writes_nothing_and_hides_nothing_from_the_next_evaluation(office):
+    story, statements = Story().start("a"), []
+    office.hear(story.events())
+    office.store(story.fails().events())
+    sa.event.listen(office.database.engine, "before_cursor_execute", lambda *each: statements.append(each[2]))
+    assert office.evaluator.read_run(("op", "a"), office.now).verdict.state == "failed"
+    assert {statement.split()[0].lower() for statement in statements} <= {"begin", "select"}
+    assert (office.verdicts(), office.query(find_incidents)) == ({"a": "working/starting"}, [])
+    office.work()
+    assert (office.verdicts(), len(office.query(find_incidents))) == ({"a": "failed/failed"}, 1)
 
 
 def test_retention_keeps_what_is_live_or_needs_attention_and_what_is_judged_with_it(office):
@@ -186,7 +237,7 @@ def test_retention_keeps_what_is_live_or_needs_attention_and_what_is_judged_with
     office.hear([event for story in stories for event in story.events()])
     office.wait_until("40d")
     before = office.stats.events
-    assert office.desk.drop_expired(office.now - 30 * 86400) == 1
+    assert office.features.drop_expired(office.now - 30 * 86400) == 1
     assert sorted(office.verdicts()) == ["asker", "helper", "parked", "recent", "slow"]
     assert office.stats.events == before - 2
 

@@ -25,19 +25,19 @@ class Watcher(Office):
     def __init__(self, data, now):
         super().__init__(Database(data / "headway.db"), now)
         self.data, self.alive = data, True
-        self.start_follower()
+        self.start_tailer()
 
-    def start_follower(self):
+    def start_tailer(self):
         self.environment = Environment(is_alive=lambda _: self.alive)
-        self.follower = Tailer(self.desk, self.environment, self.data)
+        self.tailer = Tailer(self.environment, self.data, self.diagnostics, lambda work: work(self.pipeline, self.now))
 
     def look(self, now=None):
-        self.desk.presence.present_at = self.now = max(now or self.now, self.now)
-        self.follower.discover(self.now, retention_s=1e10)
-        read = self.follower.worth_reading(self.now)
+        self.pipeline.downtime.ticked_at = self.now = max(now or self.now, self.now)
+        self.tailer.discover(self.now, retention_s=1e10)
+        read = self.tailer.logs_to_read(self.now)
         for name in read:
-            self.follower.read(name, self.now)
-        self.follower.save()
+            self.tailer.read(name, self.now)
+        self.tailer.save()
         self.work()
         return read
 
@@ -75,10 +75,10 @@ def test_following_gives_the_verdicts_of_checking_at_each_cut(capture, restartin
         checked = check_at(capture, mark, home / ".claude", with_status=True)
         watcher.alive = moment.alive
         if restarting:
-            watcher.start_follower()
+            watcher.start_tailer()
         watcher.look(moment.at.timestamp())
         assert essence(watcher.runs()) == essence(checked.runs), mark
-    assert not watcher.follower.problems
+    assert not watcher.problems
 
 
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name)
@@ -104,7 +104,7 @@ def transcript(watcher, home):
 
 
 def test_a_restart_reads_no_log_that_has_not_changed(watcher, transcript):
-    watcher.start_follower()
+    watcher.start_tailer()
     assert watcher.look() == []
     with transcript.open("ab") as file:
         file.write(b"\n")
@@ -134,19 +134,19 @@ def test_a_log_that_was_emptied_and_has_outgrown_its_old_size_is_read_from_its_s
 def test_a_deleted_log_keeps_its_runs_and_is_no_problem(watcher, transcript):
     transcript.unlink()
     watcher.look()
-    assert (watcher.look(), len(watcher.runs()), watcher.follower.problems) == ([], 1, {})
+    assert (watcher.look(), len(watcher.runs()), watcher.problems) == ([], 1, [])
     assert str(transcript) not in (watcher.data / "locator.json").read_text()
 
 
 def test_a_quiet_log_is_let_go_and_picked_up_again(watcher, transcript):
     before = essence(watcher.runs())
     watcher.look(watcher.now + CLOSED_AFTER_S + 1)
-    assert not watcher.follower.is_reading(str(transcript))
+    assert not watcher.tailer.is_reading(str(transcript))
     with transcript.open("ab") as file:
         file.write(b"{broken\n")
     watcher.look()
     assert essence(watcher.runs()) == before
-    assert [problem.file for problem in watcher.follower.problems.values()] == [transcript.name]
+    assert [problem.partition(":")[0] for problem in watcher.problems] == [transcript.name]
 
 
 def test_a_log_whose_evidence_could_not_be_stored_is_read_again(watcher, home, monkeypatch):
@@ -156,7 +156,7 @@ def test_a_log_whose_evidence_could_not_be_stored_is_read_again(watcher, home, m
         raise StoreUnavailable("the disk is full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(watcher.desk, "store", full)
+        patch.setattr(watcher.pipeline.ingestor, "append", full)
         with pytest.raises(StoreUnavailable):
             watcher.look(checked.now.timestamp())
     watcher.look()

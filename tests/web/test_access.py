@@ -10,7 +10,7 @@ from litestar.testing import TestClient
 
 from headway.client import credentials
 from headway.config import Config
-from headway.server.monitor import Monitor
+from headway.server.app import App
 from headway.web import app
 from headway.web.api import runs
 from tests.live import bearer, make_token
@@ -72,8 +72,9 @@ ROLES = ("writer", "verifier", "viewer", "operator")
 @contextmanager
 def serving(data, *, require_token):
     secrets = {role: make_token(data, role, role) for role in ROLES}
-    monitor = Monitor(data, Config())
-    served = app.routed_app(monitor, require_token=require_token, jobs=())
+    parts = App(data, Config())
+    parts.jobs.clear()
+    served = app.routed_app(parts, require_token=require_token)
 
     async def from_an_address(scope, receive, send):
         await served(scope | {"client": (client.address, 50000)}, receive, send)
@@ -81,7 +82,7 @@ def serving(data, *, require_token):
     client = TestClient(from_an_address, base_url="http://headway.localhost")
     client.address, client.routes, client.secrets, client.data = "127.0.0.1", served.routes, secrets, data
     with client:
-        monitor.stopping = True  # So that the stream of changes ends.
+        parts.monitor.stopping = True  # So that the stream of changes ends.
         yield client
 
 

@@ -49,7 +49,7 @@ def test_edit_applies_without_a_restart_and_a_person_can_judge(server, tmp_path)
     (tmp_path / "headway.toml").write_text(judged)
     claims("poem", "poet")
     until(lambda: server.verdicts() == {"poem": "uncertain/check_pending"})
-    assert "a person's" in headway("verify", "poem").stderr
+    assert "Pass --result" in headway("verify", "poem").stderr
     assert "did you mean 'passed'" in headway("verify", "poem", "--result", "pass").stderr
     assert headway("verify", "poem", "--result", "passed", "--uncertainty", "0.2").exit_code == 0
     assert server.runs()[0]["checks"][0]["rubric"] == "metre"
@@ -59,3 +59,16 @@ def test_wrapper_reports_to_the_server_which_adds_its_own_task(server, tmp_path)
     assert headway("run", "--expect-file", "out", "sh", "-c", "echo x > out").exit_code == 0
     assert headway("run", "--agent", "writer", "true").exit_code == 0
     until(lambda: sorted(server.verdicts().values()) == ["false_success/check_failed", "verified/checks_passed"])
+
+
+def test_own_prices_follow_the_file(server, tmp_path):
+    def cost(rates, run, model):
+        task = f'[[task]]\nname = "{run}"\nmatch = {{ agent = "nobody" }}'
+        (tmp_path / "headway.toml").write_text(f'[prices."Home-Made"]\n{rates}\n{task}')
+        until(lambda: server.get("sources")["tasks"] == [run])
+        tokens = dict.fromkeys(("input_tokens", "output_tokens", "cache_read_tokens"), 10**6)
+        server.send([{"id": "1", "run": run, "source": "s", "kind": "usage", "model": model, **tokens}])
+        return server.runs(operation=run)[0]["cost_usd"]
+
+    assert cost("input = 1\noutput = 2", "paid", "local/home-made") == 4
+    assert cost("input = 0\noutput = 0", "free", "home-made") == 0

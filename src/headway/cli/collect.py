@@ -22,22 +22,21 @@ def collect(
     """Watch this host's agents and run its checks, and send the evidence, without content, to a central server."""
     from headway.cluster.forwarder import Upstream
     from headway.config import default_path
-    from headway.server.app import collecting_for
     from headway.web import server as serving
 
     if not server.lower().startswith(("http://", "https://")):
         fail("--server must begin with https:// or http://")
     loaded = load_config(config)
-    centre = Upstream(server.rstrip("/"), credentials.stated_token(), name or socket.gethostname())
+    upstream = Upstream(server.rstrip("/"), credentials.stated_token(), name or socket.gethostname())
     # Checks run the agents' own code, which must not inherit the right to verify.
     os.environ.pop(credentials.TOKEN_VARIABLE, None)
 
     def announce(url: str, _: str | None) -> None:
-        print(f"Headway is listening on {url}, and reports to {centre.url} as {centre.host}.", flush=True)
+        print(f"Headway is listening on {url}, and reports to {upstream.url} as {upstream.host}.", flush=True)
 
     path = config.expanduser() if config else default_path()
     try:
-        serving.serve("127.0.0.1", port, data_path(data), loaded, path, None, announce, jobs=collecting_for(centre))
+        serving.serve("127.0.0.1", port, data_path(data), loaded, path, None, announce, upstream=upstream)
     except serving.CannotServe as error:
         fail(str(error).replace("--host and ", ""))
     except KeyboardInterrupt:

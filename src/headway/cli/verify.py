@@ -10,7 +10,7 @@ from headway.cli.output import console, fail, finish, print_json, run_title, sty
 from headway.cli.remote import Data, Server, connected
 from headway.config.values import unknown
 from headway.model.events import CheckResult
-from headway.outcomes.verification import Verification
+from headway.model.records import Verification
 from headway.wrapper import RUN_VARIABLE
 
 

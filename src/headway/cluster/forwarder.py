@@ -1,7 +1,6 @@
 """The job that makes a monitor a collector: it sends its own log on to a central server. That log is its spool."""
 
 import asyncio
-import logging
 import ssl
 import time
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from headway.auth.authorize import SERVERS_OWN
 from headway.cluster import repository
 from headway.detection.fingerprint import to_text
 from headway.model.events import Dismissed, Event, Started
-from headway.server.monitor import Job, Monitor
+from headway.server.monitor import Monitor
 from headway.storage import key_value
 from headway.storage.queries import decode_terminal
 
@@ -25,8 +24,6 @@ SPEAKS_EVERY_S = 4.0
 RETRY_AFTER_S = 2.0
 TIMEOUT_S = 30.0
 CLOCK_DRIFT_IGNORED_S = 0.5
-
-_log = logging.getLogger(__name__)
 
 
 class Upstream(NamedTuple):
@@ -52,27 +49,22 @@ def as_native(event: Event, host: str) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def forwarding_to(centre: Upstream) -> Job:
-    async def forward(monitor: Monitor) -> None:
-        monitor.is_collector = True
-        headers = {"Authorization": f"Bearer {centre.token}"} if centre.token else None
-        trusted = ssl.create_default_context()
-        async with httpx.AsyncClient(
-            base_url=centre.url, headers=headers, timeout=TIMEOUT_S, verify=trusted, trust_env=False
-        ) as client:
-            await _Forwarder(monitor, client, centre).run()
-
-    return forward
+async def forward(monitor: Monitor, upstream: Upstream) -> None:
+    headers = {"Authorization": f"Bearer {upstream.token}"} if upstream.token else None
+    trusted = ssl.create_default_context()
+    async with httpx.AsyncClient(
+        base_url=upstream.url, headers=headers, timeout=TIMEOUT_S, verify=trusted, trust_env=False
+    ) as client:
+        await _Forwarder(monitor, client, upstream).run()
 
 
 class _Forwarder:
-    def __init__(self, monitor: Monitor, client: httpx.AsyncClient, centre: Upstream) -> None:
-        self._monitor, self._client, self._centre = monitor, client, centre
-        self._note = f"forwarded:{centre.url}"
+    def __init__(self, monitor: Monitor, client: httpx.AsyncClient, upstream: Upstream) -> None:
+        self._monitor, self._client, self._upstream = monitor, client, upstream
+        self._note = f"forwarded:{upstream.url}"
         self._touched: dict[str, None] = {}
         self._spoke_at = -SPEAKS_EVERY_S
         self._behind_s: float | None = None
-        self._fault: str | None = None
 
     async def run(self) -> None:
         monitor = self._monitor
@@ -95,7 +87,7 @@ class _Forwarder:
     async def _send(self, events: list[Event]) -> None:
         if not events:
             return
-        rows = [as_native(event, self._centre.host) for event in events]
+        rows = [as_native(event, self._upstream.host) for event in events]
         if self._behind_s is None:
             await self._report({})
         receipt = await self._post(
@@ -104,7 +96,8 @@ class _Forwarder:
         self._touched |= dict.fromkeys(event.operation for event in events)
         for kind in ("rejected", "not_counted"):
             for item in receipt.get(kind, ())[:1]:
-                self._complain(f"the central server did not count all events: {item['cause']}")
+                problem = f"the central server did not count all events: {item['cause']}"
+                self._monitor.diagnostics.set("upstream", item["cause"], problem)
 
     async def _speak(self) -> None:
         """Say that this host is alive, and which of its conversations are."""
@@ -119,7 +112,7 @@ class _Forwarder:
         self._spoke_at = time.monotonic()
 
     async def _report(self, report: dict[str, Any]) -> None:
-        path, asked_at = f"/api/v1/hosts/{quote(self._centre.host, safe='')}", time.time()
+        path, asked_at = f"/api/v1/hosts/{quote(self._upstream.host, safe='')}", time.time()
         now = (await self._post(path, msgspec.json.encode(report), "now"))["now"]
         least, most = now - time.time(), now - asked_at
         # One difference for all batches keeps their order. An age for each would vary with the network's delay.
@@ -137,15 +130,5 @@ class _Forwarder:
         return answer
 
     def _note_fault(self, cause: str | None) -> None:
-        problems = self._monitor.desk.problems
         fault = cause and f"evidence waits here, for the central server does not take it: {cause}"
-        if fault != self._fault:
-            if self._fault and self._fault in problems:
-                problems.remove(self._fault)
-            self._fault = fault and self._complain(fault)
-
-    def _complain(self, problem: str) -> str:
-        if problem not in self._monitor.desk.problems:
-            self._monitor.desk.problems.append(problem)
-            _log.warning(problem)
-        return problem
+        self._monitor.diagnostics.set("upstream", None, fault)

@@ -1,63 +1,68 @@
-"""Some jobs must not run twice. Among replicas the one that holds the lead runs them; a lone server always does."""
+"""Elect the replica that runs the jobs which must not run twice. A lone server is always the leader."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import wraps
 
 from headway.server import clock
 from headway.server.monitor import Job, Monitor
 from headway.storage import replicas
+from headway.storage.database import Database
 
-LOOK_EVERY_S = 1.0
-
-
-async def contend_for_the_lead(monitor: Monitor) -> None:
-    if not monitor.database.is_shared:
-        return
-    lead, thread = replicas.LeaderLock(monitor.database), ThreadPoolExecutor(1, "lead")
-    try:
-        while True:
-            _set_lead(monitor, await asyncio.wrap_future(thread.submit(lead.hold)))
-            await asyncio.sleep(LOOK_EVERY_S)
-    finally:
-        _set_lead(monitor, False)
-        thread.submit(lead.release)
-        thread.shutdown(wait=False)
+POLL_S = 1.0
+CLOCK_READ_EVERY_S = 10.0
 
 
-def _set_lead(monitor: Monitor, leads: bool) -> None:
-    if leads != monitor.desk.leads:
-        monitor.desk.leads = leads
-        changed, monitor.lead_changed = monitor.lead_changed, asyncio.Event()
-        changed.set()
+class Leadership:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._is_leader = not database.is_shared
+        self._changed = asyncio.Event()
+
+    async def contend(self) -> None:
+        """Keep trying to take the leader lock, and to hold it."""
+        if not self._database.is_shared:
+            return
+        lock, thread = replicas.LeaderLock(self._database), ThreadPoolExecutor(1, "leader")
+        try:
+            while True:
+                self._set(await asyncio.wrap_future(thread.submit(lock.hold)))
+                await asyncio.sleep(POLL_S)
+        finally:
+            self._set(False)
+            thread.submit(lock.release)
+            thread.shutdown(wait=False)
+
+    def _set(self, is_leader: bool) -> None:
+        if is_leader != self._is_leader:
+            self._is_leader = is_leader
+            changed, self._changed = self._changed, asyncio.Event()
+            changed.set()
+
+    def job(self, as_leader: Job, otherwise: Job | None = None) -> Job:
+        """Return a job that runs `as_leader` while this server leads, and `otherwise` while it does not."""
+
+        async def run() -> None:
+            while True:
+                changed, work = self._changed, as_leader if self._is_leader else otherwise
+                if work is None:
+                    await changed.wait()
+                    continue
+                working, waiting = asyncio.create_task(work()), asyncio.create_task(changed.wait())
+                try:
+                    await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    waiting.cancel()
+                    working.cancel()
+                    with suppress(asyncio.CancelledError):
+                        await working
+                if not changed.is_set():
+                    return
+
+        return run
 
 
-async def follow_the_shared_clock(monitor: Monitor) -> None:
+async def follow_database_clock(monitor: Monitor) -> None:
     while monitor.database.is_shared:
-        await asyncio.sleep(10)
+        await asyncio.sleep(CLOCK_READ_EVERY_S)
         clock.follow(*await monitor.query(replicas.read_clock))
-
-
-def with_each_lead(job: Job, otherwise: Job | None = None) -> Job:
-    """Run `job` while this server leads, and `otherwise` while it does not."""
-
-    @wraps(job)
-    async def run(monitor: Monitor) -> None:
-        while True:
-            changed, work = monitor.lead_changed, job if monitor.desk.leads else otherwise
-            if work is None:
-                await changed.wait()
-                continue
-            working, waiting = asyncio.create_task(work(monitor)), asyncio.create_task(changed.wait())
-            try:
-                await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                waiting.cancel()
-                working.cancel()
-                with suppress(asyncio.CancelledError):
-                    await working
-            if not changed.is_set():
-                return
-
-    return run

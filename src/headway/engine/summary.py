@@ -191,18 +191,12 @@ class Summary(Struct):
         return clone
 
     def add_start(self, event: ev.Started) -> None:
-        """Merge in a start event. Each source knows some of the labels, and the first to state one wins."""
-        if first := self.started:
-            labels = {name: value for name, value in asdict(event).items() if not getattr(first, name)}
-            event = replace(first, **labels | _all_promises(first, event))
-        self.started, self.window_s = event, event.window_s or self.window_s
+        self.started = merge_starts(self.started, event) if self.started else event
+        self.window_s = self.started.window_s or self.window_s
 
     def add_contract(self, contract: ev.ContractBound) -> None:
-        """Override the run's own settings with a contract's, unless it started with one, as under a wrapper."""
-        if (own := self.started) and not ev.has_contract(own):
-            settings = {name: value for name in _SET_BY_CONTRACT.split() if (value := getattr(contract, name))}
-            versions = (own.versions or {}) | (contract.versions or {})
-            self.started = replace(own, versions=versions, **settings, **_all_promises(own, contract))
+        if self.started:
+            self.started = with_contract(self.started, contract)
             self.window_s = self.started.window_s or self.window_s
 
     def invalidate_checks(self) -> None:
@@ -285,6 +279,21 @@ class Summary(Struct):
         required = [checks.get(name) for name in self.promised_checks or checks]
         passed = [check.event for check in required if check and check.counts_as("passed")]
         return passed if len(passed) == len(required) else []
+
+
+def merge_starts(first: ev.Started, other: ev.Started) -> ev.Started:
+    """Merge two start events of one run. Each source knows some of the labels, and the first to state one wins."""
+    labels = {name: value for name, value in asdict(other).items() if not getattr(first, name)}
+    return replace(first, **labels | _all_promises(first, other))
+
+
+def with_contract(own: ev.Started, contract: ev.ContractBound) -> ev.Started:
+    """Override a run's own settings with a contract's. A run keeps its first contract, unless this completes that."""
+    before, stated = own.versions or {}, contract.versions or {}
+    if ev.has_contract(own) and stated.get(ev.COMPLETES) != before[ev.CONTRACT]:
+        return own
+    settings = {name: value for name in _SET_BY_CONTRACT.split() if (value := getattr(contract, name))}
+    return replace(own, versions=before | stated, **settings, **_all_promises(own, contract))
 
 
 def _all_promises(one: ev.Started, other: ev.Started) -> dict[str, tuple[str, ...]]:

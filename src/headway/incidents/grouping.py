@@ -32,20 +32,17 @@ class Incidents:
         self._config = config
         self._first_started_at = first_started_at
 
-    def review(
-        self, connection: sa.Connection, outcomes: Sequence[Transitions], attention: set[Key], now: Instant
-    ) -> None:
-        """`attention` is which of the changed runs need it, as the store has it."""
+    def on_verdicts(self, connection: sa.Connection, outcomes: Sequence[Transitions], now: Instant) -> None:
         changed = {run.key: (run, record) for outcome in outcomes for run, record in outcome.runs.items()}
         troubles = {
             run.key: self._trouble(connection, run, outcome, now)
             for outcome in outcomes
             for run in outcome.runs
-            if run.key in attention
+            if run.key in outcome.attention
         }
         latest = latest_successes(record for _, record in changed.values())
         successes: dict[Cause, Instant] = {("job", job): started_at for job, started_at in latest.items()}
-        judges = {name: outcome.judge for outcome in outcomes for name in outcome.operations}
+        judges = {name: outcome.judge for outcome in outcomes for name in outcome.operations.values()}
         causes = {trouble.cause for trouble in troubles.values()}.union(successes)
         active = {tuple(each.cause): each for each in incidents.active_among(connection, judges, causes)}
         before = {each.id: deepcopy(each) for each in active.values()}

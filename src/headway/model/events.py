@@ -20,6 +20,8 @@ WRAPPER = "headway/run"
 """The source of the events that `headway run` writes."""
 CONTRACT, FOLDER = "contract", "contract_folder"
 """The keys in `Started.versions` that hold the hashes of the run's task and of the task's folder."""
+COMPLETES = "contract_completes"
+"""The key under which a contract names the one of limits alone to which it adds the task's checks and probes."""
 
 RunKey = tuple[str, str]
 """Identifies a run: (operation, run id). A run id is unique only within its operation."""

@@ -176,3 +176,16 @@ def began(run: RunRecord) -> datetime:
     """Return when the run's verdict began. For a snapshot, that is when its waits began, before it was first seen."""
     waits_since = run.signals.waits.at
     return waits_since if waits_since and waits_since < run.started_at else run.since
+
+
+class Checked(Struct, frozen=True):
+    check: str
+    result: CheckResult
+    detail: str
+
+
+class Verification(Struct, frozen=True):
+    """The server's reply when it is asked to check a run again."""
+
+    run: RunRecord
+    checked: list[Checked]

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
 from zoneinfo import ZoneInfo
@@ -23,6 +22,7 @@ from headway.notify.outbox import OutboxEntry
 from headway.recovery import repository as recoveries
 from headway.server import clock
 from headway.server.monitor import Monitor
+from headway.server.threads import on_own_thread
 from headway.storage import key_value, queries
 
 LOOK_EVERY_S = 1.0
@@ -32,7 +32,7 @@ MESSAGES_A_MINUTE = 6
 FIRST_RETRY_S, LONGEST_RETRY_S = 2.0, 600.0
 
 _DAY_S = 24 * 3600.0
-_FAULTS = "channel_faults"
+_FAULTS = "channel_problems"
 _PING = "the outside watcher"
 
 
@@ -123,8 +123,8 @@ async def send_alerts(monitor: Monitor) -> None:
             await asyncio.sleep(LOOK_EVERY_S)
             channels = {channel.id: channel for channel in monitor.config.channels}
             _note_faults(monitor, channels)
-            if monitor.database.is_shared and monitor.channel_faults != published:
-                await monitor.write(key_value.write, _FAULTS, published := dict(monitor.channel_faults))
+            if monitor.database.is_shared and (faults := monitor.diagnostics.problems("channel")) != published:
+                await monitor.write(key_value.write, _FAULTS, published := faults)
             for name in [name for name, task in sending.items() if task.done()]:
                 sending.pop(name).result()
             owed = await monitor.query(outbox.channels_owed, clock.now()) if channels else set()
@@ -137,17 +137,25 @@ async def send_alerts(monitor: Monitor) -> None:
             task.cancel()
 
 
-async def hear_of_faults(monitor: Monitor) -> None:
-    """What a replica does in place of sending, so that any of them can say which channel is failing."""
+async def copy_faults(monitor: Monitor) -> None:
+    """On another replica, copy the leader's channel problems, so that any replica can say which channel is failing."""
     while True:
-        monitor.channel_faults = await monitor.query(lambda store: key_value.read(store, _FAULTS, dict[str, str]) or {})
+        faults = await monitor.query(lambda store: key_value.read(store, _FAULTS, dict[str, str]) or {})
+        for name in {*monitor.diagnostics.problems("channel"), *faults}:
+            monitor.diagnostics.set("channel", name, faults.get(str(name)), log=False)
         await asyncio.sleep(5)
 
 
 def _note_faults(monitor: Monitor, channels: dict[str, Channel]) -> None:
-    for name in monitor.channel_faults.keys() - {*channels, _PING}:
-        del monitor.channel_faults[name]
-    monitor.channel_faults |= {name: fault for name, channel in channels.items() if (fault := fault_of(channel))}
+    for gone in monitor.diagnostics.problems("channel").keys() - {*channels, _PING}:
+        monitor.diagnostics.clear("channel", gone)
+    for name, channel in channels.items():
+        if fault := fault_of(channel):
+            _set_fault(monitor, name, fault)
+
+
+def _set_fault(monitor: Monitor, name: str, cause: str | None) -> None:
+    monitor.diagnostics.set("channel", name, cause and f"alerts to {name} are failing: {cause}", log=False)
 
 
 async def _empty(monitor: Monitor, channel: Channel, pace: RateLimiter) -> None:
@@ -162,36 +170,32 @@ async def _empty(monitor: Monitor, channel: Channel, pace: RateLimiter) -> None:
 
 
 async def _attempt(monitor: Monitor, name: str, deliver: Callable[[], None]) -> bool:
-    """On a thread of its own, so that a channel which hangs holds up nothing else."""
-    thread = ThreadPoolExecutor(1, "alert")
     try:
-        await asyncio.wrap_future(thread.submit(deliver))
+        await on_own_thread(deliver)
     except Exception as error:
-        monitor.channel_faults[name] = str(error) if isinstance(error, Undelivered) else type(error).__name__
+        _set_fault(monitor, name, str(error) if isinstance(error, Undelivered) else type(error).__name__)
         return False
-    finally:
-        thread.shutdown(wait=False)
-    monitor.channel_faults.pop(name, None)
+    _set_fault(monitor, name, None)
     return True
 
 
-async def write_digests(monitor: Monitor) -> None:
+async def enqueue_digests(monitor: Monitor) -> None:
     while True:
         if monitor.config.alerts.digest:
             await monitor.write(owe_digest, monitor.config, clock.now())
         await asyncio.sleep(30)
 
 
-async def ping_the_watcher(monitor: Monitor) -> None:
+async def send_pings(monitor: Monitor) -> None:
     """Only a Headway that can judge and write says that it is alive."""
     while True:
         alerts = monitor.config.alerts
         if alerts.ping:
-            await monitor.at_desk(int)
+            await monitor.pipeline.call(lambda *_: None)
             if not monitor.store_fault:
                 await _attempt(monitor, _PING, partial(_ping, alerts.ping))
         else:
-            monitor.channel_faults.pop(_PING, None)
+            _set_fault(monitor, _PING, None)
         await asyncio.sleep(alerts.ping_every if alerts.ping else 10)
 
 

@@ -1,1 +1,1 @@
-"""Bind runs to tasks, and run their checks, progress probes and schedules."""
+"""Apply a task to a run: its limits, the checks of its outcome, the probes of its progress, and its schedule."""

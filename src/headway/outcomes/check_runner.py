@@ -1,185 +1,137 @@
-"""Run a task's checks when a claim stands and no wait is open. All but the looking is on the desk's thread."""
+"""Run the checks of a claim on threads, and record each result. The server and `headway run` both use this."""
 
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from math import inf
-from pathlib import Path
-from weakref import WeakKeyDictionary
+from threading import Event as Flag
+from threading import Thread
 
-from msgspec.structs import replace
+from headway.config import checks as defined
+from headway.config.checks import Check
+from headway.model.events import ClaimedDone, Event, Instant, OutcomeChecked, RunKey
+from headway.outcomes.checks.run import run_check
+from headway.outcomes.context import CallSoon, CheckContext, CheckReport, Period
 
-from headway.config.checks import Check, asks_a_person, runs_a_command
-from headway.engine.run import RunState
-from headway.model.events import ClaimedDone, Event, Instant, OutcomeChecked
-from headway.model.time import Moment
-from headway.outcomes.binding import FRESH_S, Binding, Folders, ready_at
-from headway.outcomes.checks.run import SOURCE, as_evidence, start_checks
-from headway.outcomes.context import CheckContext, Finding, Period
-from headway.outcomes.matching import folder_for
-from headway.outcomes.schedules import is_slot
-from headway.server.evaluator import Evaluator
-from headway.storage.event_log import Append
-from headway.storage.queries import began_between
-
+SOURCE = "headway/check"
 ROUNDS_AT_ONCE = 64
-# A run that was queued behind another begins at once, but needs a model's answer before it can touch anything.
-HARMLESS_AT_FIRST_S = 3.0
-OVERTAKEN = "a later run of its task has begun, and may have changed the result"
+HEAD_START_S = 2.0
 
-Key = tuple[str, str]
-OnDesk = Callable[[Callable[[Instant], None]], None]
-"""From any thread, have a function called on the desk's, with the time."""
+_READS_THE_FOLDER = (defined.FileCheck, defined.JunitCheck, defined.GitCheck)
 
-_log = logging.getLogger(__name__)
+Review = Callable[["Round", CheckReport, Instant], CheckReport | None]
+"""Returns the report to record in place of a check's own, or None to cancel the round."""
 
 
 class Round:
-    """Some checks of one claim."""
+    """Some checks of one claim, which run together."""
 
-    def __init__(self, run: RunState, claim: ClaimedDone, binding: Binding, checks: Sequence[Check]) -> None:
-        self.key, self.claim, self.binding, self.checks = run.key, claim, binding, checks
-        self.site = binding.site(_began_at(run, claim))
-        self.site.commands_ran.extend(_commands_ran(run, binding))
-        last = {check.title: run.summary.checks.get((check.title, SOURCE)) for check in checks}
-        self._has_passed = {title for title, result in last.items() if result and result.event.result == "passed"}
-        self.findings: dict[str, Finding] = {}
-        self.done: Future[dict[str, Finding]] = Future()
+    def __init__(self, claim: ClaimedDone, checks: Sequence[tuple[Check, CheckContext]], review: Review | None) -> None:
+        self.key: RunKey = (claim.operation, claim.run)
+        self.claim, self.checks, self.review = claim, checks, review
+        self.reports: dict[str, CheckReport] = {}
+        """By the check's name, those recorded so far."""
+        self.done: Future[dict[str, CheckReport]] = Future()
         self.done.set_running_or_notify_cancel()
-
-    def site_for(self, check: Check) -> CheckContext:
-        """A file that has passed is known to be the agent's, even if a command has rewritten it since."""
-        return replace(self.site, commands_ran=[]) if check.title in self._has_passed else self.site
 
 
 class CheckRunner:
-    def __init__(self, desk: Evaluator, folders: Folders, on_desk: OnDesk) -> None:
-        self.rounds: dict[Key, Round] = {}
-        self._desk, self._folders, self._on_desk = desk, folders, on_desk
-        self._queued: list[Round] = []
+    """Keeps at most one round for each run. Only its owner calls it: results come back through `call_soon`."""
+
+    def __init__(self, record: Callable[[list[Event]], object], call_soon: CallSoon) -> None:
+        self.rounds: dict[RunKey, Round] = {}
+        self._record, self._call_soon = record, call_soon
+        self._queued: deque[Round] = deque()
         self._running: set[Round] = set()
-        self._last_site: WeakKeyDictionary[RunState, CheckContext] = WeakKeyDictionary()
-        self._tried: WeakKeyDictionary[RunState, tuple[str, int, Path | None]] = WeakKeyDictionary()
 
-    def hear(self, run: RunState, binding: Binding, now: Instant) -> Iterable[Event]:
-        summary, claim = run.summary, checkable_claim(run, now)
-        if round := self.rounds.get(run.key):
-            if claim and _still_stands(run, round.claim) and round.binding.folder == binding.folder:
-                return ()
-            self._call_off(round)
-        if claim is None or not binding.is_ours or self._tried.get(run) == (claim.id, summary.steps, binding.folder):
-            return ()
-        has_found_its_folder = run in self._tried and self._tried[run][2] != binding.folder
-        self._tried[run] = claim.id, summary.steps, binding.folder
-
-        def is_owed(check: Check) -> bool:
-            last = summary.checks.get((check.title, SOURCE))
-            return not (last and last.counts) or (has_found_its_folder and last.event.result == "inconclusive")
-
-        owed = [check for check in binding.task.checks if is_owed(check) and not asks_a_person(check)]
-        if now - ready_at(run, claim) >= FRESH_S:
-            late = Finding("inconclusive", "Headway saw the claim too late to test it; `headway verify` does so now")
-            return [as_evidence(c, late, claim, id=f"late:{c.hash}:{claim.id[-400:]}", at=now) for c in owed]
-        if owed:
-            self.begin(run, claim, binding, owed)
-        return ()
-
-    def begin(self, run: RunState, claim: ClaimedDone, binding: Binding, checks: Sequence[Check]) -> Round:
-        if earlier := self.rounds.get(run.key):
-            self._call_off(earlier)
-        round = self.rounds[run.key] = Round(run, claim, binding, checks)
-        # A command that was called off left no result in the log, but may have left files.
-        if last_site := self._last_site.get(run):
-            periods = round.site.commands_ran
-            periods += [period for period in last_site.commands_ran if period not in periods]
-        self._last_site[run] = round.site
+    def start(
+        self, claim: ClaimedDone, checks: Sequence[tuple[Check, CheckContext]], review: Review | None = None
+    ) -> Round:
+        """Queue a round of at least one check, and cancel the run's earlier round."""
+        round = Round(claim, checks, review)
+        self.cancel(round.key)
+        self.rounds[round.key] = round
         self._queued.append(round)
         self._start_queued()
         return round
 
-    def call_off_all(self) -> None:
+    def cancel(self, key: RunKey) -> None:
+        """End the run's round, if it has one. Checks that are still running record nothing."""
+        if round := self.rounds.get(key):
+            for _, context in round.checks:
+                context.cancelled.set()
+            self._finish(round)
+
+    def cancel_all(self) -> None:
         self._queued.clear()
-        for round in list(self.rounds.values()):
-            self._call_off(round)
-
-    def _start_queued(self) -> None:
-        while self._queued and len(self._running) < ROUNDS_AT_ONCE:
-            round = self._queued.pop(0)
-            if not round.done.done():
-                self._running.add(round)
-                placed = [(check, round.site_for(check)) for check in round.checks]
-                start_checks(placed, partial(self._found, round))
-
-    def _call_off(self, round: Round) -> None:
-        round.site.called_off.set()
-        self._finish(round)
+        for key in list(self.rounds):
+            self.cancel(key)
 
     def _finish(self, round: Round) -> None:
-        if self.rounds.get(round.key) is round:
-            del self.rounds[round.key]
-        if not round.done.done():
-            round.done.set_result(round.findings)
+        del self.rounds[round.key]
+        round.done.set_result(round.reports)
         self._running.discard(round)
         self._start_queued()
 
-    def _found(self, round: Round, check: Check, finding: Finding) -> None:
-        if not round.site.called_off.is_set():
-            self._on_desk(partial(self._record, round, check, finding))
+    def _start_queued(self) -> None:
+        while self._queued and len(self._running) < ROUNDS_AT_ONCE:
+            if not (round := self._queued.popleft()).done.done():
+                self._running.add(round)
+                has_read = {check.title: Flag() for check, _ in round.checks if isinstance(check, _READS_THE_FOLDER)}
+                for check, context in round.checks:
+                    work = partial(self._run, round, check, context, has_read)
+                    Thread(target=work, name="headway-check", daemon=True).start()
 
-    def _record(self, round: Round, check: Check, finding: Finding, now: Instant) -> None:
-        # Judging all that is stored calls the round off, if work has followed the claim.
-        run = self._desk.current(*round.key, now)
+    def _run(self, round: Round, check: Check, context: CheckContext, has_read: dict[str, Flag]) -> None:
+        """Run one check, on its own thread.
+
+        What a command writes must not be taken for the agent's work. So it lets the other checks read the folder
+        first, and tells their later attempts when it ran.
+        """
+        if defined.runs_a_command(check):
+            until = time.monotonic() + HEAD_START_S
+            for other in has_read.values():
+                other.wait(max(until - time.monotonic(), 0))
+            period = Period(time.time())
+            for _, each in round.checks:
+                each.commands_ran.append(period)
+            report = run_check(check, context)
+            period.until = time.time()
+        else:
+            report = run_check(check, context, has_read.get(check.title, Flag()).set)
+        if not round.done.done():
+            self._call_soon(partial(self._on_report, round, check, report))
+
+    def _on_report(self, round: Round, check: Check, report: CheckReport, now: Instant) -> None:
         if round.done.done():
             return
-        if run is None or run.key != round.key:
-            self._call_off(round)
+        if (reviewed := round.review(round, report, now) if round.review else report) is None:
+            self.cancel(round.key)
             return
-        if finding.result != "inconclusive" and self.is_overtaken(run, round.claim, round.binding, now):
-            finding = Finding("inconclusive", OVERTAKEN)
-        event = as_evidence(check, finding, round.claim, id=f"check:{os.urandom(8).hex()}", at=now)
-        self._desk.store([Append([event], derived=True)])
-        if finding.result != "passed":
-            _log.info("Run %r, check %r: %s: %s", run.id, check.title, finding.result, finding.detail)
-        round.findings[check.title] = finding
-        if len(round.findings) == len(round.checks):
+        self._record([result_event(check, reviewed, round.claim, now)])
+        round.reports[check.title] = reviewed
+        if len(round.reports) == len(round.checks):
             self._finish(round)
 
-    def is_overtaken(self, run: RunState, claim: ClaimedDone, binding: Binding, now: Instant) -> bool:
-        """Tonight's report does not verify last night's run."""
-        with self._desk.database.transaction() as connection:
-            later = began_between(connection, claim.observed_at, inf, binding.task.name)
-        return any(
-            folder_for(binding.task, self._folders.get((other.operation, other.run))) in (binding.folder, None)
-            and (other.reason != "starting" or other.steps or now - other.started_at.timestamp() > HARMLESS_AT_FIRST_S)
-            for other in later
-            if (other.operation, other.run) != run.key and not other.parent and not is_slot(other)
-        )
 
-
-def checkable_claim(run: RunState, now: Instant) -> ClaimedDone | None:
-    summary = run.summary
-    return None if summary.proof or summary.ending or summary.open_waits(Moment(now)) else summary.claim
-
-
-def _still_stands(run: RunState, claim: ClaimedDone) -> bool:
-    """Another channel's copy of the claim may have come late, and taken its place."""
-    either = (claim.id, run.summary.claim and run.summary.claim.id)
-    return next((entry.event.id for entry in reversed(run.entries) if entry.event.id in either), None) == claim.id
-
-
-def _commands_ran(run: RunState, binding: Binding) -> Iterator[Period]:
-    """From each claim until the result of a command that tested it."""
-    commands = {check.title for check in binding.task.checks if runs_a_command(check)}
-    for entry in run.entries if commands else ():
-        if isinstance(result := entry.event, OutcomeChecked) and result.source == SOURCE and result.check in commands:
-            yield from (Period(claim.event.observed_at, result.observed_at) for claim in entry.causes)
-
-
-def _began_at(run: RunState, claim: ClaimedDone) -> Instant:
-    """A start that is sent along with the claim is observed late. One source's clock still gives the run's length."""
-    started, began_at = run.summary.started, run.summary.began_at
-    if started and started.event_at and claim.event_at and started.source == claim.source:
-        return min(began_at, claim.observed_at - (claim.event_at - started.event_at))
-    return began_at
+def result_event(
+    check: Check, report: CheckReport, claim: ClaimedDone, at: Instant, *, id: str = "", source: str = SOURCE
+) -> OutcomeChecked:
+    doubt = report.detail if report.result == "inconclusive" else None
+    return OutcomeChecked(
+        id=id or f"check:{os.urandom(8).hex()}",
+        run=claim.run,
+        operation=claim.operation,
+        source=source,
+        # At the very time of the claim, it would pull the claim ahead of work that was sent along with it.
+        observed_at=max(at, claim.observed_at + 0.001),
+        event_at=at,
+        depends_on=(claim.id,),
+        check=check.title,
+        result=report.result,
+        version=check.hash,
+        rubric=check.rubric if isinstance(check, defined.JudgmentCheck) else None,
+        uncertainty=doubt if report.uncertainty is None else report.uncertainty,
+    )

@@ -1,4 +1,4 @@
-"""Where and for how long a check or probe may look, and what it finds."""
+"""What every check and probe is given, and what a check returns."""
 
 import os
 import time
@@ -15,26 +15,29 @@ from msgspec.structs import replace
 from headway.model.events import CheckResult, Instant
 from headway.model.time import duration_text
 
-Seen = TypeVar("Seen")
-Stamp = tuple[int, int, int]
-"""A file's inode, size and time of change."""
+Result = TypeVar("Result")
+FileStamp = tuple[int, int, int]
+"""A file's inode, size and modification time."""
+CallSoon = Callable[[Callable[[Instant], None]], None]
+"""Passes a function from a worker thread to a runner's owner, which calls it with the time, one call at a time."""
 
 NO_FOLDER = "the run's folder is not known; give its task a `folder`"
+CANCELLED = "it was cancelled"
 
 _WIND_DOWN_S = 1.0
 
 
 class CannotTellError(Exception):
-    """The look could not be taken. The message may become evidence, so it holds no path, URL or output."""
+    """A check or probe has no answer. The message may become evidence, so it holds no path, URL or output."""
 
 
-class Finding(Struct, frozen=True):
+class CheckReport(Struct, frozen=True):
     result: CheckResult
     detail: str
-    """In Headway's own words and numbers, so that it is safe in a reply."""
+    """Only Headway's own words and numbers, so that it is safe in a reply."""
     uncertainty: float | None = None
     output: str = ""
-    """The end of a command's output, for the terminal of the person who ran it and nowhere else."""
+    """The end of a command's output. It is shown only in the terminal of the person who ran the command."""
 
 
 class Period(Struct):
@@ -43,15 +46,17 @@ class Period(Struct):
 
 
 class CheckContext(Struct, frozen=True, kw_only=True):
+    """Where a check or probe runs, and which changes it may credit to the run."""
+
     folder: Path | None
     began_at: Instant
     allows_commands: bool = True
     no_folder_because: str = NO_FOLDER
-    before: Mapping[str, Mapping[Path, Stamp]] = field(default_factory=dict)
-    """By a check's path, the files that it named before the run began. Only a wrapper is there in time to look."""
+    before: Mapping[str, Mapping[Path, FileStamp]] = field(default_factory=dict)
+    """By a check's path, the files that it matched before the run began. Only `headway run` is there in time."""
     commands_ran: list[Period] = field(default_factory=list)
     """When the run's own checks were running commands. What was written then may not be the agent's work."""
-    called_off: Event = field(default_factory=Event)
+    cancelled: Event = field(default_factory=Event)
     deadline: float = float("inf")
     """On the monotonic clock."""
 
@@ -63,49 +68,50 @@ class CheckContext(Struct, frozen=True, kw_only=True):
         return self.folder
 
     def time_left(self) -> float:
-        if self.called_off.is_set():
-            raise CannotTellError("it was called off")
+        """Return the seconds until the deadline. Raise if it has passed, or if the work was cancelled."""
+        if self.cancelled.is_set():
+            raise CannotTellError(CANCELLED)
         if (left := self.deadline - time.monotonic()) <= 0:
             raise TimeoutError
         return left
 
 
-def passed(detail: str) -> Finding:
-    return Finding("passed", detail)
+def passed(detail: str) -> CheckReport:
+    return CheckReport("passed", detail)
 
 
-def failed(detail: str) -> Finding:
-    return Finding("failed", detail)
+def failed(detail: str) -> CheckReport:
+    return CheckReport("failed", detail)
 
 
-def spellings(text: str) -> set[str]:
-    """An accented letter can be written in two ways that look alike."""
+def unicode_forms(text: str) -> set[str]:
+    """Return the text with its accents as they are, composed, and decomposed."""
     return {text, normalize("NFC", text), normalize("NFD", text)}
 
 
-def look(at: Callable[[CheckContext], Seen], site: CheckContext, timeout_s: float) -> Seen:
-    """Raise CannotTellError for whatever goes wrong. A dead mount or name server can block past any timeout."""
-    limited = replace(site, deadline=min(site.deadline, time.monotonic() + timeout_s))
-    seen: Future[Seen] = Future()
+def with_timeout(work: Callable[[CheckContext], Result], context: CheckContext, timeout_s: float) -> Result:
+    """Run `work` within a time limit, and turn any failure into CannotTellError.
 
-    def work() -> None:
+    It has a thread of its own, because a dead mount or name server can block past any deadline.
+    """
+    limited = replace(context, deadline=min(context.deadline, time.monotonic() + timeout_s))
+    result: Future[Result] = Future()
+
+    def run() -> None:
         try:
-            seen.set_result(at(limited))
+            result.set_result(work(limited))
         except Exception as error:
-            seen.set_exception(error)
+            result.set_exception(error)
 
-    Thread(target=work, name="headway-look", daemon=True).start()
+    Thread(target=run, name="headway-attempt", daemon=True).start()
     try:
-        return seen.result(timeout_s + _WIND_DOWN_S)
+        return result.result(timeout_s + _WIND_DOWN_S)
     except CannotTellError:
         raise
     except TimeoutError:
-        raise CannotTellError(f"it ran past its time limit of {_limit_text(timeout_s)}") from None
+        limit = f"{timeout_s:g}s" if timeout_s < 60 else duration_text(timeout_s)
+        raise CannotTellError(f"it ran past its time limit of {limit}") from None
     except OSError as error:
         raise CannotTellError(f"the system said: {error.strerror or type(error).__name__}") from None
     except Exception as error:
-        raise CannotTellError(f"it broke off with {type(error).__name__}") from error
-
-
-def _limit_text(seconds: float) -> str:
-    return f"{seconds:g}s" if seconds < 60 else duration_text(seconds)
+        raise CannotTellError(f"it stopped with {type(error).__name__}") from error

@@ -1,167 +1,132 @@
-"""The job that applies `headway.toml`: it binds runs to tasks, and drives their checks, probes and schedules."""
+"""Apply `headway.toml` in the server: bind runs to tasks, and drive their checks, probes and schedules.
+
+Only the leader does so. Another replica keeps its configuration current, and runs the checks that a person asks it for.
+"""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from weakref import WeakKeyDictionary
+from collections.abc import Iterator, Sequence
 
-from headway.client import home
-from headway.config import Config
+import sqlalchemy as sa
+
+from headway.config import Task
 from headway.engine.run import FORGOTTEN_AFTER_S, RunState
 from headway.model.events import Event, Instant
-from headway.outcomes.binding import FRESH_S, Binder
-from headway.outcomes.check_runner import CheckRunner, OnDesk
+from headway.outcomes.binder import FRESH_S, Binder, Binding
+from headway.outcomes.claims import ClaimChecker
+from headway.outcomes.context import CallSoon
+from headway.outcomes.matching import task_for
 from headway.outcomes.probe_runner import ProbeRunner
+from headway.outcomes.probes import ProbeReader
 from headway.outcomes.schedules import ScheduleMonitor
-from headway.runtimes.api import Environment
 from headway.server import clock
-from headway.server.config_history import ConfigHistory
-from headway.server.evaluator import Evaluator
-from headway.server.monitor import Monitor
-from headway.storage.database import StoreUnavailable
+from headway.server.judge_cache import CachedJudge, Transitions
+from headway.server.pipeline import Pipeline
+from headway.server.threads import Confined
+from headway.storage import verdicts
 from headway.storage.queries import Filter, find_runs
 
-TICK_S = 1.0
-STORE_TRIED_AGAIN_AFTER_S = 2.0
-# Long enough for every check to notice, and end its processes.
-WINDS_DOWN_IN_S = 0.3
+TICK_S, SHORTEST_TICK_S = 1.0, 0.05
+# Long enough for every check to notice that it is cancelled, and end its processes.
+WIND_DOWN_S = 0.3
 
 _UNSETTLED = ("working", "waiting", "stuck", "uncertain")
 _RUNS_RESUMED_AT_MOST = 100_000
 
 
 class Contracts:
-    """Its methods run on the desk's thread, and it has no clock.
+    def __init__(self, pipeline: Pipeline, call_soon: CallSoon, hash_key: bytes, *, watches_schedules: bool) -> None:
+        self._pipeline, self._evaluator, self._watches_schedules = pipeline, pipeline.evaluator, watches_schedules
+        self._binder = Binder(pipeline.configs, pipeline.folders)
+        self._schedules: ScheduleMonitor | None = None
+        self.claims = ClaimChecker(pipeline, self._binder, call_soon)
+        self.probes = ProbeRunner(pipeline.ingestor.record, call_soon, self._show_probe_problem, hash_key)
 
-    A replica that does not lead only keeps its configuration current, and runs the checks that a person asks it for.
-    """
-
-    def __init__(
-        self,
-        desk: Evaluator,
-        environment: Environment,
-        folders: dict[tuple[str, str], str],
-        config: Config,
-        path: Path | None,
-        *,
-        key: bytes,
-        on_desk: OnDesk,
-        keeps_time: bool = True,
-    ) -> None:
-        self.editions = ConfigHistory(config, path, desk.problems)
-        self.binder = Binder(desk, self.editions, folders)
-        self.checker = CheckRunner(desk, folders, on_desk)
-        self.prober = ProbeRunner(desk, key, on_desk)
-        self.timekeeper = ScheduleMonitor(desk, folders)
-        self.desk, self._environment = desk, environment
-        self._priced_by: Config | None = None
-        self._leads, self._keeps_time = desk.leads, keeps_time and desk.leads
-
-    def start(self, now: Instant) -> None:
-        """Take up the runs that were under way when the server stopped."""
-        self._refresh(now)
-        self.desk.listeners.append(self.hear)
-        if not (self._leads and (tasks := self.editions.latest.tasks)):
+    def take_lead(self, now: Instant) -> None:
+        """Start applying contracts, and take up the runs that were under way when the last leader stopped."""
+        if self._evaluator.is_leader:
             return
-        wanted = [Filter(task=task.name, states=_UNSETTLED, since=now - FORGOTTEN_AFTER_S) for task in tasks]
-        wanted.append(Filter(states=_UNSETTLED, since=now - FRESH_S))
-        with self.desk.database.transaction() as connection:
-            runs = [run for each in wanted for run in find_runs(connection, each, now, _RUNS_RESUMED_AT_MOST).runs]
-        self.desk.judge_again({run.operation for run in runs})
+        if tasks := self._pipeline.configs.latest.tasks:
+            wanted = [Filter(task=task.name, states=_UNSETTLED, since=now - FORGOTTEN_AFTER_S) for task in tasks]
+            wanted.append(Filter(states=_UNSETTLED, since=now - FRESH_S))
+            with self._pipeline.database.transaction() as connection:
+                runs = [run for each in wanted for run in find_runs(connection, each, now, _RUNS_RESUMED_AT_MOST).runs]
+            self._evaluator.invalidate({run.operation for run in runs})
+        if self._watches_schedules:
+            self._schedules = ScheduleMonitor(self._pipeline)
+            self._schedules.use_tasks(tasks, now)
+        self._evaluator.is_leader = True
 
     def stop(self) -> bool:
-        """Return whether anything was under way."""
-        was_busy = bool(self.checker.rounds or self.prober.watches)
-        with suppress(ValueError):
-            self.desk.listeners.remove(self.hear)
-        self.checker.call_off_all()
-        self.prober.stop_all()
+        """Give up the lead, and cancel all checks and probes. Return whether any was running."""
+        was_busy = bool(self.claims.runner.rounds or self.probes.watches)
+        self._evaluator.is_leader, self._schedules = False, None
+        self.claims.runner.cancel_all()
+        self.probes.stop_all()
         return was_busy
 
-    def hear(self, runs: list[RunState], now: Instant) -> list[Event]:
-        self._refresh(now)
-        events: list[Event] = []
-        for run in runs:
-            self.timekeeper.hear(run, now)
-            if not (self._leads or run.key in self.checker.rounds):
-                continue
-            if bound := self.binder.bind(run, now):
-                events.append(bound)
-            elif binding := self.binder.binding(run):
-                events += self.checker.hear(run, binding, now)
-                self.prober.hear(run, binding, now)
-        return events
-
     def tick(self, now: Instant) -> Instant:
-        """Return when there is next something to do."""
-        self._refresh(now)
-        self.prober.tick(now)
-        self.timekeeper.tick(now)
-        if undecided := self.binder.undecided:
-            self.desk.judge_again(undecided)
-            undecided.clear()
-        return min(self.prober.next_due, self.timekeeper.next_due)
+        """Do what is due by the clock, and return when there is next something to do."""
+        self._pipeline.configs.reload(now)
+        self.probes.tick(now)
+        if overdue := self._binder.take_overdue(now):
+            self._evaluator.invalidate(overdue)
+        if not self._schedules:
+            return self.probes.next_due
+        self._schedules.use_tasks(self._pipeline.configs.latest.tasks, now)
+        self._schedules.tick(now)
+        return min(self.probes.next_due, self._schedules.next_due)
 
-    def _refresh(self, now: Instant) -> None:
-        self.editions.refresh(now)
-        if self._priced_by is not self.editions.latest:
-            self._priced_by, self._environment.prices.own = self.editions.latest, self.editions.latest.rates
-        if self._keeps_time:
-            self.timekeeper.adopt(self.editions.latest.tasks, now)
+    def bind(self, cached: CachedJudge, now: Instant) -> Iterator[Event]:
+        """Yield the contracts that the changed runs lack, before their verdicts are saved."""
+        for run in cached.changed if self._evaluator.is_leader else ():
+            if cached.find(run.key) is run and (contract := self._binder.bind(run, cached.judge.aliases, now)):
+                yield contract
+
+    def leave_to_leader(self, connection: sa.Connection, transitions: Sequence[Transitions], now: Instant) -> None:
+        """On another replica, mark the operations that a task matches as due for the leader."""
+        if not self._evaluator.is_leader and (tasks := self._pipeline.configs.latest.tasks):
+            matched = [each for each in transitions if any(task_for(tasks, run, None) for run in each.runs.values())]
+            verdicts.set_due(connection, [id for each in matched for id in each.operations], verdicts.LEFT_TO_THE_LEAD)
+
+    def on_verdicts(self, transitions: Transitions, now: Instant) -> Iterator[Event]:
+        """Start and stop the checks and probes of the changed runs."""
+        for run in transitions.runs if self._evaluator.is_leader else ():
+            if self._schedules:
+                self._schedules.on_verdict(run, now)
+            if binding := self._binder.binding(run, transitions.judge.aliases):
+                yield from self.claims.on_verdict(run, binding, now)
+                self._update_probes(run, binding, now)
+
+    def _update_probes(self, run: RunState, binding: Binding, now: Instant) -> None:
+        summary, watches = run.summary, self.probes.watches
+        is_over = summary.claim or summary.ending or summary.proof or run.verdict.state == "unreachable"
+        until = summary.evidence_at + FORGOTTEN_AFTER_S
+        for id in watches.keys() & binding.contract_ids:
+            watches[id].until = until
+            if is_over or (watches[id].key, watches[id].context.folder) != (run.key, binding.context.folder):
+                self.probes.stop(id)
+        if is_over or now >= until or binding.is_wrappers or not binding.task.progress:
+            return
+        if (id := binding.contract_ids[0]) not in watches:
+            context = binding.new_context(summary.began_at)
+            self.probes.start(id, run.key, binding.task, context, summary.window_s).until = until
+
+    def _show_probe_problem(self, task: Task, reader: ProbeReader) -> None:
+        # A probe that cannot read makes a healthy run look stuck, so `headway doctor` must say so.
+        name, cause = reader.probe.title, reader.problem
+        problem = cause and f"the probe {name!r} of the task {task.name!r} gives no reading: {cause}"
+        self._pipeline.diagnostics.set("probe", (task.name, name), problem, log=False)
 
 
-in_force: WeakKeyDictionary[Monitor, Contracts] = WeakKeyDictionary()
-
-
-async def apply_contracts(monitor: Monitor, *, keeps_time: bool = True) -> None:
-    deliveries: set[asyncio.Task[None]] = set()
-
-    async def deliver(work: Callable[[Instant], None]) -> None:
-        while True:
-            try:
-                return await monitor.at_desk(lambda: work(clock.now()))
-            except StoreUnavailable:
-                await asyncio.sleep(STORE_TRIED_AGAIN_AFTER_S)
-            except Exception:
-                return monitor.desk.complain("the result of a check or probe could not be recorded")
-
-    def begin_delivery(work: Callable[[Instant], None]) -> None:
-        if not monitor.stopping:
-            deliveries.add(task := asyncio.create_task(deliver(work)))
-            task.add_done_callback(deliveries.discard)
-
-    def on_desk(work: Callable[[Instant], None]) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            monitor.loop.call_soon_threadsafe(begin_delivery, work)
-
-    def start() -> Contracts:
-        # Kept if the job is started again, or a full disk would make it forget the runs' editions.
-        if monitor not in in_force:
-            key, config, path = home.key(str(monitor.data)), monitor.config, monitor.config_path
-            contracts = Contracts(
-                monitor.desk,
-                monitor.environment,
-                monitor.folders,
-                config,
-                path,
-                key=key,
-                on_desk=on_desk,
-                keeps_time=keeps_time,
-            )
-            contracts.start(clock.now())
-            in_force[monitor] = contracts
-        return in_force[monitor]
-
-    contracts = await monitor.at_desk(start)
+async def apply_contracts(contracts: Confined[Contracts], *, is_leader: bool) -> None:
+    """Keep the contracts' clock ticking, until the server stops or the lead changes hands."""
     try:
+        if is_leader:
+            await contracts.call(Contracts.take_lead)
         while True:
-            due = await monitor.at_desk(lambda: contracts.tick(clock.now()))
-            monitor.config = contracts.editions.latest
-            await asyncio.sleep(min(max(due - clock.now(), 0.05), TICK_S))
+            due_at = await contracts.call(Contracts.tick)
+            await asyncio.sleep(min(max(due_at - clock.now(), SHORTEST_TICK_S), TICK_S))
     except asyncio.CancelledError:
-        if await monitor.at_desk(in_force.pop(monitor).stop):
-            await asyncio.sleep(WINDS_DOWN_IN_S)
-        for task in deliveries:
-            task.cancel()
+        if await contracts.call(lambda each, _: each.stop()):
+            await asyncio.sleep(WIND_DOWN_S)
         raise

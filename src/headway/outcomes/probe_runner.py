@@ -1,99 +1,87 @@
-"""Keep a task's progress probes looking for as long as its run is at work."""
+"""Read a run's progress probes at intervals, and record what is new. The server and `headway run` both use this."""
 
 import heapq
-import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from math import inf
+from threading import Event as Flag
 
-from headway.engine.run import FORGOTTEN_AFTER_S, RunState
-from headway.model.events import Instant
-from headway.outcomes.binding import Binding
-from headway.outcomes.check_runner import OnDesk
+from headway.config import Task
+from headway.model.events import Event, Instant, RunKey
+from headway.outcomes.context import CallSoon, CheckContext
 from headway.outcomes.probes import ProbeReader, Reading
-from headway.server.evaluator import Evaluator
-from headway.storage.event_log import Append
 
-LOOKS_AT_ONCE = 64
+READINGS_AT_ONCE = 64
+
+OnAttempt = Callable[[Task, ProbeReader], None]
+"""Called after each attempt to read a probe, so that its `problem` can be shown or cleared."""
 
 
-class _Watch:
-    def __init__(self, run: RunState, binding: Binding) -> None:
-        self.key, self.binding = run.key, binding
-        self.site = binding.site(run.summary.began_at)
-        self.evidence_at = run.summary.evidence_at
+class Watch:
+    """The probes of one run."""
+
+    def __init__(self, key: RunKey, task: Task, context: CheckContext) -> None:
+        self.key, self.task, self.context = key, task, context
+        self.until: Instant = inf
+        self.has_baselines = Flag()
+        """Set once each probe has had its first attempt."""
+        self.unread = {probe.title for probe in task.progress}
 
 
 class ProbeRunner:
-    """All but the looking is on the desk's thread."""
+    """Only its owner calls it, and calls `tick` when `next_due` comes. Readings come back through `call_soon`."""
 
-    def __init__(self, desk: Evaluator, key: bytes, on_desk: OnDesk) -> None:
-        self.watches: dict[str, _Watch] = {}
-        """By the id of the run's contract."""
-        self._desk, self._key, self._on_desk = desk, key, on_desk
-        self._due: list[tuple[Instant, int, _Watch, ProbeReader]] = []
+    def __init__(
+        self, record: Callable[[list[Event]], object], call_soon: CallSoon, on_attempt: OnAttempt, hash_key: bytes
+    ) -> None:
+        self.watches: dict[str, Watch] = {}
+        self._record, self._call_soon, self._on_attempt, self._hash_key = record, call_soon, on_attempt, hash_key
+        self._due: list[tuple[Instant, int, str, Watch, ProbeReader]] = []
         self._numbers = count()
-        self._lookers = ThreadPoolExecutor(LOOKS_AT_ONCE, "headway-probe")
-        self._problems: dict[tuple[str, str], str] = {}
+        self._threads = ThreadPoolExecutor(READINGS_AT_ONCE, "headway-probe")
 
     @property
     def next_due(self) -> Instant:
         return self._due[0][0] if self._due else inf
 
-    def hear(self, run: RunState, binding: Binding, now: Instant) -> None:
-        summary = run.summary
-        is_over = summary.claim or summary.ending or summary.proof or run.verdict.state == "unreachable"
-        for watch in filter(None, map(self.watches.get, binding.contracts)):
-            watch.evidence_at = summary.evidence_at
-            if is_over or (watch.key, watch.binding.folder) != (run.key, binding.folder):
-                self._stop(watch)
-        if not (binding.is_ours and binding.task.progress) or binding.contracts[0] in self.watches:
-            return
-        if not is_over and now - summary.evidence_at < FORGOTTEN_AFTER_S:
-            watch = self.watches[binding.contracts[0]] = _Watch(run, binding)
-            for probe in binding.task.progress:
-                self._lookers.submit(self._look, watch, ProbeReader(probe, watch.site, summary.window_s, self._key))
+    def start(self, id: str, key: RunKey, task: Task, context: CheckContext, window_s: float) -> Watch:
+        """Start reading the task's probes for a run, until `stop(id)` or the watch's `until`."""
+        watch = self.watches[id] = Watch(key, task, context)
+        for probe in task.progress:
+            self._threads.submit(self._read, id, watch, ProbeReader(probe, context, window_s, self._hash_key))
+        return watch
 
     def tick(self, now: Instant) -> None:
         while self.next_due <= now:
-            _, _, watch, gauge = heapq.heappop(self._due)
-            if now - watch.evidence_at >= FORGOTTEN_AFTER_S:
-                self._stop(watch)
-            if not watch.site.called_off.is_set():
-                self._lookers.submit(self._look, watch, gauge)
+            _, _, id, watch, reader = heapq.heappop(self._due)
+            if watch.context.cancelled.is_set():
+                continue
+            if now < watch.until:
+                self._threads.submit(self._read, id, watch, reader)
+            else:
+                self.stop(id)
+
+    def stop(self, id: str) -> None:
+        self.watches.pop(id).context.cancelled.set()
 
     def stop_all(self) -> None:
-        for watch in list(self.watches.values()):
-            self._stop(watch)
-        self._lookers.shutdown(wait=False, cancel_futures=True)
+        for id in list(self.watches):
+            self.stop(id)
 
-    def _stop(self, watch: _Watch) -> None:
-        watch.site.called_off.set()
-        if self.watches.get(contract := watch.binding.contracts[0]) is watch:
-            del self.watches[contract]
+    def _read(self, id: str, watch: Watch, reader: ProbeReader) -> None:
+        reading = reader.read()
+        if not watch.context.cancelled.is_set():
+            self._call_soon(partial(self._on_reading, id, watch, reader, reading))
 
-    def _look(self, watch: _Watch, gauge: ProbeReader) -> None:
-        reading = gauge.read()
-        if not watch.site.called_off.is_set():
-            self._on_desk(partial(self._record, watch, gauge, reading))
-
-    def _record(self, watch: _Watch, gauge: ProbeReader, reading: Reading | None, now: Instant) -> None:
-        if watch.site.called_off.is_set():
+    def _on_reading(self, id: str, watch: Watch, reader: ProbeReader, reading: Reading | None, now: Instant) -> None:
+        if watch.context.cancelled.is_set():
             return
         if reading:
-            operation, run = watch.key
-            event = gauge.as_evidence(reading, operation=operation, run=run, id=f"probe:{os.urandom(8).hex()}", at=now)
-            self._desk.store([Append([event], derived=True)])
-        heapq.heappush(self._due, (now + gauge.pause_s, next(self._numbers), watch, gauge))
-        self._note_trouble(watch.binding.task.name, gauge)
-
-    def _note_trouble(self, task: str, gauge: ProbeReader) -> None:
-        """A probe that cannot see makes a healthy run look stuck, so `headway doctor` must say so."""
-        with suppress(KeyError, ValueError):
-            self._desk.problems.remove(self._problems.pop((task, gauge.probe.title)))
-        if gauge.trouble:
-            problem = f"the probe {gauge.probe.title!r} of the task {task!r} gives no reading: {gauge.trouble}"
-            self._problems[task, gauge.probe.title] = problem
-            self._desk.problems.append(problem)
+            self._record([reader.to_event(reading, watch.key, now)])
+        heapq.heappush(self._due, (now + reader.pause_s, next(self._numbers), id, watch, reader))
+        self._on_attempt(watch.task, reader)
+        watch.unread.discard(reader.probe.title)
+        if not watch.unread:
+            watch.has_baselines.set()

@@ -1,26 +1,27 @@
-"""Measure a run's progress from outside it."""
+"""Read one probe, which measures a run's progress from outside it."""
 
 import hashlib
 import math
+import os
 from typing import Literal, assert_never
 
 from msgspec import Struct
 
 from headway.config import checks as defined
 from headway.config.checks import Probe
-from headway.model.events import Instant, Progress
+from headway.model.events import Instant, Progress, RunKey
 from headway.outcomes.checks import file, git, http, junit
 from headway.outcomes.checks.command import run_configured
 from headway.outcomes.checks.run import attempt
-from headway.outcomes.context import CannotTellError, CheckContext, look
+from headway.outcomes.context import CannotTellError, CheckContext, with_timeout
 
 SOURCE = "headway/probe"
-LOOKS_PER_WINDOW = 10
+READINGS_PER_WINDOW = 10
 SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 30.0
 
 
 class Reading(Struct, frozen=True):
-    """With neither a hash nor a value, there is nothing there yet."""
+    """A hash or a number. It has neither while there is nothing to measure."""
 
     artifact: str | None = None
     value: float | None = None
@@ -36,42 +37,42 @@ _NOTHING = Reading()
 
 
 class ProbeReader:
-    """One probe on one run. Its first reading is how the run found things, and no work of the run's."""
+    """Reads one probe for one run. The first reading is the baseline, and does not count as the run's work."""
 
-    def __init__(self, probe: Probe, site: CheckContext, window_s: float, key: bytes) -> None:
+    def __init__(self, probe: Probe, context: CheckContext, window_s: float, hash_key: bytes) -> None:
         self.probe = probe
-        self.pause_s = probe.every or min(max(window_s / LOOKS_PER_WINDOW, SHORTEST_PAUSE_S), LONGEST_PAUSE_S)
-        self.trouble: str | None = None
-        """Why the latest look gave no reading."""
-        self._site, self._key = site, key
+        self.pause_s = probe.every or min(max(window_s / READINGS_PER_WINDOW, SHORTEST_PAUSE_S), LONGEST_PAUSE_S)
+        self.problem: str | None = None
+        """Why the latest attempt gave no reading."""
+        self._context, self._hash_key = context, hash_key
         self._first: Reading | None = None
         self._reported: Reading | None = None
         self._milestones = 0
 
     def read(self) -> Reading | None:
-        """Look, and return what is worth reporting."""
+        """Take a reading, and return it if it is news."""
         try:
-            reading = look(self._measure, self._site, self._timeout_s())
+            reading = with_timeout(self._measure, self._context, self._timeout_s())
         except CannotTellError as cause:
-            self.trouble = str(cause)
+            self.problem = str(cause)
             return None
-        self.trouble = None
+        self.problem = None
         self._first = self._first or reading
         if reading in (_NOTHING, self._reported):
             return None
-        # The judge counts any first value and any unseen hash, so it hears nothing until the start is bettered.
+        # The judge counts any first value and any unseen hash, so nothing is reported until the baseline is beaten.
         if not reading.beats(self._first) and (self._reported is None or reading.value is None):
             return None
         self._reported = reading
         return reading
 
-    def as_evidence(self, reading: Reading, *, operation: str, run: str, id: str, at: Instant) -> Progress:
+    def to_event(self, reading: Reading, key: RunKey, at: Instant) -> Progress:
         # Keyed: the plain hash of a short file gives its content away.
-        keyed = reading.artifact and hashlib.blake2b(reading.artifact.encode(), key=self._key[:64], digest_size=12)
+        keyed = reading.artifact and hashlib.blake2b(reading.artifact.encode(), key=self._hash_key[:64], digest_size=12)
         return Progress(
-            id=id,
-            run=run,
-            operation=operation,
+            id=f"probe:{os.urandom(8).hex()}",
+            run=key[1],
+            operation=key[0],
             source=SOURCE,
             observed_at=at,
             event_at=at,
@@ -86,39 +87,39 @@ class ProbeReader:
             return sum(step.timeout_s + 1 for step in self.probe.steps)
         return self.probe.timeout_s
 
-    def _measure(self, site: CheckContext) -> Reading:
+    def _measure(self, context: CheckContext) -> Reading:
         match probe := self.probe:
             case defined.CommitsProbe():
-                return Reading(git.head_tree(site))
+                return Reading(git.head_tree(context))
             case defined.TreeProbe():
-                return Reading(git.tree_content(site))
+                return Reading(git.tree_content(context))
             case defined.FileProbe():
-                hashes = sorted(file.sha256(path, site) for path in file.matching(probe.path, site))
+                hashes = sorted(file.sha256(path, context) for path in file.matching(probe.path, context))
                 return Reading(" ".join(hashes) or None)
             case defined.JunitProbe():
-                return _failing_tests(probe, site)
+                return _failing_tests(probe, context)
             case defined.CommandProbe():
-                return Reading(value=_printed_number(probe, site), better=probe.better)
+                return Reading(value=_printed_number(probe, context), better=probe.better)
             case defined.HttpProbe():
-                return Reading(value=_served_number(probe, site), better=probe.better)
+                return Reading(value=_served_number(probe, context), better=probe.better)
             case defined.MilestonesProbe():
-                return self._milestones_reached(probe, site)
+                return self._milestones_reached(probe, context)
             case _:
                 assert_never(probe)
 
-    def _milestones_reached(self, probe: defined.MilestonesProbe, site: CheckContext) -> Reading:
-        """A milestone stays reached: publishing a draft may well remove it."""
+    def _milestones_reached(self, probe: defined.MilestonesProbe, context: CheckContext) -> Reading:
+        """Count the milestones reached. Each stays reached, since publishing a draft may well remove it."""
         for step in probe.steps[self._milestones :]:
-            if attempt(step, site).result != "passed":
+            if attempt(step, context).result != "passed":
                 break
             self._milestones += 1
         return Reading(value=self._milestones)
 
 
-def _failing_tests(probe: defined.JunitProbe, site: CheckContext) -> Reading:
-    if not (reports := file.matching(probe.path, site)):
+def _failing_tests(probe: defined.JunitProbe, context: CheckContext) -> Reading:
+    if not (reports := file.matching(probe.path, context)):
         return _NOTHING
-    found = junit.tally(reports, site)
+    found = junit.tally(reports, context)
     # A suite that cannot even be loaded reports one error, which is no improvement on ten failures.
     if not found.passed and not found.failures:
         raise CannotTellError("no test ran")
@@ -127,16 +128,16 @@ def _failing_tests(probe: defined.JunitProbe, site: CheckContext) -> Reading:
     return Reading(value=found.failing, better="lower")
 
 
-def _printed_number(probe: defined.CommandProbe, site: CheckContext) -> float:
-    ended = run_configured(probe, site)
+def _printed_number(probe: defined.CommandProbe, context: CheckContext) -> float:
+    ended = run_configured(probe, context)
     # `grep -c` exits with 1 when its count is 0.
     if ended.code and (ended.code, ended.last_line, ended.stderr) != (1, "0", b""):
         raise CannotTellError(f"the command exited with {ended.code}")
     return _number(ended.last_line, "the command's last line")
 
 
-def _served_number(probe: defined.HttpProbe, site: CheckContext) -> float:
-    page = http.fetch(http.expanded(probe.url), probe.headers, site, anywhere_on_host=True)
+def _served_number(probe: defined.HttpProbe, context: CheckContext) -> float:
+    page = http.fetch(http.expanded(probe.url), probe.headers, context, anywhere_on_host=True)
     if not page.is_ok:
         raise CannotTellError(f"the server answered with status {page.status}")
     if probe.json:

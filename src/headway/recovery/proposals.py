@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from headway.config import Config
+from headway.config import Config, Task
+from headway.config.checks import Check
 from headway.engine.explain import blocker_name
 from headway.engine.judge import Judge
 from headway.engine.report import assess, edge_record
 from headway.engine.run import RunState
 from headway.incidents.model import Incident
-from headway.model.events import Instant
+from headway.model.events import Instant, RunKey
 from headway.model.time import as_datetime
 from headway.recovery import routing
 from headway.recovery.actions import Remedy, expected_progress, message_for, next_attempt, promises, remedy_for
@@ -20,11 +21,11 @@ from headway.recovery.deadlock import edge_to_break
 from headway.recovery.model import Edge, Recovery
 from headway.storage import key_value
 
-_INQUIRIES = "awaited_inputs"
-
-Key = tuple[str, str]
-Inputs = Mapping[tuple[str, str, str], bool]
-"""By operation, run and wait: whether what is awaited exists."""
+WaitKey = tuple[str, str, str]
+"""An operation, a run and one of its waits."""
+Inputs = Mapping[WaitKey, bool]
+"""Whether what each wait is for exists already."""
+AwaitedInputs = dict[WaitKey, tuple[RunState, Task, Check]]
 
 
 class Candidate(NamedTuple):
@@ -40,41 +41,62 @@ class Candidate(NamedTuple):
 
 
 class Proposer:
-    def __init__(self, connection: sa.Connection, config: Config, now: Instant, inputs: Mapping[Key, Inputs]) -> None:
-        """`inputs` has what was found out for a cycle, under its first member."""
-        self._connection, self._config, self._now, self._inputs = connection, config, now, inputs
+    def __init__(
+        self,
+        connection: sa.Connection,
+        config: Config,
+        now: Instant,
+        earlier: Sequence[Recovery],
+        incidents: Mapping[RunKey, Incident],
+    ) -> None:
+        """`earlier` has the candidates' recoveries so far, and `incidents` their open incidents."""
+        self._connection, self._config, self._now, self._incidents = connection, config, now, incidents
+        self._by_run: dict[RunKey, list[Recovery]] = {}
+        for each in earlier:
+            self._by_run.setdefault(each.key, []).append(each)
 
-    def propose(
-        self, candidate: Candidate, earlier: Sequence[Recovery], incidents: Mapping[Key, Incident]
-    ) -> Recovery | None:
-        """`incidents` has the runs that are an open part of one."""
+    def propose(self, candidate: Candidate, inputs: Inputs | None) -> Recovery | None:
         judge, run = candidate
-        if any(each.is_live for each in earlier) or not all(member.key in incidents for member in candidate.members):
+        if not self._may_propose(candidate):
             return None
         if run.verdict.reason == "stale_cycle":
-            remedy = self._for_a_cycle(candidate, earlier)
+            is_waiting = inputs is None and self.awaited_inputs(candidate)
+            remedy = None if is_waiting else self._for_a_cycle(candidate, inputs or {})
         else:
             may_repeat = routing.may_repeat(routing.task_of(self._config, run), run)
             remedy = remedy_for(run, judge.graph, self._now, may_repeat=may_repeat)
         if remedy is None:
             return None
-        return self._record(candidate, remedy, earlier, incidents[remedy.run.key])
+        return self._record(candidate, remedy, self._earlier(candidate), self._incidents[remedy.run.key])
 
-    def _for_a_cycle(self, candidate: Candidate, earlier: Sequence[Recovery]) -> Remedy | None:
-        if any(member.verdict.reason != "stale_cycle" for member in candidate.members):
-            return None
-        choices = edges_of(candidate)
-        newest = max(choices, key=lambda each: each.trouble_began_at)
-        tasks = {member: routing.task_of(self._config, member) for member in candidate.members}
-        terms = {member: routing.terms_of(task) for member, task in tasks.items()}
+    def awaited_inputs(self, cycle: Candidate) -> AwaitedInputs:
+        """Return the check of each input that a wait in the deadlock is for, where its task defines one."""
+        found: AwaitedInputs = {}
+        for each in self._breakable_edges(cycle) if self._may_propose(cycle) else ():
+            task = routing.task_of(self._config, each.run)
+            if task and each.edge and (check := task.recovery.inputs.get(each.edge.wait.event.reason or "")):
+                found[(*each.run.key, each.edge.wait.event.wait)] = each.run, task, check
+        return found
+
+    def _earlier(self, candidate: Candidate) -> list[Recovery]:
+        return [each for run in candidate.members for each in self._by_run.get(run.key, ())]
+
+    def _may_propose(self, candidate: Candidate) -> bool:
+        is_open = all(member.key in self._incidents for member in candidate.members)
+        return is_open and not any(each.is_live for each in self._earlier(candidate))
+
+    def _breakable_edges(self, cycle: Candidate) -> list[Remedy]:
+        if any(member.verdict.reason != "stale_cycle" for member in cycle.members):
+            return []
+        choices, earlier = edges_of(cycle), self._earlier(cycle)
         # A deadlock is one trouble, whichever edge was tried.
-        choices = [each for each in choices if next_attempt(newest, earlier, terms[each.run].attempts)]
-        found = self._inputs.get(candidate.run.key)
-        if found is None and any(
-            each.edge and each.edge.wait.event.reason in terms[each.run].inputs for each in choices
-        ):
-            ask_about_inputs(self._connection, candidate.run.key)
-            return None
+        newest = max(choices, key=lambda each: each.trouble_began_at)
+        attempts = {run: routing.terms_of(routing.task_of(self._config, run)).attempts for run in cycle.members}
+        return [each for each in choices if next_attempt(newest, earlier, attempts[each.run])]
+
+    def _for_a_cycle(self, cycle: Candidate, inputs: Inputs) -> Remedy | None:
+        choices = self._breakable_edges(cycle)
+        tasks = {member: routing.task_of(self._config, member) for member in cycle.members}
         is_reachable = {
             each.run: routing.way_for(self._connection, each, tasks[each.run], self._now).via != "paste"
             for each in choices
@@ -82,7 +104,7 @@ class Proposer:
         by_record = {}
         for each in choices:
             assert each.edge
-            exists = (found or {}).get((*each.run.key, each.edge.wait.event.wait))
+            exists = inputs.get((*each.run.key, each.edge.wait.event.wait))
             by_record[edge_record(each.run, each.edge)] = Remedy(each.action, each.run, each.edge, exists)
         chosen = edge_to_break(
             list(by_record), lambda edge: (not by_record[edge].input_exists, not is_reachable[by_record[edge].run])
@@ -135,18 +157,3 @@ def edges_of(cycle: Candidate) -> list[Remedy]:
     members = set(cycle.members)
     edges = ((run, edge) for run in cycle.members for edge in cycle.judge.graph.edges[run])
     return [Remedy("release", run, edge) for run, edge in edges if edge.blocker in members]
-
-
-def inquiries(connection: sa.Connection) -> list[Key]:
-    """The cycles whose proposal waits for a look at their inputs, which takes too long for the desk."""
-    return key_value.read(connection, _INQUIRIES, list[Key]) or []
-
-
-def ask_about_inputs(connection: sa.Connection, key: Key) -> None:
-    if key not in (asked := inquiries(connection)):
-        key_value.write(connection, _INQUIRIES, [*asked, key])
-
-
-def drop_inquiry(connection: sa.Connection, key: Key) -> None:
-    key_value.lock(connection)
-    key_value.write(connection, _INQUIRIES, [each for each in inquiries(connection) if each != key])

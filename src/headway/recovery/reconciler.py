@@ -10,7 +10,7 @@ from headway.engine.judge import Judge
 from headway.engine.run import RunState
 from headway.incidents import repository
 from headway.incidents.model import Incident
-from headway.model.events import Instant, MonitorBlind
+from headway.model.events import Instant, RunKey
 from headway.notify import outbox
 from headway.notify.outbox import OutboxEntry
 from headway.recovery import repository as recoveries
@@ -18,87 +18,76 @@ from headway.recovery import routing
 from headway.recovery.actions import ACTIONS, remedy_for
 from headway.recovery.lifecycle import advance
 from headway.recovery.model import STANDING_APPROVAL, Recovery
-from headway.recovery.proposals import Candidate, Inputs, Key, Proposer
+from headway.recovery.proposals import AwaitedInputs, Candidate, Inputs, Proposer
+from headway.server.downtime import Downtime
 from headway.server.judge_cache import Transitions
 
 
 class Reconciler:
-    def __init__(self, config: Callable[[], Config], first_started_at: Instant, blind: Sequence[MonitorBlind]) -> None:
-        self.config = config
-        self.inputs: dict[Key, Inputs] = {}
-        """Filled for the length of one judging, by the job that looked at them."""
-        self._first_started_at, self._blind = first_started_at, blind
+    def __init__(self, config: Callable[[], Config], downtime: Downtime) -> None:
+        self.config, self._downtime = config, downtime
 
-    @property
-    def watching_since(self) -> Instant:
-        return self._blind[-1].observed_at if self._blind else 0.0
-
-    def review(
-        self, connection: sa.Connection, outcomes: Sequence[Transitions], attention: set[Key], now: Instant
-    ) -> None:
-        judges = {name: outcome.judge for outcome in outcomes for name in outcome.operations}
+    def on_verdicts(self, connection: sa.Connection, outcomes: Sequence[Transitions], now: Instant) -> None:
+        judges = {name: outcome.judge for outcome in outcomes for name in outcome.operations.values()}
         live = recoveries.of_operations(connection, judges, only_live=True)
-        candidates = self._candidates(outcomes, attention, live)
-        if not (live or candidates):
-            return
-        names = {each.operation for each in live} | {run.operation for each in candidates for run in each.members}
-        troubled = {
-            (member.operation, member.run): incident
-            for incident in repository.active_among(connection, names, ())
-            for member in incident.runs
-            # The silence of a whole host says nothing of any run on it.
-            if member.status == "open" and incident.cause[0] != "host"
-        }
+        candidates = self._candidates(outcomes, live)
+        troubled = _open_incidents(connection, {each.operation for each in live})
         for recovery in live:
             before, judge = (len(recovery.log), recovery.due_at), judges[recovery.operation]
             if recovery.baseline:
-                advance(recovery, judge.runs, now, self.watching_since)
+                advance(recovery, judge.runs, now, self._downtime.watching_since)
             else:
                 self._reconsider(connection, recovery, judge, troubled, now)
             if before != (len(recovery.log), recovery.due_at):
                 self.save(connection, recovery, before[0])
-        if candidates:
-            self._propose(connection, candidates, troubled, now)
+        self.propose(connection, candidates, now)
 
-    def _candidates(
-        self, outcomes: Sequence[Transitions], attention: set[Key], live: list[Recovery]
-    ) -> list[Candidate]:
+    def _candidates(self, outcomes: Sequence[Transitions], live: list[Recovery]) -> list[Candidate]:
         found: dict[RunState, Candidate] = {}
-        for outcome in outcomes if attention or live or self.inputs else ():
+        for outcome in outcomes:
             judge = outcome.judge
-            runs = [run for run in outcome.runs if run.key in attention]
+            runs = [run for run in outcome.runs if run.key in outcome.attention]
             # One that ends in this review may make room for another, though its run reads the same.
-            runs += filter(None, (judge.runs.get(key) for key in [*(each.key for each in live), *self.inputs]))
+            runs += filter(None, (judge.runs.get(each.key) for each in live))
             for run in filter(self._may_have_a_remedy, runs):
                 first = Candidate(judge, run).members[0]
                 found[first] = Candidate(judge, first)
         return [each for each in found.values() if self._may_have_a_remedy(each.run)]
 
     def _may_have_a_remedy(self, run: RunState) -> bool:
-        if run.verdict.reason not in ACTIONS or run.summary.evidence_at < self._first_started_at:
+        if run.verdict.reason not in ACTIONS or run.summary.evidence_at < self._downtime.first_started_at:
             return False
         return run.verdict.reason != "failed" or routing.may_repeat(routing.task_of(self.config(), run), run)
 
-    def _propose(
-        self, connection: sa.Connection, candidates: list[Candidate], troubled: Mapping[Key, Incident], now: Instant
-    ) -> None:
-        by_run: dict[Key, list[Recovery]] = {}
-        for each in recoveries.of_operations(connection, {run.operation for c in candidates for run in c.members}):
-            by_run.setdefault(each.key, []).append(each)
-        proposer, made = Proposer(connection, self.config(), now, self.inputs), []
+    def propose(
+        self, connection: sa.Connection, candidates: list[Candidate], now: Instant, inputs: Inputs | None = None
+    ) -> list[Recovery]:
+        """Store and return a proposal for each candidate that has a remedy. A deadlock's may wait for `inputs`."""
+        proposer, made = self._proposer(connection, candidates, now), []
         for candidate in candidates:
-            earlier = [each for run in candidate.members for each in by_run.get(run.key, ())]
-            if recovery := proposer.propose(candidate, earlier, troubled):
+            if recovery := proposer.propose(candidate, inputs):
                 self._apply_standing_approval(recovery, candidate.judge.runs[recovery.key], now)
                 made.append(recovery)
         recoveries.save(connection, made)
+        return made
+
+    def awaited_inputs(self, connection: sa.Connection, cycle: Candidate, now: Instant) -> AwaitedInputs:
+        """Return the inputs that must be checked before a deadlock can have a proposal."""
+        if not self._may_have_a_remedy(cycle.run):
+            return {}
+        return self._proposer(connection, [cycle], now).awaited_inputs(cycle)
+
+    def _proposer(self, connection: sa.Connection, candidates: list[Candidate], now: Instant) -> Proposer:
+        names = {run.operation for each in candidates for run in each.members}
+        earlier = recoveries.of_operations(connection, names)
+        return Proposer(connection, self.config(), now, earlier, _open_incidents(connection, names))
 
     def _reconsider(
         self,
         connection: sa.Connection,
         recovery: Recovery,
         judge: Judge,
-        troubled: Mapping[Key, Incident],
+        troubled: Mapping[RunKey, Incident],
         now: Instant,
     ) -> None:
         run = judge.runs.get(recovery.key)
@@ -117,7 +106,7 @@ class Reconciler:
         recovery: Recovery,
         judge: Judge,
         run: RunState,
-        troubled: Mapping[Key, Incident],
+        troubled: Mapping[RunKey, Incident],
         now: Instant,
     ) -> str | None:
         task = routing.task_of(self.config(), run)
@@ -157,3 +146,14 @@ class Reconciler:
                 if channel.hears_of(incident.owner)
             ]
             outbox.enqueue(connection, owed)
+
+
+def _open_incidents(connection: sa.Connection, operations: set[str]) -> dict[RunKey, Incident]:
+    """Return, by run, the incidents in which runs of these operations are open members."""
+    return {
+        (member.operation, member.run): incident
+        for incident in repository.active_among(connection, operations, ())
+        for member in incident.runs
+        # The silence of a whole host says nothing of any run on it.
+        if member.status == "open" and incident.cause[0] != "host"
+    }

@@ -1,1 +1,6 @@
-"""The live monitor: ingest events, evaluate what is due, and tell subscribers."""
+"""The server's core: store evidence, evaluate it, and tell subscribers what changed.
+
+    reader ─Batch→ Ingestor.append → log → Evaluator.evaluate ─Transitions→ subscribers ─events→ Ingestor.append
+
+The core knows no feature. `app.py` alone joins the two.
+"""

@@ -1,38 +1,143 @@
-"""What runs beside the desk."""
+"""Assemble the server: the pipeline, the features that subscribe to it, and the jobs that run beside it."""
 
-from headway.cluster.forwarder import Upstream, forwarding_to
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from headway.auth import ownership
+from headway.client import home
+from headway.cluster.forwarder import Upstream, forward
 from headway.cluster.hosts import watch_hosts
-from headway.cluster.leader import contend_for_the_lead, follow_the_shared_clock, with_each_lead
-from headway.notify.sender import hear_of_faults, ping_the_watcher, send_alerts, write_digests
-from headway.outcomes.contracts import apply_contracts
+from headway.cluster.leader import Leadership, follow_database_clock
+from headway.config import Config
+from headway.incidents import repository as incidents
+from headway.incidents.grouping import Incidents
+from headway.model.events import Instant
+from headway.notify import sender
+from headway.outcomes.context import CallSoon
+from headway.outcomes.contracts import Contracts, apply_contracts
+from headway.recovery import repository as recoveries
+from headway.recovery.dispatch import Dispatcher
+from headway.recovery.reconciler import Reconciler
 from headway.recovery.worker import run_recoveries
+from headway.runtimes.api import Environment
+from headway.runtimes.processes import is_alive
+from headway.server import clock
+from headway.server.config_history import ConfigHistory
+from headway.server.diagnostics import Diagnostics
 from headway.server.monitor import Job, Monitor
-from headway.server.pauses import recall_pauses
-from headway.server.spool import drain_spool, drop_old_history
-from headway.server.tail_loop import follow_logs, save_places
+from headway.server.pipeline import Pipeline
+from headway.server.receive import EvidenceReceiver
+from headway.server.spool import drain_spool
+from headway.server.tail_loop import tail_logs
+from headway.server.tailer import Tailer
+from headway.server.threads import Confined
+from headway.storage import replicas, retention, verdicts
+from headway.storage.database import Database
 
-JOBS: list[Job] = [
-    contend_for_the_lead,
-    follow_the_shared_clock,
-    recall_pauses,
-    drain_spool,
-    follow_logs,
-    save_places,
-    with_each_lead(apply_contracts, otherwise=apply_contracts),
-    with_each_lead(drop_old_history),
-    with_each_lead(send_alerts, otherwise=hear_of_faults),
-    with_each_lead(run_recoveries),
-    with_each_lead(watch_hosts),
-    with_each_lead(write_digests),
-    with_each_lead(ping_the_watcher),
-]
+RETENTION_EVERY_S = 3600.0
+OPERATIONS_DROPPED_AT_ONCE = 500
+OWNERSHIP_AWAITS_EVIDENCE_S = 600.0
 
 
-def collecting_for(centre: Upstream) -> list[Job]:
-    """A collector does what needs this host. Alerts and schedules are the central server's."""
+class Features:
+    """The features that live on the writer's thread, subscribed to the pipeline."""
 
-    async def apply_own_contracts(monitor: Monitor) -> None:
-        await apply_contracts(monitor, keeps_time=False)
+    def __init__(self, pipeline: Pipeline, call_soon: CallSoon, hash_key: bytes, *, is_collector: bool = False) -> None:
+        self._pipeline = pipeline
+        self.incidents = Incidents(lambda: pipeline.configs.latest, pipeline.downtime.first_started_at)
+        self.reconciler = Reconciler(lambda: pipeline.configs.latest, pipeline.downtime)
+        self.dispatcher = Dispatcher(pipeline, self.reconciler, self.incidents)
+        self.contracts = Contracts(pipeline, call_soon, hash_key, watches_schedules=not is_collector)
+        subscribers = pipeline.evaluator.subscribers
+        subscribers.before_save["contracts"] = self.contracts.bind
+        subscribers.in_transaction["incidents"] = self.incidents.on_verdicts
+        subscribers.in_transaction["recoveries"] = self.reconciler.on_verdicts
+        subscribers.in_transaction["leader's queue"] = self.contracts.leave_to_leader
+        subscribers.after_commit["checks"] = self.contracts.on_verdicts
+        if not pipeline.database.is_shared:
+            with pipeline.database.transaction() as connection:
+                verdicts.doubt_terminals(connection)
 
-    on_this_host = [recall_pauses, drain_spool, follow_logs, save_places, drop_old_history, run_recoveries]
-    return [*on_this_host, apply_own_contracts, forwarding_to(centre)]
+    def drop_expired(self, before: Instant) -> int:
+        """Drop some of the operations that ended before then, and return how many."""
+        with self._pipeline.database.transaction() as connection:
+            dropped = retention.drop_expired(connection, before, OPERATIONS_DROPPED_AT_ONCE)
+            incidents.drop_closed(connection, before)
+            recoveries.drop_orphans(connection, before)
+        self._pipeline.evaluator.forget(dropped)
+        return len(dropped)
+
+
+class App:
+    """A server for one data folder. With an `upstream` it is a collector, and leaves alerts and schedules to that."""
+
+    def __init__(
+        self,
+        data: Path,
+        config: Config,
+        config_path: Path | None = None,
+        database_url: str | None = None,
+        upstream: Upstream | None = None,
+    ) -> None:
+        key, diagnostics = home.key(str(data)), Diagnostics()
+        database = Database(database_url or data / "headway.db")
+        if database.is_shared:
+            key = _join_cluster(database, data, key)
+        pipeline = Pipeline(database, ConfigHistory(config, config_path, diagnostics), diagnostics, clock.now())
+        self.monitor = monitor = Monitor(data, pipeline)
+        monitor.is_collector = upstream is not None
+        features = Features(pipeline, monitor.call_soon, key, is_collector=monitor.is_collector)
+        self._features = monitor.confine(features)
+        self.claims, self.dispatcher = monitor.confine(features.contracts.claims), monitor.confine(features.dispatcher)
+        self.incidents = features.incidents
+        self.receiver = EvidenceReceiver(monitor.ingest, pipeline, Environment(key=key, is_alive=is_alive))
+        tailer = Tailer(
+            Environment(key=key, is_alive=is_alive),
+            data,
+            diagnostics,
+            lambda work: monitor.pipeline.submit(work).result(),
+        )
+        leadership, contracts = Leadership(database), partial(apply_contracts, monitor.confine(features.contracts))
+        self.jobs: dict[str, Job] = {
+            "leadership": leadership.contend,
+            "clock": partial(follow_database_clock, monitor),
+            "contracts": leadership.job(partial(contracts, is_leader=True), partial(contracts, is_leader=False)),
+            "spool": partial(drain_spool, monitor, self.receiver),
+            "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
+            "retention": leadership.job(self._drop_old_history),
+            "recoveries": leadership.job(partial(run_recoveries, monitor, self.dispatcher)),
+        }
+        if upstream:
+            self.jobs["forwarding"] = partial(forward, monitor, upstream)
+            return
+        self.jobs |= {
+            "alerts": leadership.job(partial(sender.send_alerts, monitor), partial(sender.copy_faults, monitor)),
+            "digests": leadership.job(partial(sender.enqueue_digests, monitor)),
+            "pings": leadership.job(partial(sender.send_pings, monitor)),
+            "hosts": leadership.job(partial(watch_hosts, monitor)),
+        }
+
+    async def _drop_old_history(self) -> None:
+        while True:
+            retention_s = self.monitor.config.retention_s
+            # Waiting first gives the tailer time to find out which conversations are still alive.
+            await asyncio.sleep(min(max(retention_s / 10, 1), 60))
+            while await self._features.call(lambda each, now: each.drop_expired(now - self.monitor.config.retention_s)):
+                pass
+            await self.monitor.write(ownership.drop_unused, clock.now() - OWNERSHIP_AWAITS_EVIDENCE_S)
+            await asyncio.sleep(min(retention_s / 10, RETENTION_EVERY_S))
+
+
+def _join_cluster(database: Database, data: Path, own_key: bytes) -> bytes:
+    """Adopt the shared database's clock and fingerprint key, and return that key."""
+    with database.transaction() as connection:
+        clock.follow(*replicas.read_clock(connection))
+        key = replicas.agree_on_key(connection, own_key)
+    if key != own_key:
+        # Hooks on this host must fingerprint as the server does.
+        (draft := data / "key.new").unlink(missing_ok=True)
+        home.write_private(str(draft), key + b"\n", durable=True)
+        draft.replace(data / "key")
+    return key

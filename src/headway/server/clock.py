@@ -1,26 +1,26 @@
-"""The collector's clock. It is this host's, unless replicas share a database: then it is the database's."""
+"""The server's clock. It is this host's, unless replicas share a database: then it is the database's."""
 
 import time
 
 from headway.model.events import Instant
 
-# Smaller differences are the noise of measuring, and following them would reorder events.
-NOTICED_S = 0.02
+# Smaller differences are measurement noise, and following them would reorder events.
+TOLERANCE_S = 0.02
 
-_ahead_s = 0.0
+_offset_s = 0.0
 
 
 def now() -> Instant:
-    return time.time() + _ahead_s
+    return time.time() + _offset_s
 
 
-def ahead_s() -> float:
-    """Of this host's."""
-    return _ahead_s
+def offset_s() -> float:
+    """Return the database clock's offset from this host's, in seconds."""
+    return _offset_s
 
 
 def follow(reading: Instant, asked_at: float, answered_at: float) -> None:
-    """Another clock showed `reading` between two times of this host's."""
-    global _ahead_s
-    if not asked_at + _ahead_s - NOTICED_S <= reading <= answered_at + _ahead_s + NOTICED_S:
-        _ahead_s = reading - (asked_at + answered_at) / 2
+    """Adjust the offset to a reading of the database's clock, taken between two readings of this host's."""
+    global _offset_s
+    if not asked_at + _offset_s - TOLERANCE_S <= reading <= answered_at + _offset_s + TOLERANCE_S:
+        _offset_s = reading - (asked_at + answered_at) / 2

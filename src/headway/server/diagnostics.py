@@ -1,8 +1,73 @@
-"""What the server says that it can and cannot see."""
+"""What is wrong with Headway itself, for `headway doctor` and the Sources page."""
 
+import logging
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from datetime import datetime
+from threading import Lock
+from typing import Literal, get_args
 
 from msgspec import Struct
+
+KEPT_PER_TOPIC = 50
+SKIPPED_TYPES_LISTED = 20
+
+Topic = Literal["database", "channel", "log", "config", "probe", "sender", "spool", "upstream", "internal"]
+"""The part of Headway that a problem belongs to. Problems are listed in this order."""
+
+_log = logging.getLogger(__name__)
+
+
+class Diagnostics:
+    """The current problems, by topic and key. Whoever sets one also clears it. Safe to use from any thread."""
+
+    def __init__(self) -> None:
+        self._problems: dict[Topic, dict[Hashable, str]] = {topic: {} for topic in get_args(Topic)}
+        self._skipped: Counter[str] = Counter()
+        self._lock = Lock()
+
+    def set(self, topic: Topic, key: Hashable, message: str | None, *, log: bool = True) -> None:
+        """Set a problem's message, or clear the problem with None. Only a change is logged."""
+        with self._lock:
+            problems = self._problems[topic]
+            if problems.get(key) == message:
+                return
+            if message is None:
+                del problems[key]
+                return
+            problems[key] = message
+            if len(problems) > KEPT_PER_TOPIC:
+                del problems[next(iter(problems))]
+        if log:
+            _log.warning(message, exc_info=topic == "internal")
+
+    def clear(self, topic: Topic, key: Hashable) -> None:
+        self.set(topic, key, None)
+
+    def report_error(self, key: Hashable, message: str) -> None:
+        """Record a bug in Headway. Call it while handling the exception, so that the traceback is logged."""
+        self.set("internal", key, message)
+
+    def get(self, topic: Topic, key: Hashable) -> str | None:
+        return self._problems[topic].get(key)
+
+    def problems(self, *topics: Topic) -> dict[Hashable, str]:
+        """Return the messages of these topics, by key."""
+        with self._lock:
+            return {key: message for topic in topics for key, message in self._problems[topic].items()}
+
+    def messages(self) -> list[str]:
+        with self._lock:
+            return [message for problems in self._problems.values() for message in problems.values()]
+
+    def count_skipped(self, by_type: Mapping[str, int]) -> None:
+        """Add to the counts of log records whose type is unknown."""
+        with self._lock:
+            self._skipped.update(by_type)
+
+    def skipped(self) -> dict[str, int]:
+        with self._lock:
+            return dict(self._skipped.most_common(SKIPPED_TYPES_LISTED))
 
 
 class BlindPeriod(Struct, frozen=True):
@@ -11,6 +76,8 @@ class BlindPeriod(Struct, frozen=True):
 
 
 class SourcesStatus(Struct, frozen=True):
+    """The reply of `GET /api/v1/sources`."""
+
     started_at: datetime
     channels: dict[str, datetime]
     """By source, when its latest evidence was observed."""
@@ -19,6 +86,6 @@ class SourcesStatus(Struct, frozen=True):
     skipped: dict[str, int]
     """Records of unknown types in runtimes' logs, by type."""
     tasks: list[str]
-    """The names of those in force."""
+    """The names of the configured tasks."""
     stands_alone: bool
-    """It is neither a collector nor on PostgreSQL."""
+    """Whether the server is neither a collector nor on PostgreSQL."""

@@ -1,168 +1,160 @@
-"""All that writes to the store, one step at a time. It has no thread and no clock: the service brings both."""
+"""Turn stored evidence into stored verdicts. The evaluator has no thread or clock of its own."""
 
-import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
-from headway.config import Config
+from headway.engine.judge import Judge
 from headway.engine.run import RunState
-from headway.incidents import repository
-from headway.incidents.grouping import Incidents
-from headway.model.events import Event, Instant
-from headway.outcomes.matching import task_for
-from headway.recovery import repository as recoveries
-from headway.recovery.reconciler import Reconciler
+from headway.model.events import Instant, RunKey
+from headway.server.config_history import ConfigHistory
+from headway.server.diagnostics import Diagnostics
 from headway.server.downtime import Downtime
+from headway.server.ingest import Ingestor
 from headway.server.judge_cache import CachedJudge, JudgeCache, Transitions
-from headway.storage import event_log, retention, verdicts
+from headway.server.subscribers import Subscribers
+from headway.storage import event_log, verdicts
 from headway.storage.database import Database
-from headway.storage.event_log import Append, Operations
+from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED
+from headway.storage.verdicts import Judged
 
 RETRY_AFTER_S = 60.0
-TRIMMED_EVERY_S = 5.0
-SHARED_LOOK_EVERY_S = 0.25
-PROBLEMS_KEPT = 50
-
-Listener = Callable[[list[RunState], Instant], Iterable[Event]]
-"""Told the runs that have just been judged, and the time. It returns evidence to add, and must be quick."""
-Reviewer = Callable[[sa.Connection, Sequence[Transitions], set[tuple[str, str]], Instant], None]
-"""Keeps its own tables in step with verdicts, in their transaction. The set is which changed runs need attention."""
-
-_log = logging.getLogger(__name__)
+CACHE_TRIMMED_EVERY_S = 5.0
 
 
 class Evaluator:
-    def __init__(self, database: Database, now: Instant, config: Callable[[], Config] = Config) -> None:
-        self.database = database
-        self.listeners: list[Listener] = []
-        self.problems: deque[str] = deque(maxlen=PROBLEMS_KEPT)
-        self.next_due: Instant = UNJUDGED
-        self.leads = not database.is_shared
-        self.presence = Downtime(database, now)
-        self.blind, self.channels = self.presence.blind, self.presence.channels
-        self.incidents = Incidents(config, self.presence.first_started_at)
-        self.recoveries = Reconciler(config, self.presence.first_started_at, self.blind)
-        self.reviewers: list[Reviewer] = [self.incidents.review, self.recoveries.review]
-        self.cases = JudgeCache(self.blind)
-        self._config = config
-        self._trimmed_at = now
-        if not database.is_shared:
-            with database.transaction() as connection:
-                verdicts.doubt_terminals(connection)
+    def __init__(
+        self,
+        database: Database,
+        ingestor: Ingestor,
+        cache: JudgeCache,
+        downtime: Downtime,
+        configs: ConfigHistory,
+        diagnostics: Diagnostics,
+    ) -> None:
+        self.subscribers = Subscribers(diagnostics)
+        self.is_leader = False
+        """Only the leader is given the operations that other replicas have left to it."""
+        self._database, self._ingestor, self._cache = database, ingestor, cache
+        self._downtime, self._configs, self._diagnostics = downtime, configs, diagnostics
+        self._trimmed_at = downtime.ticked_at
 
-    def store(self, batches: Sequence[Append]) -> list[Event]:
-        """Return the new events, once they are committed."""
-        with self.database.transaction() as connection:
-            fresh, opened = event_log.append(connection, batches)
-        if fresh:
-            self.next_due = UNJUDGED
-            self.presence.hear(fresh)
-            if not self.database.is_shared:
-                self.cases.note(fresh, opened)
-        return fresh
-
-    def be_present(self, now: Instant) -> None:
-        self.presence.attend(now)
-        if abs(now - self._trimmed_at) >= TRIMMED_EVERY_S:
+    def tick(self, now: Instant) -> None:
+        """Note that the server is awake, pick up an edited configuration, and free the memory of idle judges."""
+        self._downtime.tick(now)
+        self._configs.reload(now)
+        if abs(now - self._trimmed_at) >= CACHE_TRIMMED_EVERY_S:
             self._trimmed_at = now
-            self.cases.trim(now)
+            self._cache.trim(now)
 
     def due(self, now: Instant) -> Operations:
-        self.be_present(now)
-        if self.database.is_shared:
-            # Only the database knows what the other replicas have taken in.
-            self.next_due = now + SHARED_LOOK_EVERY_S
-        elif now < self.next_due:
-            return {}
-        with self.database.transaction() as connection:
-            if not self.database.is_shared:
-                self.next_due = verdicts.next_due(connection)
-            return verdicts.due(connection, now, self.leads)
+        """Return the operations that have new evidence, or whose deadline has passed."""
+        with self._database.transaction() as connection:
+            return verdicts.due(connection, now, self.is_leader)
 
-    def judge(self, operations: Operations, now: Instant, *, only_if_due: bool = True) -> list[Transitions]:
-        self.be_present(now)
-        outcomes: list[Transitions] = []
+    def evaluate(self, operations: Operations, now: Instant, *, wait: bool = False) -> bool:
+        """Judge operations, store their verdicts, and call the subscribers. Return whether none of those raised.
+
+        Operations that another replica is evaluating are skipped, unless `wait` is set.
+        """
+        self.tick(now)
+        failed: set[int] = set()
         try:
-            with self.database.transaction() as connection:
-                if self.database.is_shared:
-                    cases = self.cases.claim(connection, operations, now if only_if_due else None)
-                else:
-                    cases = self.cases.open(connection, operations)
-                for case in cases:
-                    if outcome := self._advance(case, now):
-                        outcomes.append(outcome)
-                    else:
-                        verdicts.set_due(connection, case.operations, now + RETRY_AFTER_S)
-                attention = verdicts.save(connection, [each for outcome in outcomes for each in outcome.judged])
-                for review in self.reviewers if outcomes else ():
-                    review(connection, outcomes, attention, now)
-                if not self.leads:
-                    verdicts.set_due(connection, self._under_contract(outcomes), verdicts.LEFT_TO_THE_LEAD)
+            # The second pass takes in what the subscribers added during the first.
+            for is_first_pass in (True, False):
+                with self._database.transaction() as connection:
+                    loaded = self._cache.load(connection, operations, None if wait else now)
+                    judges = [each for each in loaded if self._advance(each, now)]
+                    added = self.subscribers.call_before_save(judges, now, failed) if is_first_pass else []
+                    if not added:
+                        transitions = self._save(connection, loaded, judges, now)
+                        self.subscribers.call_in_transaction(connection, transitions, now, failed)
+                        self._retry_later(connection, transitions, failed, now)
+                        break
+                self._ingestor.record(added)
         except BaseException:
-            self.cases.forget(operations.values())
+            self._cache.forget(operations.values())
             raise
-        changed = [run for outcome in outcomes for run in outcome.runs]
-        if added := [event for listener in self.listeners for event in self._tell(listener, changed, now)]:
-            self.store([Append(added, derived=True)])
-        return outcomes
+        self._publish(transitions, now)
+        return not failed
 
-    def _under_contract(self, outcomes: list[Transitions]) -> list[int]:
-        tasks = self._config().tasks
-        return [
-            judged.operation_id
-            for outcome in (outcomes if tasks else ())
-            if any(task_for(tasks, record, None) for record in outcome.runs.values())
-            for judged in outcome.judged
-        ]
-
-    def _advance(self, case: CachedJudge, now: Instant) -> Transitions | None:
+    def _advance(self, cached: CachedJudge, now: Instant) -> bool:
+        name = next(iter(cached.operations.values()))
         try:
-            return case.advance(now)
+            cached.advance(now)
         except Exception:
-            # One operation that trips the judge must not stop the verdicts of all the others.
-            name = next(iter(case.operations.values()))
-            self.complain(f"the operation {name!r} could not be judged, so its verdicts are out of date")
-            self.cases.forget([name])
-            return None
+            self._report_failure(name)
+            return False
+        return True
 
-    def _tell(self, listener: Listener, runs: list[RunState], now: Instant) -> list[Event]:
-        try:
-            return list(listener(runs, now))
-        except Exception:
-            self.complain("a job failed on hearing of new verdicts")
-            return []
+    def _save(
+        self, connection: sa.Connection, loaded: list[CachedJudge], judges: list[CachedJudge], now: Instant
+    ) -> list[Transitions]:
+        transitions, rows = list[Transitions](), list[Judged]()
+        for cached in judges:
+            name = next(iter(cached.operations.values()))
+            try:
+                changes, judged = cached.take_changes()
+            except Exception:
+                self._report_failure(name)
+                continue
+            self._diagnostics.clear("internal", ("operation", name))
+            transitions.append(changes)
+            rows += judged
+        unjudged = {id for each in loaded for id in each.operations}.difference(row.operation_id for row in rows)
+        verdicts.set_due(connection, unjudged, now + RETRY_AFTER_S)
+        attention = frozenset(verdicts.save(connection, rows))
+        return [replace(each, attention=attention) for each in transitions]
 
-    def complain(self, problem: str) -> None:
-        """For a fault of Headway's own, from where it was caught."""
-        if problem not in self.problems:
-            _log.exception(problem)
-            self.problems.append(problem)
+    def _report_failure(self, operation: str) -> None:
+        """Report an operation that made the judge raise. The other operations' verdicts go on."""
+        message = f"the operation {operation!r} could not be judged, so its verdicts are out of date"
+        self._diagnostics.report_error(("operation", operation), message)
+        self._cache.forget([operation])
 
-    def judge_again(self, names: Iterable[str]) -> None:
-        """Have listeners hear of every run of these operations, changed or not."""
-        with self.database.transaction() as connection:
-            found = event_log.named(connection, names)
+    def _publish(self, transitions: list[Transitions], now: Instant) -> None:
+        failed: set[int] = set()
+        events = self.subscribers.call_after_commit(transitions, now, failed)
+        if failed:
+            with self._database.transaction() as connection:
+                self._retry_later(connection, transitions, failed, now)
+        self._ingestor.record(events)
+
+    def _retry_later(
+        self, connection: sa.Connection, transitions: list[Transitions], failed: set[int], now: Instant
+    ) -> None:
+        """Have the failed operations evaluated from their start, so that subscribers get all their runs again."""
+        for each in transitions if failed else ():
+            if not failed.isdisjoint(each.operations):
+                verdicts.set_due(connection, each.operations, min(each.due_at, now + RETRY_AFTER_S))
+                self._cache.forget(each.operations.values())
+
+    def evaluate_now(self, operations: Iterable[str], now: Instant) -> bool:
+        """Call `evaluate` on these operations, due or not, so that what is stored of them is up to date."""
+        with self._database.transaction() as connection:
+            found = event_log.named(connection, operations)
+        return not found or self.evaluate(found, now, wait=True)
+
+    def invalidate(self, operations: Iterable[str]) -> None:
+        """Have these operations evaluated from their start soon. Subscribers then get every run, changed or not."""
+        with self._database.transaction() as connection:
+            found = event_log.named(connection, operations)
             verdicts.set_due(connection, found, UNJUDGED)
-        self.cases.forget(found.values())
-        self.next_due = UNJUDGED
+        self._cache.forget(found.values())
 
-    def current(self, operation: str, run: str, now: Instant) -> RunState | None:
-        """A run with all that is stored of it judged."""
-        with self.database.transaction() as connection:
-            found = event_log.named(connection, [operation])
-        if not found:
-            return None
-        outcomes = self.judge(found, now, only_if_due=False)
-        self.next_due = UNJUDGED
-        return next((each.judge.runs.get(each.judge.aliases.true_name(operation, run)) for each in outcomes), None)
+    def forget(self, operations: Iterable[str]) -> None:
+        """Free the judges of operations that are no longer stored."""
+        self._cache.forget(operations)
 
-    def drop_expired(self, before: Instant, about: int = 500) -> int:
-        with self.database.transaction() as connection:
-            dropped = retention.drop_expired(connection, before, about)
-            repository.drop_closed(connection, before)
-            recoveries.drop_orphans(connection, before)
-        self.cases.forget(dropped)
-        return len(dropped)
+    def read_judge(self, operation: str, now: Instant) -> Judge | None:
+        """Return the operation's judge, with all stored evidence. This stores nothing and calls no subscriber."""
+        with self._database.transaction() as connection:
+            loaded = self._cache.load(connection, event_log.named(connection, [operation]), None)
+        return next((each.judge for each in loaded if self._advance(each, now)), None)
+
+    def read_run(self, key: RunKey, now: Instant) -> RunState | None:
+        """Return the run that goes by this name, as `read_judge` has it."""
+        judge = self.read_judge(key[0], now)
+        return judge.runs.get(judge.aliases.true_name(*key)) if judge else None

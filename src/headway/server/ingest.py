@@ -1,66 +1,113 @@
-"""Turn what a sender posts into the evidence that it may add. All of it runs inside `monitor.take_in`."""
+"""Append evidence to the log. Everything that the server learns passes through here."""
 
-import logging
+import asyncio
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
 
-from headway.auth import ownership
-from headway.auth.authorize import Authorizer, Sender
-from headway.auth.tokens import LOCAL
-from headway.model.events import Instant
-from headway.otlp.export import Signal
-from headway.otlp.receiver import Receiver
-from headway.server.monitor import Monitor
-from headway.server.parse_events import Receipt, read_events
-from headway.server.pauses import open_pauses
+from headway.model.events import Event, Instant
+from headway.server.threads import Confined
+from headway.storage import event_log, verdicts
+from headway.storage.database import Database
+from headway.storage.event_log import Append, Appended
 
-_log = logging.getLogger(__name__)
+BYTES_QUEUED_AT_MOST = 64 << 20
+REQUESTS_QUEUED_AT_MOST = 500
+
+Result = TypeVar("Result")
 
 
-class Door:
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
-        self._gate = Authorizer(monitor.database)
-        # Each writer has a receiver of its own, so that its spans cannot change how another's are read.
-        self._receivers = {LOCAL: monitor.receiver}
-        self._told: dict[tuple[str, str], str] = {}
+class Overloaded(Exception):
+    """More is queued than the writer can store soon."""
 
-    def take_events(self, sender: Sender, body: bytes, now: Instant, spooled_ahead_s: float | None = None) -> Receipt:
-        receipt, admitted = read_events(
-            body,
-            self._monitor.environment,
-            now,
-            lambda events: self._gate.admit(sender, events, now),
-            spooled_ahead_s=spooled_ahead_s,
-        )
-        self._monitor.pending += admitted
-        for first in receipt.forbidden[:1]:
-            self._tell(sender, "evidence", f"was refused: {first.cause}")
-        for first in receipt.not_counted[:1]:
-            self._tell(sender, "a check", f"was not counted: {first.cause}")
-        return receipt
 
-    def take_export(
-        self, sender: Sender, signal: Signal, body: bytes, now: Instant, *, is_json: bool
-    ) -> tuple[bytes, str | None]:
-        """Return the reply, and why some of the export was refused, if it was."""
-        reply, events = self._receiver(sender.caller.name).receive(signal, body, is_json=is_json, received_at=now)
-        admitted, refused, _ = self._gate.admit(sender, events, now)
-        self._monitor.pending += admitted
-        if cause := next(iter(refused.values()), None):
-            self._tell(sender, "telemetry", f"was refused: {cause}")
-        return reply, cause
+class Ingestor:
+    def __init__(self, database: Database) -> None:
+        self.listeners: list[Callable[[Appended], None]] = []
+        """Called after each commit that stored a new event."""
+        self._database = database
 
-    def _receiver(self, writer: str) -> Receiver:
-        if writer not in self._receivers:
-            receiver, waits = Receiver(self._monitor.environment, self._monitor.followed), open_pauses(self._monitor)
-            with self._monitor.database.transaction() as connection:
-                receiver.recall([w for w in waits if ownership.writer_of(connection, w.operation, w.run) == writer])
-            self._receivers[writer] = receiver
-        return self._receivers[writer]
+    def append(self, batches: Sequence[Append], *, defer_until: Instant | None = None) -> list[Event]:
+        """Commit events, and return those that were new. Their operations are due now, or at `defer_until`."""
+        if not any(batch.events for batch in batches):
+            return []
+        with self._database.transaction() as connection:
+            appended = event_log.append(connection, batches)
+            if defer_until is not None:
+                operations = event_log.named(connection, {event.operation for event in appended.events})
+                verdicts.set_due(connection, operations, defer_until)
+        for listener in self.listeners if appended.events else ():
+            listener(appended)
+        return appended.events
 
-    def _tell(self, sender: Sender, what: str, fate: str) -> None:
-        """Hooks and exporters show nobody the reply, so `headway doctor` does. One line a sender is enough."""
-        problems, key = self._monitor.desk.problems, (sender.caller.name, what)
-        if self._told.get(key) not in problems:
-            self._told[key] = problem = f"{what} from {sender.caller.name!r} {fate}"
-            _log.warning(problem)
-            problems.append(problem)
+    def record(self, events: Sequence[Event]) -> list[Event]:
+        """Commit events that Headway made itself. One whose id is already stored is a repeat, and is dropped."""
+        return self.append([Append(events, derived=True)])
+
+
+class _Request(NamedTuple):
+    parse: Callable[[], tuple[Any, Append]]
+    done: Future[Any]
+
+
+class IngestQueue:
+    """Group commit: all the requests that are waiting share one transaction, and so one wait for the disk."""
+
+    def __init__(self, ingestor: Confined[Ingestor], on_commit: Callable[[Exception | None], None]) -> None:
+        self.busy_s = 0.0
+        """The total time that the writer has spent on requests."""
+        self._ingestor, self._on_commit = ingestor, on_commit
+        self._queue: deque[_Request] = deque()
+        self._bytes_queued = 0
+
+    async def submit(self, parse: Callable[[], tuple[Result, Append]], size: int = 0) -> Result:
+        """Call `parse` on the writer's thread, and return its result once its events are committed.
+
+        `size` is the bytes that a sender's request holds until then. With none, it is never refused as Overloaded.
+        """
+        if size and (self._bytes_queued > BYTES_QUEUED_AT_MOST or len(self._queue) > REQUESTS_QUEUED_AT_MOST):
+            raise Overloaded
+        done: Future[Result] = Future()
+        done.set_running_or_notify_cancel()
+        self._bytes_queued += size
+        self._queue.append(_Request(parse, done))
+        self._ingestor.submit(self._commit)
+        try:
+            return await asyncio.wrap_future(done)
+        finally:
+            self._bytes_queued -= size
+
+    def _commit(self, ingestor: Ingestor, now: Instant) -> None:
+        began, batches, results = time.monotonic(), [], []
+        for _ in range(len(self._queue)):
+            parse, done = self._queue.popleft()
+            try:
+                result, batch = parse()
+            except Exception as error:
+                release_frames(error)
+                done.set_exception(error)
+            else:
+                batches.append(batch)
+                results.append((done, result))
+        try:
+            ingestor.append(batches)
+        except Exception as error:
+            self._on_commit(error)
+            for done, _ in results:
+                done.set_exception(error)
+        else:
+            if any(batch.events for batch in batches):
+                self._on_commit(None)
+            for done, result in results:
+                done.set_result(result)
+        self.busy_s += time.monotonic() - began
+
+
+def release_frames(error: BaseException | None) -> None:
+    """Free a traceback's variables. They would hold a refused body until the next garbage collection."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error.__context__, error = None, error.__context__

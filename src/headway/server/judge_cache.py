@@ -1,146 +1,187 @@
-"""Keep a judge in memory for the operations that are active, so that an event costs the same however long its run.
+"""Keep the judges of active operations in memory, so that an event costs the same however long its run is.
 
-The log is the truth, and any judge can be made again from it. So forgetting one is always safe, and is the answer
-to every difficulty: a new link, a failed write, too much memory.
+Any judge can be rebuilt from the log, so forgetting one is always safe. That is the answer to a new link between
+operations, a late contract, a failed write and too much memory.
 """
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from math import inf
-from typing import NamedTuple
 
 import sqlalchemy as sa
+from msgspec import Struct
 
 from headway.engine.judge import Judge, linked_operation
 from headway.engine.report import Assessment, assess, describe_operations
 from headway.engine.run import RunState
-from headway.model.events import Event, Instant, MonitorBlind
+from headway.model.events import ContractBound, Event, Instant, MonitorBlind, RunKey
 from headway.model.records import RunRecord
 from headway.storage import event_log, replicas
-from headway.storage.event_log import Operations
+from headway.storage.event_log import Appended, Operations
 from headway.storage.verdicts import Judged
 
 EVENTS_KEPT = 300_000
-EVENTS_THAT_WEIGH_AS_A_RUN = 10
+EVENTS_PER_RUN_OVERHEAD = 10
 KEPT_IDLE_S = 1800.0
 
 
-class Transitions(NamedTuple):
+class Transitions(Struct):
+    """What one evaluation changed in a group of operations that are judged together."""
+
     judge: Judge
-    operations: list[str]
+    operations: Operations
     runs: dict[RunState, RunRecord]
-    """Those that may read differently."""
-    judged: list[Judged]
+    """The runs whose records may have changed."""
+    due_at: Instant
+    """When a verdict could next change by time alone."""
+    attention: frozenset[RunKey] = frozenset()
+    """Which changed runs need attention, as stored: a later success of a job can overrule a record's own flag."""
 
 
 class CachedJudge:
-    """The operations that are judged together."""
+    """The judge of a group of operations, with the events that it has not seen and the changes not yet saved."""
 
     def __init__(self, operations: Operations, events: list[Event], blind: Sequence[MonitorBlind]) -> None:
         self.operations = operations
         self.pending = events
         self.judge = Judge(blind=blind)
-        self.seen = dict.fromkeys(operations, 0)
-        """Among replicas: by operation, the number of the last event that was read."""
+        self.changed: dict[RunState, None] = {}
+        self.read_up_to = dict.fromkeys(operations, 0)
+        """On a shared database: by operation, the number of the last event that was loaded."""
         self.weight = 0
         self.used_at: Instant = -inf
-        self._dues: dict[RunState, Instant] = {}
+        self._due_at: dict[RunState, Instant] = {}
         self._last_evidence_at: Instant = 0.0
         self._aliases_saved = (0, 0)
 
-    def advance(self, now: Instant) -> Transitions:
+    def find(self, key: RunKey) -> RunState | None:
+        """Return the run that goes by this name."""
+        return self.judge.runs.get(self.judge.aliases.true_name(*key))
+
+    def advance(self, now: Instant) -> None:
+        """Judge the pending events and the time that has passed, in memory only."""
         judge, events, self.pending = self.judge, self.pending, []
         runs_before = len(judge.runs)
-        changed = dict.fromkeys(judge.advance(events, now))
-        self.weight += len(events) + EVENTS_THAT_WEIGH_AS_A_RUN * (len(judge.runs) - runs_before)
+        self.changed |= dict.fromkeys(judge.advance(events, now))
+        self.weight += len(events) + EVENTS_PER_RUN_OVERHEAD * (len(judge.runs) - runs_before)
         self.used_at = now
         self._last_evidence_at = max([self._last_evidence_at, *(event.observed_at for event in events)])
-        renamed = self._renamed()
-        changed |= {run: None for run, due in self._dues.items() if due <= judge.clock}
+
+    def must_restart_for(self, event: Event) -> bool:
+        """Return whether this is a contract whose limits could change verdicts that its run has already had."""
+        if type(event) is not ContractBound or not (run := self.find((event.operation, event.run))):
+            return False
+        has_only_started = not run.summary.steps and [change.verdict.reason for change in run.history] == ["starting"]
+        return not has_only_started or self.judge.clock - run.summary.began_at >= (event.window_s or inf)
+
+    def take_changes(self) -> tuple[Transitions, list[Judged]]:
+        """Return what changed since the last call: once for subscribers, and once as rows to store."""
+        judge, changed, self.changed = self.judge, self.changed, {}
+        renamed = self._take_renamed()
+        changed |= {run: None for run, due_at in self._due_at.items() if due_at <= judge.clock}
         assessments: dict[str, list[Assessment]] = {name: [] for name in self.operations.values()}
         runs = {}
         for run in changed:
+            # Learning an alias makes the judge start again, with new run objects.
+            if judge.runs.get(run.key) is not run:
+                self._due_at.pop(run, None)
+                continue
             assessment = assess(judge, run)
             runs[run] = assessment.record
             assessments[run.operation].append(assessment)
             if assessment.due < inf:
-                self._dues[run] = assessment.due
+                self._due_at[run] = assessment.due
             else:
-                self._dues.pop(run, None)
+                self._due_at.pop(run, None)
         records = {record.operation: record for record in describe_operations(judge, judge.orders)}
-        due = min(self._dues.values(), default=inf)
-        judged = [
-            Judged(id, records.get(name), due, self._last_evidence_at, assessments[name], renamed.get(name, ()))
+        due_at = min(self._due_at.values(), default=inf)
+        rows = [
+            Judged(id, records.get(name), due_at, self._last_evidence_at, assessments[name], renamed.get(name, ()))
             for id, name in self.operations.items()
         ]
-        return Transitions(judge, list(assessments), runs, judged)
+        return Transitions(judge, self.operations, runs, due_at), rows
 
-    def _renamed(self) -> dict[str, list[str]]:
-        """By operation, the names that have turned out since last time to be no runs of their own."""
+    def _take_renamed(self) -> dict[str, list[str]]:
+        """Return, by operation, the run names that have turned out to be aliases since the last call."""
         aliases, renamed = self.judge.aliases, dict[str, list[str]]()
         operations_before, runs_before = self._aliases_saved
         self._aliases_saved = len(aliases.operations), len(aliases.runs)
         if self._aliases_saved != (operations_before, runs_before):
-            self._dues = {run: due for run, due in self._dues.items() if self.judge.runs.get(run.key) is run}
-            news = len(aliases.runs) - runs_before if len(aliases.operations) == operations_before else None
-            for operation, alias in islice(reversed(aliases.runs), news):
+            self._due_at = {run: at for run, at in self._due_at.items() if self.judge.runs.get(run.key) is run}
+            count = len(aliases.runs) - runs_before if len(aliases.operations) == operations_before else None
+            for operation, alias in islice(reversed(aliases.runs), count):
                 renamed.setdefault(operation, []).append(alias)
         return renamed
 
 
 class JudgeCache:
-    def __init__(self, blind: Sequence[MonitorBlind]) -> None:
-        self._blind = blind
+    def __init__(self, blind: Sequence[MonitorBlind], *, is_shared: bool) -> None:
+        self._blind, self._is_shared = blind, is_shared
         self._by_operation: dict[str, CachedJudge] = {}
 
-    def note(self, stored: Iterable[Event], opened: Operations) -> None:
-        for id, name in opened.items():
-            self._by_operation[name] = CachedJudge({id: name}, [], self._blind)
-        for event in stored:
-            case = self._by_operation.get(event.operation)
-            if (other := linked_operation(event)) and self._by_operation.get(other) is not case:
+    def on_append(self, appended: Appended) -> None:
+        """Hand new events to their judges. Replicas read them from the database instead, since others add some too."""
+        if self._is_shared:
+            return
+        for id, name in appended.opened.items():
+            self._add({id: name}, [])
+        for event in appended.events:
+            cached = self._by_operation.get(event.operation)
+            if (other := linked_operation(event)) and self._by_operation.get(other) is not cached:
                 self.forget([event.operation, other])
-            elif case:
-                case.pending.append(event)
+            elif cached and cached.must_restart_for(event):
+                self.forget([event.operation])
+            elif cached:
+                cached.pending.append(event)
 
-    def open(self, connection: sa.Connection, operations: Operations) -> list[CachedJudge]:
+    def load(self, connection: sa.Connection, operations: Operations, due_by: Instant | None) -> list[CachedJudge]:
+        """Return the judges of these operations, each holding every stored event.
+
+        On a shared database this locks their rows. With `due_by`, it skips what another replica holds or has done.
+        """
+        if self._is_shared:
+            return self._load_shared(connection, replicas.claim(connection, operations, due_by))
         if absent := {id: name for id, name in operations.items() if name not in self._by_operation}:
             groups = event_log.joined(connection, absent)
             logs = event_log.load(connection, {id: name for group in groups for id, name in group.items()})
             for group in groups:
-                case = CachedJudge(group, [event for name in group.values() for event in logs[name]], self._blind)
-                self._by_operation |= dict.fromkeys(group.values(), case)
+                self._add(group, [event for name in group.values() for event in logs[name]])
         return list(dict.fromkeys(self._by_operation[name] for name in operations.values()))
 
-    def claim(self, connection: sa.Connection, operations: Operations, due_by: Instant | None) -> list[CachedJudge]:
-        """Like `open`, where other replicas add evidence too."""
-        cases = []
-        for group in replicas.claim(connection, operations, due_by):
-            case = self._by_operation.get(next(iter(group.values())))
-            if case is None or case.operations != group:
+    def _load_shared(self, connection: sa.Connection, groups: list[Operations]) -> list[CachedJudge]:
+        for group in groups:
+            cached = self._by_operation.get(next(iter(group.values())))
+            if cached is None or cached.operations != group:
                 self.forget(group.values())
-                case = CachedJudge(group, [], self._blind)
-                self._by_operation |= dict.fromkeys(group.values(), case)
-            cases.append(case)
-        names = {id: name for case in cases for id, name in case.operations.items()}
-        seen = {id: number for case in cases for id, number in case.seen.items()}
-        for number, id, event in replicas.events_since(connection, names, seen):
-            case = self._by_operation[event.operation]
-            case.seen[id] = number
-            case.pending.append(event)
-        return cases
+                self._add(group, [])
+        names = {id: name for group in groups for id, name in group.items()}
+        read_up_to = {id: self._by_operation[name].read_up_to[id] for id, name in names.items()}
+        outdated = set()
+        for number, id, event in replicas.events_since(connection, names, read_up_to):
+            cached = self._by_operation[event.operation]
+            cached.read_up_to[id] = number
+            cached.pending.append(event)
+            if cached.must_restart_for(event):
+                outdated.add(event.operation)
+        if outdated:
+            self.forget(outdated)
+            return self._load_shared(connection, groups)
+        return [self._by_operation[next(iter(group.values()))] for group in groups]
 
-    def forget(self, names: Iterable[str]) -> None:
-        for name in names:
-            if case := self._by_operation.get(name):
-                for member in case.operations.values():
+    def _add(self, group: Operations, events: list[Event]) -> None:
+        self._by_operation |= dict.fromkeys(group.values(), CachedJudge(group, events, self._blind))
+
+    def forget(self, operations: Iterable[str]) -> None:
+        for name in operations:
+            if cached := self._by_operation.get(name):
+                for member in cached.operations.values():
                     del self._by_operation[member]
 
     def trim(self, now: Instant) -> None:
-        """Forget the idle, and the least recently used beyond the limit."""
+        """Forget idle judges, and the least recently used ones beyond the memory limit."""
         weight = 0
-        for case in sorted(set(self._by_operation.values()), key=lambda case: -case.used_at):
-            # The one that crosses the limit stays: a run that is over it alone would be read again at every event.
-            if weight > EVENTS_KEPT or (now - case.used_at > KEPT_IDLE_S and not case.pending):
-                self.forget(case.operations.values())
-            weight += case.weight + len(case.pending)
+        for cached in sorted(set(self._by_operation.values()), key=lambda cached: -cached.used_at):
+            # The judge that crosses the limit stays, or a run that exceeds it alone would be reloaded at every event.
+            if weight > EVENTS_KEPT or (now - cached.used_at > KEPT_IDLE_S and not cached.pending):
+                self.forget(cached.operations.values())
+            weight += cached.weight + len(cached.pending)

@@ -1,139 +1,75 @@
-"""Give the desk a thread and a clock, and run the jobs beside it.
+"""Give the pipeline its thread and clock, and run jobs beside it.
 
-One thread does all the writing and judging, so nothing needs a lock. Two busy threads would also be slower than
-one: SQLite gives up the interpreter lock at every row, and has to wait to get it back.
-
-A *job* is an `async def job(monitor)` that runs as long as the server does, listed in `jobs.py`. It acts on a run
-only by adding evidence. What it has to work with:
-
-- `monitor.desk.listeners`: functions that are called on the desk's thread with the runs just judged. They may
-  return events, and wake their job through `monitor.loop.call_soon_threadsafe`. A `Run` is the judge's own: read
-  it there, and keep only its events, which are frozen.
-- `await monitor.record(events)` commits evidence. An id that is already used is a repeat, and is dropped.
-- `await monitor.at_desk(function, ...)` runs anything on that thread: `desk.current` for one run as of now,
-  `desk.judge_again` to hear of runs again after a restart, `store.notes` for a little state of its own.
-- `await monitor.query(function, ...)` reads the store beside the desk, as with `queries.find_runs`, and
-  `monitor.write` changes it in one transaction at the desk.
-- `monitor.config`, which a job may replace, and `monitor.folders`, where each run works.
+One thread, the writer, does all the writing and evaluating, so nothing in the pipeline needs a lock. Two busy threads
+would also be slower than one: SQLite releases the interpreter lock at every row, and must wait to get it back.
 """
 
 import asyncio
-import logging
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
-from headway.client import home
 from headway.config import Config
-from headway.model.events import Event
-from headway.otlp.receiver import Receiver
-from headway.runtimes.api import Environment
-from headway.runtimes.processes import is_alive
-from headway.server import clock
-from headway.server.evaluator import Evaluator
-from headway.server.tailer import FollowedOperations, Tailer
-from headway.storage import replicas
-from headway.storage.database import Database, StoreUnavailable
-from headway.storage.event_log import Append
+from headway.model.events import Instant
+from headway.server.ingest import IngestQueue
+from headway.server.pipeline import Pipeline
+from headway.server.threads import Confined
+from headway.storage.database import StoreUnavailable
+from headway.storage.event_log import Operations
 
-TICK_S = 1.0
-OPERATIONS_JUDGED_AT_ONCE = 250
-JUDGING_YIELDS_FOR_S = 3.0
-BYTES_QUEUED_AT_MOST = 64 << 20
-REQUESTS_QUEUED_AT_MOST = 500
+POLL_S, SHARED_POLL_S = 0.5, 0.25
+"""How often to look for passed deadlines, and for what other replicas have stored."""
+OPERATIONS_EVALUATED_AT_ONCE = 250
+EVALUATION_YIELDS_FOR_S = 3.0
+STORE_RETRIED_AFTER_S = 1.0
 JOB_RESTARTS_AFTER_S = 5.0
 
-_GLANCE_S = 0.05
+_LOAD_SAMPLE_S = 0.05
 _SATURATED = 0.6
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
-Job = Callable[["Monitor"], Coroutine[Any, Any, None]]
-
-_log = logging.getLogger(__name__)
-
-
-class Overloaded(Exception):
-    """More is queued than the desk can take in soon."""
+Job = Callable[[], Coroutine[Any, Any, None]]
+"""Runs on the event loop for as long as the server does, and is started again if it raises."""
 
 
 class Monitor:
-    def __init__(
-        self, data: Path, config: Config, config_path: Path | None = None, database: str | None = None
-    ) -> None:
-        """`config_path` is where the configuration is, or would be. `database` is a PostgreSQL URL."""
-        self.data, self.config, self.config_path = data, config, config_path
-        key = home.key(str(data))
-        self.database = Database(database or data / "headway.db")
-        if self.database.is_shared:
-            clock.follow(*self._in_transaction(replicas.read_clock))
-            key = self._in_transaction(lambda connection: replicas.agree_on_key(connection, key))
-            _keep_key(data, key)
-        self.environment = Environment(key=key, is_alive=is_alive)
-        self.pending: list[Event] = []
-        self.started_at = clock.now()
-        self.desk = Evaluator(self.database, self.started_at, lambda: self.config)
-        self.follower = Tailer(self.desk, self.environment, data)
-        self.folders = self.follower.run_folders
-        self.followed = FollowedOperations(self.folders)
-        self.receiver = Receiver(self.environment, self.followed)
-        self.store_fault: str | None = None
-        """Why the latest write failed, if it did."""
-        self.channel_faults: dict[str, str] = {}
-        """By channel of alerts, why it is failing."""
+    """The event loop's way to the pipeline and the database."""
+
+    def __init__(self, data: Path, pipeline: Pipeline) -> None:
+        self.data, self.database, self.diagnostics = data, pipeline.database, pipeline.diagnostics
+        self.started_at = pipeline.downtime.ticked_at
         self.url: str | None = None
         self.is_collector = False
         self.stopping = False
-        self.lead_changed = asyncio.Event()
-        self.loop: asyncio.AbstractEventLoop
-        self._thread = ThreadPoolExecutor(1, "desk")
-        self._queue: deque[tuple[Callable[[], Any], bool, Future[Any]]] = deque()
-        self._bytes_queued = 0
-        self._taking_in_s = 0.0
-        self._evidence_came = asyncio.Event()
-        self._judged = asyncio.Event()
+        self._writer = ThreadPoolExecutor(1, "writer")
+        self.pipeline = self.confine(pipeline)
+        self.ingest = IngestQueue(self.confine(pipeline.ingestor), self._note_write)
+        self._configs = pipeline.configs
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._appended = asyncio.Event()
+        self._evaluated = asyncio.Event()
+        pipeline.ingestor.listeners.append(lambda _: self._on_loop(self._appended.set))
 
-    @asynccontextmanager
-    async def running(self, jobs: Sequence[Job]) -> AsyncIterator[None]:
-        self.loop = asyncio.get_running_loop()
-        tasks = [asyncio.create_task(self._keep_running(job)) for job in (*jobs, Monitor._judge_what_is_due)]
-        try:
-            yield
-        finally:
-            self.stopping = True
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            with suppress(StoreUnavailable):
-                await self.at_desk(self.desk.presence.note, clock.now())
-            self._thread.shutdown()
-            self.database.close()
+    @property
+    def config(self) -> Config:
+        return self._configs.latest
 
-    async def _keep_running(self, job: Job) -> None:
-        while True:
-            try:
-                return await job(self)
-            except StoreUnavailable as error:
-                self._note_store_fault(str(error))
-                await asyncio.sleep(TICK_S)
-                continue
-            except Exception:
-                self.desk.complain(f"the job {job.__name__.strip('_')} failed, and was started again")
-            await asyncio.sleep(JOB_RESTARTS_AFTER_S)
+    @property
+    def store_fault(self) -> str | None:
+        """Why the latest write failed, if it did."""
+        return self.diagnostics.get("database", "write")
 
-    async def at_desk(
-        self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Result:
-        try:
-            return await asyncio.wrap_future(self._thread.submit(work, *args, **kwargs))
-        finally:
-            self._evidence_came.set()
+    def confine(self, owned: Result) -> Confined[Result]:
+        """Return a handle that reaches this object only on the writer's thread."""
+        return Confined(self._writer, owned)
 
     async def query(
         self,
@@ -141,6 +77,7 @@ class Monitor:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Result:
+        """Call `read(connection, ...)` in a transaction, without waiting for the writer."""
         return await asyncio.to_thread(self._in_transaction, lambda connection: read(connection, *args, **kwargs))
 
     async def write(
@@ -149,108 +86,110 @@ class Monitor:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Result:
-        return await self.at_desk(self._in_transaction, lambda connection: change(connection, *args, **kwargs))
+        """Call `change(connection, ...)` in a transaction, on the writer's thread."""
+        work = partial(self._in_transaction, lambda connection: change(connection, *args, **kwargs))
+        return await asyncio.wrap_future(self._writer.submit(work))
 
     def _in_transaction(self, work: Callable[[sa.Connection], Result]) -> Result:
         with self.database.transaction() as connection:
             return work(connection)
 
-    async def record(self, events: Iterable[Event]) -> None:
-        await self.take_in(lambda: self.pending.extend(events), derived=True)
+    def call_soon(self, work: Callable[[Instant], None]) -> None:
+        """From any thread, have the writer call `work(now)`, and again for as long as the database is unavailable."""
 
-    async def take_in(self, read: Callable[[], Result], *, derived: bool, size: int = 0) -> Result:
-        """Have `read` leave events in `pending`, and return its result once they are committed.
-
-        `size` is how many bytes a sender has it holding until then. Headway's own evidence is never turned away.
-        """
-        if size and (self._bytes_queued > BYTES_QUEUED_AT_MOST or len(self._queue) > REQUESTS_QUEUED_AT_MOST):
-            raise Overloaded
-        done: Future[Result] = Future()
-        done.set_running_or_notify_cancel()
-        self._bytes_queued += size
-        self._queue.append((read, derived, done))
-        self._thread.submit(self._commit_queue)
-        try:
-            return await asyncio.wrap_future(done)
-        finally:
-            self._bytes_queued -= size
-            self._evidence_came.set()
-
-    def _commit_queue(self) -> None:
-        """All that is waiting shares one transaction, and so one wait for the disk."""
-        began, batches, results = time.monotonic(), [], []
-        for _ in range(len(self._queue)):
-            read, derived, done = self._queue.popleft()
-            self.pending = []
+        def attempt(_: Pipeline, now: Instant) -> None:
             try:
-                results.append((done, read()))
-                batches.append(Append(self.pending, derived))
-            except Exception as error:
-                done.set_exception(error)
-        self.pending = []
-        try:
-            if any(batch.events for batch in batches):
-                self.desk.store(batches)
-                self._note_store_fault(None)
-        except Exception as error:
-            self._note_store_fault(str(error) if isinstance(error, StoreUnavailable) else type(error).__name__)
-            for done, _ in results:
-                done.set_exception(error)
-        else:
-            for done, result in results:
-                done.set_result(result)
-        self._taking_in_s += time.monotonic() - began
+                work(now)
+            except StoreUnavailable:
+                self._on_loop(
+                    lambda: asyncio.get_running_loop().call_later(STORE_RETRIED_AFTER_S, self.call_soon, work)
+                )
+            except Exception:
+                self.diagnostics.report_error("result", "the result of a check or probe could not be recorded")
 
-    def _note_store_fault(self, fault: str | None) -> None:
-        if fault and fault != self.store_fault:
-            _log.error("Cannot write to the database: %s", fault)
-        self.store_fault = fault
+        with suppress(RuntimeError):  # The writer has shut down.
+            self.pipeline.submit(attempt)
 
-    async def _judge_what_is_due(self) -> None:
-        desk = self.desk
-        # The first pause also lets every job put its listener in place for the first verdicts.
-        while True:
-            await self._yield_to_a_flood()
-            due = list((await self.at_desk(self._due)).items())
-            for start in range(0, len(due), OPERATIONS_JUDGED_AT_ONCE):
-                await self.at_desk(self._judge, dict(due[start : start + OPERATIONS_JUDGED_AT_ONCE]))
-                self._judged.set()
-                self._judged = asyncio.Event()
-            self._evidence_came.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(desk.next_due - clock.now(), TICK_S)):
-                    await self._evidence_came.wait()
-
-    def _due(self) -> dict[int, str]:
-        if self.store_fault:
-            self.desk.presence.note(clock.now())
-            self._note_store_fault(None)
-        return self.desk.due(clock.now())
-
-    def _judge(self, operations: dict[int, str]) -> None:
-        self.desk.judge(operations, clock.now())
-        self._note_store_fault(None)
-
-    async def _yield_to_a_flood(self) -> None:
-        """Writing a verdict costs more than ten events. So while evidence floods in, let it gather for a moment."""
-        deadline = time.monotonic() + JUDGING_YIELDS_FOR_S
-        while time.monotonic() < deadline:
-            began, before = time.monotonic(), self._taking_in_s
-            await asyncio.sleep(_GLANCE_S)
-            await self.at_desk(int)
-            if self._taking_in_s - before < _SATURATED * (time.monotonic() - began):
-                return
+    def _on_loop(self, work: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            if self._loop:
+                self._loop.call_soon_threadsafe(work)
 
     async def next_verdicts(self, within_s: float) -> None:
-        """Wait until something has been judged, or for so long."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(within_s):
-                await self._judged.wait()
+        """Wait until something has been evaluated, or for this long."""
+        await _wait(self._evaluated, within_s)
+
+    @asynccontextmanager
+    async def running(self, jobs: Mapping[str, Job]) -> AsyncIterator[None]:
+        """Run the jobs and the evaluation loop, and close the database after them."""
+        self._loop = asyncio.get_running_loop()
+        jobs = {**jobs, "evaluation": self._evaluate_what_is_due}
+        tasks = [asyncio.create_task(self._keep_running(name, job)) for name, job in jobs.items()]
+        try:
+            yield
+        finally:
+            self.stopping = True
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            with suppress(StoreUnavailable):
+                await self.pipeline.call(lambda pipeline, now: pipeline.downtime.save(now))
+            self._writer.shutdown()
+            self.database.close()
+
+    async def _keep_running(self, name: str, job: Job) -> None:
+        while True:
+            try:
+                return await job()
+            except StoreUnavailable as error:
+                self._note_write(error)
+                await asyncio.sleep(STORE_RETRIED_AFTER_S)
+            except Exception:
+                self.diagnostics.report_error(("job", name), f"the job {name!r} failed, and was started again")
+                await asyncio.sleep(JOB_RESTARTS_AFTER_S)
+
+    def _note_write(self, error: Exception | None) -> None:
+        cause = str(error) if isinstance(error, StoreUnavailable) else type(error).__name__
+        self.diagnostics.set("database", "write", cause if error else None)
+
+    async def _evaluate_what_is_due(self) -> None:
+        while True:
+            await self._yield_to_ingest()
+            self._appended.clear()
+            due = iter((await self.pipeline.call(self._due)).items())
+            while chunk := dict(islice(due, OPERATIONS_EVALUATED_AT_ONCE)):
+                await self.pipeline.call(partial(_evaluate, chunk))
+                self._evaluated.set()
+                self._evaluated = asyncio.Event()
+            await _wait(self._appended, SHARED_POLL_S if self.database.is_shared else POLL_S)
+
+    def _due(self, pipeline: Pipeline, now: Instant) -> Operations:
+        if self.store_fault:
+            # A small write shows whether the fault is over.
+            pipeline.downtime.save(now)
+            self._note_write(None)
+        pipeline.evaluator.tick(now)
+        return pipeline.evaluator.due(now)
+
+    async def _yield_to_ingest(self) -> None:
+        """While the writer is saturated with evidence, let it gather: a verdict costs more to save than ten events.
+
+        The first pause also lets every job start before the first verdicts.
+        """
+        deadline = time.monotonic() + EVALUATION_YIELDS_FOR_S
+        while time.monotonic() < deadline:
+            began, before = time.monotonic(), self.ingest.busy_s
+            await asyncio.sleep(_LOAD_SAMPLE_S)
+            await self.pipeline.call(lambda *_: None)
+            if self.ingest.busy_s - before < _SATURATED * (time.monotonic() - began):
+                return
 
 
-def _keep_key(data: Path, key: bytes) -> None:
-    """Hooks on this host must fingerprint as the server does."""
-    if home.key(str(data)) != key:
-        (draft := data / "key.new").unlink(missing_ok=True)
-        home.write_private(str(draft), key + b"\n", durable=True)
-        draft.replace(data / "key")
+def _evaluate(operations: Operations, pipeline: Pipeline, now: Instant) -> None:
+    pipeline.evaluator.evaluate(operations, now)
+
+
+async def _wait(event: asyncio.Event, timeout_s: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()

@@ -1,4 +1,4 @@
-"""Read a body of native events: from a request, or from the spool."""
+"""Parse a body of native events, from a request or from the spool."""
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
@@ -19,31 +19,31 @@ MAX_DEPTH = 100
 MAX_BAD_ITEMS = 1000
 REJECTIONS_LISTED = 100
 
-Admit = Callable[[Sequence[Event]], Admission]
+Authorize = Callable[[Sequence[Event]], Admission]
 
 
 class Rejection(msgspec.Struct, frozen=True, order=True):
     item: int
-    """Its place in the batch, from 1."""
+    """The item's position in the batch, from 1."""
     line: int
     cause: str
 
 
 class Receipt(msgspec.Struct, omit_defaults=True):
-    """Each list has the first hundred."""
+    """The reply to a batch of events. Each list holds the first hundred of its kind."""
 
     accepted: int
     rejected: list[Rejection]
     forbidden: list[Rejection] = []
-    """Sound events that are not this sender's to send."""
+    """Valid events that are not this sender's to send."""
     not_counted: list[Rejection] = []
     """Checks that are accepted, to hold their place in the order, but verify nothing."""
 
 
-def read_events(
-    body: bytes, environment: Environment, now: Instant, admit: Admit, *, spooled_ahead_s: float | None = None
+def parse_events(
+    body: bytes, environment: Environment, now: Instant, authorize: Authorize, *, behind_s: float | None = None
 ) -> tuple[Receipt, list[Event]]:
-    """An event from the spool has its own `observed_at`, by a clock that the collector's is so far ahead of."""
+    """Return the reply and the admitted events. With `behind_s` they keep their own times, moved by that much."""
     items = list(islice(_items(body.removeprefix(BOM_UTF8)), MAX_RECORDS + 1))
     if len(items) > MAX_RECORDS:
         raise TooLarge(f"{MAX_RECORDS:,} events")
@@ -54,12 +54,12 @@ def read_events(
             rejected.insert(REJECTIONS_LISTED - 1, Rejection(item, line, cause))
             break
         try:
-            event = _event(text, environment, now if spooled_ahead_s is None else None)
+            event = _event(text, environment, now if behind_s is None else None)
         except ValueError as error:
             rejected.append(Rejection(item, line, str(error)))
             continue
-        if spooled_ahead_s is not None:
-            event = msgspec.structs.replace(event, observed_at=min(max(event.observed_at + spooled_ahead_s, 0), now))
+        if behind_s is not None:
+            event = msgspec.structs.replace(event, observed_at=min(max(event.observed_at + behind_s, 0), now))
         events.append(event)
         places.append(item)
 
@@ -67,7 +67,7 @@ def read_events(
         first = sorted(causes)[:REJECTIONS_LISTED]
         return [Rejection(places[index], items[places[index] - 1][0], causes[index]) for index in first]
 
-    admitted, forbidden, not_counted = admit(events)
+    admitted, forbidden, not_counted = authorize(events)
     return Receipt(len(admitted), rejected[:REJECTIONS_LISTED], listed(forbidden), listed(not_counted)), list(admitted)
 
 

@@ -1,4 +1,4 @@
-"""The one private file that holds local paths: which logs have been read, and where each run works."""
+"""The tailer's checkpoint: which logs have been read, and where each run works. It alone stores local paths."""
 
 import os
 from contextlib import suppress
@@ -12,18 +12,18 @@ from headway.model.events import Instant
 FILE_NAME = "locator.json"
 
 Signature = tuple[int, ...]
-"""A file's inode, size and time of change, and the same of an SQLite store's write-ahead log."""
+"""A file's inode, size and modification time, and the same of an SQLite store's write-ahead log."""
 
 
-class Followed(msgspec.Struct):
+class LogCheckpoint(msgspec.Struct):
     files: dict[str, Signature | None] = {}
-    """As each was when its evidence was last committed."""
+    """The signature of each file when its events were last committed."""
     unsettled: bool = False
 
 
 class TailCheckpoint(msgspec.Struct):
     looked_at: Instant | None = None
-    logs: dict[str, Followed] = {}
+    logs: dict[str, LogCheckpoint] = {}
     folders: list[tuple[str, str, str]] = []
     """Operation, run and folder."""
 
@@ -35,16 +35,16 @@ def load(data: Path) -> TailCheckpoint:
     return TailCheckpoint()
 
 
-def save(data: Path, locator: TailCheckpoint) -> None:
+def save(data: Path, checkpoint: TailCheckpoint) -> None:
     draft = data / f"{FILE_NAME}.new"
     with suppress(OSError, UnicodeError):
         draft.unlink(missing_ok=True)
-        write_private(str(draft), msgspec.json.encode(locator))
+        write_private(str(draft), msgspec.json.encode(checkpoint))
         os.replace(draft, data / FILE_NAME)
 
 
 def signature(path: str) -> Signature | None:
-    """None if the file is gone."""
+    """Return the file's signature, or None if it is gone."""
     found: Signature = ()
     with suppress(OSError):
         for each in (path, f"{path}-wal"):

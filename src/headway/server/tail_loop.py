@@ -1,38 +1,47 @@
-"""The job that drives the follower: at once when a file changes, and every so often regardless."""
+"""The job that drives the tailer: at once when a file changes, and every so often regardless."""
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import watchfiles
 
-from headway.server import clock
+from headway.model.events import Instant
 from headway.server.monitor import Monitor
 from headway.server.tailer import Tailer
-from headway.storage.database import StoreUnavailable
+from headway.server.threads import Confined
 
-POLL_EVERY_S = 2.0
-# Notices of change get lost: on network disks, and past the system's limit on watches.
+POLL_S = 2.0
+# Change notifications get lost on network disks, and past the system's limit on watches.
 SEARCH_EVERY_S = 30.0
-SEARCHING_TAKES_AT_MOST = 0.05
-"""Of the time."""
+SEARCH_SHARE_OF_TIME = 0.05
+SAVE_EVERY_S = 30.0
 
 
-class _Watch:
-    def __init__(self, follower: Tailer) -> None:
+class _FolderWatcher:
+    def __init__(self) -> None:
         self.changed = asyncio.Event()
-        self.saw_a_stranger = True
-        self._follower = follower
+        self._paths: set[str] = set()
         self._folders: list[Path] = []
         self._task: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
 
-    async def cover(self, folders: list[Path]) -> None:
-        if folders != self._folders:
-            await self.stop()
-            self._folders, self.saw_a_stranger, self._stop = folders, True, asyncio.Event()
-            self._task = asyncio.create_task(self._listen()) if folders else None
+    async def watch(self, folders: list[Path]) -> bool:
+        """Watch these folders from now on, and return whether they are others than before."""
+        if folders == self._folders:
+            return False
+        await self.stop()
+        self._folders, self._stop = folders, asyncio.Event()
+        self._task = asyncio.create_task(self._listen()) if folders else None
+        return True
+
+    def take_changed_paths(self) -> set[str]:
+        self.changed.clear()
+        paths, self._paths = self._paths, set()
+        return paths
 
     async def stop(self) -> None:
         self._stop.set()
@@ -45,51 +54,42 @@ class _Watch:
                 *self._folders, debounce=200, stop_event=self._stop, watch_filter=None, ignore_permission_denied=True
             )
             async for batch in changes:
-                self.saw_a_stranger |= not all(self._follower.is_reading(path) for _, path in batch)
+                self._paths.update(path for _, path in batch)
                 self.changed.set()
 
 
-async def follow_logs(monitor: Monitor) -> None:
-    follower, watch = monitor.follower, _Watch(monitor.follower)
-    searched_at, search_took = -SEARCH_EVERY_S, 0.0
+async def tail_logs(monitor: Monitor, tailer: Confined[Tailer]) -> None:
+    watcher, has_new_files = _FolderWatcher(), True
+    searched_at, search_took, saved_at = -SEARCH_EVERY_S, 0.0, time.monotonic()
 
-    def search() -> float:
+    def has_unknown(paths: Iterable[str], each: Tailer, _: Instant) -> bool:
+        return not all(map(each.is_reading, paths))
+
+    def search(each: Tailer, now: Instant) -> float:
         began = time.thread_time()
-        follower.discover(clock.now(), monitor.config.retention_s)
+        each.discover(now, monitor.config.retention_s)
         return time.thread_time() - began
+
+    def read(name: str, each: Tailer, now: Instant) -> None:
+        each.environment.prices.own = monitor.config.rates
+        each.read(name, now, lambda: monitor.stopping)
 
     try:
         while True:
-            watch.changed.clear()
-            await watch.cover(follower.folders)
-            search_at = searched_at + (
-                search_took / SEARCHING_TAKES_AT_MOST if watch.saw_a_stranger else SEARCH_EVERY_S
-            )
+            has_new_files |= await tailer.call(partial(has_unknown, watcher.take_changed_paths()))
+            has_new_files |= await watcher.watch(await tailer.call(lambda each, _: each.folders()))
+            search_at = searched_at + (search_took / SEARCH_SHARE_OF_TIME if has_new_files else SEARCH_EVERY_S)
             if time.monotonic() >= search_at:
-                watch.saw_a_stranger = False
-                search_took, searched_at = await monitor.at_desk(search), time.monotonic()
-            for name in await monitor.at_desk(follower.worth_reading, clock.now()):
-                await monitor.at_desk(_read, monitor, name)
+                search_took, searched_at, has_new_files = await tailer.call(search), time.monotonic(), False
+            for name in await tailer.call(Tailer.logs_to_read):
+                await tailer.call(partial(read, name))
+            if time.monotonic() - saved_at >= SAVE_EVERY_S:
+                await tailer.call(lambda each, _: each.save())
+                saved_at = time.monotonic()
             with suppress(TimeoutError):
-                soon = max(search_at - time.monotonic(), 0.05) if watch.saw_a_stranger else POLL_EVERY_S
-                async with asyncio.timeout(min(soon, POLL_EVERY_S)):
-                    await watch.changed.wait()
+                pause = max(search_at - time.monotonic(), 0.05) if has_new_files else POLL_S
+                async with asyncio.timeout(min(pause, POLL_S)):
+                    await watcher.changed.wait()
     finally:
-        await watch.stop()
-        await monitor.at_desk(follower.save)
-
-
-def _read(monitor: Monitor, name: str) -> None:
-    try:
-        monitor.follower.read(name, clock.now())
-    except StoreUnavailable:
-        raise
-    except Exception:
-        # One log that trips its source must not keep the others from being read.
-        monitor.desk.complain("a log could not be read, so its runs may be missing or out of date")
-
-
-async def save_places(monitor: Monitor) -> None:
-    while True:
-        await asyncio.sleep(SEARCH_EVERY_S)
-        await monitor.at_desk(monitor.follower.save)
+        await watcher.stop()
+        await tailer.call(lambda each, _: each.save())

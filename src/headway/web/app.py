@@ -1,7 +1,6 @@
 """Put the routes and the monitor together."""
 
 import logging
-from collections.abc import Sequence
 from importlib.metadata import version
 from urllib.parse import urlencode
 
@@ -13,34 +12,34 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.types import ASGIApp
 
-from headway.server.app import JOBS
-from headway.server.ingest import Door
-from headway.server.monitor import Job, Monitor
+from headway.server.app import App
+from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
 from headway.web.access import LEVEL, READ, admit
 from headway.web.authenticator import Authenticator
-from headway.web.bodies import AnyRequest, let_go_of_frames
+from headway.web.bodies import AnyRequest
 from headway.web.middleware import guarded
 from headway.web.routes import ROUTES
 
 _log = logging.getLogger(__name__)
 
 
-def create_app(monitor: Monitor, *, require_token: bool = False, jobs: Sequence[Job] = JOBS) -> ASGIApp:
-    return guarded(routed_app(monitor, require_token=require_token, jobs=jobs), loopback_only=not require_token)
+def create_app(app: App, *, require_token: bool = False) -> ASGIApp:
+    return guarded(routed_app(app, require_token=require_token), loopback_only=not require_token)
 
 
-def routed_app(monitor: Monitor, *, require_token: bool, jobs: Sequence[Job]) -> Litestar:
-    door = Door(monitor)
+def routed_app(app: App, *, require_token: bool) -> Litestar:
+    monitor = app.monitor
     return Litestar(
         ROUTES,
         guards=[admit],
         state=State({"monitor": monitor, "keyring": Authenticator(monitor, require_token=require_token)}),
         dependencies={
             "monitor": Provide(lambda: monitor, sync_to_thread=False),
-            "door": Provide(lambda: door, sync_to_thread=False),
+            "app": Provide(lambda: app, sync_to_thread=False),
+            "incidents": Provide(lambda: app.incidents, sync_to_thread=False),
         },
-        lifespan=[lambda _: monitor.running(jobs)],
+        lifespan=[lambda _: monitor.running(app.jobs)],
         exception_handlers={Exception: _error_reply},
         logging_config=None,
         openapi_config=OpenAPIConfig(
@@ -68,5 +67,5 @@ def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, ob
     else:
         _log.error("A request failed", exc_info=error)
         status, detail, headers = 500, "Headway failed on this request; its log says where", None
-    let_go_of_frames(error)
+    release_frames(error)
     return Response({"status_code": status, "detail": detail}, status_code=status, headers=headers)

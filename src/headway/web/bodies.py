@@ -1,7 +1,6 @@
 """Read a request's body within limits: on its size, on its time, and on what all bodies hold together."""
 
 import asyncio
-import traceback
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -33,13 +32,6 @@ def refusal(status: int, cause: str) -> HTTPException:
     return HTTPException(
         status_code=status, detail=cause, headers={"Retry-After": "1"} if status in (429, 503) else None
     )
-
-
-def let_go_of_frames(error: BaseException | None) -> None:
-    """A traceback keeps a refused body, and all that was made of it, until the next collection of garbage."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error.__context__, error = None, error.__context__
 
 
 class _Room:

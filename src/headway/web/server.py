@@ -6,8 +6,9 @@ import signal
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,9 +16,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import uvicorn
 
 from headway.auth import tokens
+from headway.cluster.forwarder import Upstream
 from headway.config import Config
-from headway.server.app import JOBS
-from headway.server.monitor import Job, Monitor
+from headway.server.app import App
+from headway.server.monitor import Monitor
 from headway.storage.database import StoreUnavailable
 from headway.storage.folder_lock import FolderInUse, claimed, note_database
 from headway.web.app import create_app
@@ -58,7 +60,7 @@ def serve(
     database: str | None,
     on_ready: Callable[[str, str | None], None],
     exposure: Exposure | None = None,
-    jobs: Sequence[Job] = JOBS,
+    upstream: Upstream | None = None,
 ) -> None:
     """`on_ready` is given the server's URL, and the address for OTLP/gRPC if that is served."""
     exposure = exposure or Exposure()
@@ -66,17 +68,15 @@ def serve(
     _check_certificate(exposure)
     with _claimed(data), _listening(host, port) as listener:
         grpc = _grpc_port(host, port, exposure)
-
-        async def take_grpc_exports(_: Monitor) -> None:
-            if grpc:
-                await grpc.serve(app)
-
         try:
-            monitor = Monitor(data, config, config_path, database)
+            parts = App(data, config, config_path, database, upstream)
+            monitor = parts.monitor
             note_database(data, is_shared=monitor.database.is_shared)
             if require_token := exposure.require_token or not is_loopback(host):
                 _check_for_a_token(monitor, "with --require-token" if is_loopback(host) else "beyond loopback")
-            app = create_app(monitor, require_token=require_token, jobs=[*jobs, take_grpc_exports])
+            app = create_app(parts, require_token=require_token)
+            if grpc:
+                parts.jobs["OTLP/gRPC"] = partial(grpc.serve, app)
         except StoreUnavailable as error:
             raise CannotServe(f"cannot use the database: {error}") from None
         except OSError as error:
@@ -153,7 +153,7 @@ def _tune_interpreter() -> None:
     # Judges are many small objects that stay alive, and the collector would walk them over and over.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    # A reader gives up the interpreter lock at every row, and by default waits 5 ms to get it back from the desk.
+    # A reader gives up the interpreter lock at every row, and by default waits 5 ms to get it back from the writer.
     sys.setswitchinterval(0.001)
 
 

@@ -1,4 +1,4 @@
-"""What a wrapped command promises: its task's terms, and the expectations on the command line."""
+"""Work out what a wrapped command promises, from its task and the --expect options."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,17 +13,12 @@ from headway.config import Config, Task
 from headway.config.checks import Check, CommandCheck, FileCheck, HttpCheck
 from headway.config.schema import MAX_DEFINITIONS
 from headway.config.values import BadValue, nearest
-from headway.model.events import WRAPPER, Event, Instant, Started
+from headway.engine.summary import with_contract
+from headway.model.events import WRAPPER, Instant, Started
 from headway.model.parsing import label, quoted
-from headway.outcomes.matching import (
-    ANOTHER_WORKTREE,
-    contract,
-    folder_for,
-    is_in_another_worktree,
-    is_named,
-    job_of,
-    task_for,
-)
+from headway.outcomes.binding import ANOTHER_WORKTREE, context_for, contract
+from headway.outcomes.context import CheckContext
+from headway.outcomes.matching import is_named, job_of, task_for
 
 HEARTBEAT_S = 15.0
 
@@ -37,10 +32,11 @@ class Expectations(Struct, frozen=True):
 class Plan(Struct, frozen=True):
     started: Started
     task: Task | None
-    task_folder: Path | None
+    task_context: CheckContext
+    checks: list[tuple[Check, CheckContext]]
+    """The task's checks, and then those of the command line."""
     expected: dict[str, Check]
-    """By how the person spelt each, which only their own terminal is shown."""
-    folder: Path
+    """The latter, by how the person typed each. Only their own terminal is shown that."""
 
 
 def plan(
@@ -54,7 +50,7 @@ def plan(
     unattended: bool,
     now: Instant,
 ) -> Plan:
-    """Raise ValueError before the command starts, if it could only be checked wrongly."""
+    """Return the run's start and checks. Raise ValueError if the command could only be checked wrongly."""
     folder, run = Path.cwd(), os.urandom(8).hex()
     place = git_project(str(folder))
     started = Started(
@@ -75,12 +71,16 @@ def plan(
     task = task_for(config.tasks, started, str(folder))
     if task_name is not None and not (task and is_named(task, started.task)):
         _allow_as_a_label(task_name, config, expectations)
-    task_folder = folder_for(task, str(folder)) if task else None
-    if task and task_folder is None:
-        raise ValueError(f"this folder does not fit the `folder` of the task {quoted(task.name)}")
-    if task and is_in_another_worktree(task, started):
-        raise ValueError(ANOTHER_WORKTREE)
-    started = _under(task, started) if task else replace(started, job=started.task)
+    context = here = CheckContext(folder=folder, began_at=now)
+    if task:
+        # Whoever types the command has chosen its folder, so the task's commands may run there.
+        context = replace(context_for(task, started, str(folder)), allows_commands=True)
+        if context.no_folder_because == ANOTHER_WORKTREE:
+            raise ValueError(ANOTHER_WORKTREE)
+        if context.folder is None:
+            raise ValueError(f"this folder does not fit the `folder` of the task {quoted(task.name)}")
+        started = with_contract(started, contract(task, started))
+    started = replace(started, job=job_of(task) if task else started.task)
     expected = dict(_expected(expectations, set(started.checks)))
     if len(started.checks) + len(expected) > MAX_DEFINITIONS:
         raise ValueError(f"a run may have {MAX_DEFINITIONS} checks at most")
@@ -90,16 +90,17 @@ def plan(
         checks=(*started.checks, *(check.title for check in expected.values())),
         versions=(started.versions or {}) | {f"check:{check.title}": check.hash for check in expected.values()},
     )
-    return Plan(started, task, task_folder, expected, folder)
+    checks = [(check, context) for check in task.checks] if task else []
+    return Plan(started, task, context, checks + [(check, here) for check in expected.values()], expected)
 
 
 def _name(text: str | None) -> str | None:
-    """A file's name need not be valid text, and an event's must be."""
+    """Return the text as a label. A file's name need not be valid Unicode, and a label must be."""
     return label(text and text.encode(errors="replace").decode().strip())
 
 
 def _allow_as_a_label(name: str, config: Config, expectations: Expectations) -> None:
-    """A slip in the name must not quietly drop the task's checks."""
+    """Refuse an unknown task name unless it is plainly a mere label: a typo must not drop the task's checks."""
     if close := nearest(name, [task.name for task in config.tasks]):
         raise ValueError(f"there is no task {quoted(name)}; did you mean {close!r}?")
     if not any(asdict(expectations).values()):
@@ -107,13 +108,6 @@ def _allow_as_a_label(name: str, config: Config, expectations: Expectations) -> 
             f"there is no task {quoted(name)}. Define it in headway.toml (see `headway init` and --config),"
             " or say what to check with --expect-file, --expect-command or --expect-url"
         )
-
-
-def _under(task: Task, started: Started) -> Started:
-    terms = contract(task, started)
-    stated = {name: value for name, value in asdict(terms).items() if value and name not in Event.__struct_fields__}
-    stated |= {"job": job_of(task), "versions": (started.versions or {}) | (terms.versions or {})}
-    return replace(started, **stated)
 
 
 def _expected(expectations: Expectations, taken: set[str]) -> Iterator[tuple[str, Check]]:
@@ -136,7 +130,7 @@ def _expected(expectations: Expectations, taken: set[str]) -> Iterator[tuple[str
 
 
 def _check(flag: str, value: str) -> Check:
-    """A check's name is evidence, so it holds no folder, command line or address."""
+    """Return an option's check. Its name becomes evidence, so it holds no folder, command line or address."""
     if flag == "file":
         return FileCheck(name=PurePath(value).name.strip()[:150] or None, path=value)
     return CommandCheck(shell=value) if flag == "command" else HttpCheck(name="url", url=value.strip())

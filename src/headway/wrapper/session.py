@@ -5,23 +5,25 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Event as Flag
-from threading import Thread
+from threading import Lock, Thread
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.client import home
+from headway.config import Task
 from headway.config.checks import Check, asks_a_person
 from headway.engine.judge import Judge
 from headway.engine.report import assess
 from headway.model import events as ev
 from headway.model.records import RunRecord
-from headway.outcomes.checks.run import as_evidence, files_before, start_checks
-from headway.outcomes.context import CheckContext, Finding
+from headway.outcomes.check_runner import CheckRunner
+from headway.outcomes.checks.run import files_before
+from headway.outcomes.context import CheckContext, CheckReport
+from headway.outcomes.probe_runner import ProbeRunner
 from headway.outcomes.probes import ProbeReader
 from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
@@ -31,14 +33,14 @@ from headway.wrapper.joining import Joiner
 from headway.wrapper.journal import Journal
 from headway.wrapper.plan import HEARTBEAT_S, Plan
 
-LOOK_FOR_RUNTIMES_EVERY_S = 0.1
-FIRST_READINGS_WITHIN_S = 2.0
+POLL_S = 0.1
+BASELINES_WITHIN_S = 2.0
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
 
 
 class Outcome(Struct, frozen=True):
     record: RunRecord
-    findings: dict[str, Finding]
+    findings: dict[str, CheckReport]
     """By the check's name."""
     exit_code: int
 
@@ -46,13 +48,19 @@ class Outcome(Struct, frozen=True):
 class WrappedRun:
     def __init__(self, plan: Plan, warn: Callable[[str], None]) -> None:
         self._plan, self._warn = plan, warn
+        self._key = plan.started.operation, plan.started.run
+        self._window_s = plan.started.window_s or ev.DEFAULT_WINDOW_S
         self._child = Child()
-        self._key = _key()
         self._emitted: list[ev.Event] = []
         self._command_ended = Flag()
-        self._findings: dict[str, Finding] = {}
+        self._reports: dict[str, CheckReport] = {}
+        self._probe_problems: set[tuple[str, str]] = set()
+        hash_key = _hash_key()
         self._journal = Journal(plan.started, warn)
-        self._joiner = Joiner(plan.started, Environment(key=self._key, is_alive=is_alive))
+        self._joiner = Joiner(plan.started, Environment(key=hash_key, is_alive=is_alive))
+        self._runners_lock = Lock()
+        self._checks = CheckRunner(self._journal.add, self._with_runners)
+        self._probes = ProbeRunner(self._journal.add, self._with_runners, self._warn_of_probe, hash_key)
 
     def run(self, argv: Sequence[str]) -> Outcome:
         with self._child.passing_signals():
@@ -60,20 +68,29 @@ class WrappedRun:
                 code = self._attempt(argv)
                 if self._is_retried():
                     self._command_ended.clear()
-                    self._findings.clear()
                     self._journal.add([self._journal.make(ev.Resumed, after=self._journal.events[-1])])
                     code = self._attempt(argv)
             finally:
                 self._journal.close()
         record = self._judge()
-        return Outcome(record, self._findings, self._exit_code(code, record))
+        return Outcome(record, self._reports, self._exit_code(code, record))
 
     def _attempt(self, argv: Sequence[str]) -> int:
-        checks = self._checks()
+        checks, self._reports = self._checks_with_files_before(), {}
         code = self._run_command(argv)
-        if claim := self._end(code):
-            self._check(checks, claim)
+        if (claim := self._end(code)) and checks:
+            with self._runners_lock:
+                round = self._checks.start(claim, checks)
+            # A signal that lands on another thread does not wake this one, the only one that can handle it.
+            while not round.done.done():
+                with suppress(TimeoutError):
+                    round.done.result(POLL_S)
+            self._reports = round.reports
         return code
+
+    def _with_runners(self, work: Callable[[ev.Instant], None]) -> None:
+        with self._runners_lock:
+            work(time.time())
 
     def _is_retried(self) -> bool:
         task = self._plan.task
@@ -87,16 +104,10 @@ class WrappedRun:
             return code if code > 0 else 128 - code
         return 0 if record.state in ("verified", "unverified") else 1
 
-    def _site(self, folder: Path | None) -> CheckContext:
-        return CheckContext(folder=folder, began_at=self._plan.started.observed_at, called_off=self._child.interrupted)
-
-    def _checks(self) -> list[tuple[Check, CheckContext]]:
-        """Each with the files that it names as they are before the command."""
-        plan = self._plan
-        placed = [(check, plan.task_folder) for check in (plan.task.checks if plan.task else ())]
-        placed += [(check, plan.folder) for check in plan.expected.values()]
-        sites = [(check, self._site(folder)) for check, folder in placed if not asks_a_person(check)]
-        return [(check, replace(site, before=files_before([check], site))) for check, site in sites]
+    def _checks_with_files_before(self) -> list[tuple[Check, CheckContext]]:
+        checks = [(check, context) for check, context in self._plan.checks if not asks_a_person(check)]
+        checks = [(check, replace(each, cancelled=self._child.interrupted, commands_ran=[])) for check, each in checks]
+        return [(check, replace(context, before=files_before([check], context))) for check, context in checks]
 
     def _run_command(self, argv: Sequence[str]) -> int:
         with self._inbox() as inbox, self._watching():
@@ -110,6 +121,7 @@ class WrappedRun:
 
     @contextmanager
     def _inbox(self) -> Iterator[str]:
+        """Yield the file in which `headway emit` leaves copies of its events, and read them afterwards."""
         with ExitStack() as cleanup:
             name = ""
             # A full or read-only disk is no reason to hold up the job.
@@ -122,55 +134,50 @@ class WrappedRun:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        plan, first_readings = self._plan, []
-        site = replace(self._site(plan.task_folder), called_off=self._command_ended)
-        jobs: list[Callable[[], None]] = [self._beat, self._join_runtimes]
-        for probe in plan.task.progress if plan.task else ():
-            watched = replace(site, before=files_before([probe], site))
-            gauge = ProbeReader(probe, watched, plan.started.window_s or ev.DEFAULT_WINDOW_S, self._key)
-            first_readings.append(Flag())
-            jobs.append(partial(self._probe, gauge, first_readings[-1]))
+        """Send heartbeats, read probes and follow runtimes' logs while the command runs."""
+        jobs = (self._send_heartbeats, self._tick_probes, self._join_runtimes)
         threads = [Thread(target=job, name="headway-watch", daemon=True) for job in jobs]
         for thread in threads:
             thread.start()
-        until = time.monotonic() + FIRST_READINGS_WITHIN_S
-        for taken in first_readings:
-            taken.wait(max(until - time.monotonic(), 0))
+        if (task := self._plan.task) and task.progress:
+            context = replace(self._plan.task_context, cancelled=Flag())
+            context = replace(context, before=files_before(task.progress, context))
+            with self._runners_lock:
+                watch = self._probes.start(task.name, self._key, task, context, self._window_s)
+            watch.has_baselines.wait(BASELINES_WITHIN_S)
         try:
             yield
         finally:
             self._command_ended.set()
+            with self._runners_lock:
+                self._probes.stop_all()
             for thread in threads:
                 thread.join()
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         # A heartbeat must fall within any window, or a short one would read as silence.
-        pause = min(HEARTBEAT_S, (self._plan.started.window_s or ev.DEFAULT_WINDOW_S) / 3)
-        while not self._command_ended.wait(max(pause, 0.1)):
+        while not self._command_ended.wait(max(min(HEARTBEAT_S, self._window_s / 3), POLL_S)):
             self._journal.add([self._journal.make(ev.Heartbeat)])
+
+    def _tick_probes(self) -> None:
+        while not self._command_ended.wait(POLL_S):
+            self._with_runners(self._probes.tick)
+
+    def _warn_of_probe(self, task: Task, reader: ProbeReader) -> None:
+        if reader.problem and (problem := (reader.probe.title, reader.problem)) not in self._probe_problems:
+            self._probe_problems.add(problem)
+            self._warn(f"the probe {reader.probe.title} gave no reading: {reader.problem}")
 
     def _join_runtimes(self) -> None:
         try:
-            while not self._command_ended.wait(LOOK_FOR_RUNTIMES_EVERY_S):
+            while not self._command_ended.wait(POLL_S):
                 self._journal.add(self._joiner.look(time.time()))
             self._journal.add(self._joiner.look(time.time(), last=True))
         except Exception as error:
             self._warn(f"the runtime's own log could not be followed ({type(error).__name__})")
 
-    def _probe(self, gauge: ProbeReader, has_read: Flag) -> None:
-        own, told = self._plan.started, set()
-        while not self._command_ended.is_set():
-            if reading := gauge.read():
-                id, now = self._journal.next_id(), time.time()
-                self._journal.add([gauge.as_evidence(reading, operation=own.operation, run=own.run, id=id, at=now)])
-            elif gauge.trouble and gauge.trouble not in told and not self._command_ended.is_set():
-                told.add(gauge.trouble)
-                self._warn(f"the probe {gauge.probe.title} gave no reading: {gauge.trouble}")
-            has_read.set()
-            self._command_ended.wait(gauge.pause_s)
-
     def _end(self, code: int) -> ev.ClaimedDone | None:
-        """Exit code 0 is a claim, and no more than that."""
+        """Record how the command ended, and return its claim if it made one. Exit code 0 is no more than a claim."""
         make = self._journal.make
         end: ev.Event
         if code in (-signal.SIGINT, 128 + signal.SIGINT):
@@ -185,23 +192,15 @@ class WrappedRun:
         self._journal.add([end, make(ev.Closed, after=end, reason="exit")])
         return end if isinstance(end, ev.ClaimedDone) else None
 
-    def _check(self, checks: list[tuple[Check, CheckContext]], claim: ev.ClaimedDone) -> None:
-        def report(check: Check, finding: Finding) -> None:
-            self._findings[check.title] = finding
-            self._journal.add([as_evidence(check, finding, claim, id=self._journal.next_id(), at=time.time())])
-
-        for thread in start_checks(checks, report):
-            thread.join()
-
     def _judge(self, *more: ev.Event) -> RunRecord:
         events = [*self._journal.events, *self._joiner.events, *self._emitted, *more]
         now = max(time.time(), *(event.observed_at for event in events))
-        judge, own = Judge(), self._plan.started
+        judge = Judge()
         judge.advance(events, now)
-        return assess(judge, judge.runs[judge.aliases.true_name(own.operation, own.run)]).as_of(now)
+        return assess(judge, judge.runs[judge.aliases.true_name(*self._key)]).as_of(now)
 
 
-def _key() -> bytes:
+def _hash_key() -> bytes:
     try:
         return home.key(home.data_folder())
     except OSError:

@@ -6,7 +6,6 @@ import pytest
 
 from headway.storage import fleet
 from headway.storage.database import Database
-from headway.storage.event_log import Append
 from headway.web.pages import chart, graph, timeline
 from tests.server.harness import Office
 from tests.story import EPOCH, Story
@@ -47,7 +46,7 @@ def graph_of(tmp_path):
     def draw(story, at="10m"):
         office = Office(database)
         office.wait_until(at)
-        office.desk.store([Append(story.events())])
+        office.store(story.events())
         office.work()
         return office.query(graph.build, office.query(fleet.judged_together, ["op"])[0])
 

@@ -4,7 +4,6 @@ import pytest
 
 from headway.model.records import Terminal
 from headway.storage import fleet, verdicts
-from headway.storage.event_log import Append
 from headway.storage.fleet import Wanted
 from headway.web.pages import rows
 from tests.server.harness import Office
@@ -15,7 +14,7 @@ from tests.web.pages.stories import deadlock
 class Fleet(Office):
     def know(self, *stories, at="1m"):
         self.wait_until(at)
-        self.desk.store([Append(story.events()) for story in stories])
+        self.store([event for story in stories for event in story.events()])
         self.work()
 
     def groups(self, only=None, page=1, **wanted):

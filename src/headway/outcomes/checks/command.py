@@ -41,13 +41,13 @@ class Exit(Struct, frozen=True):
         return "\n".join([line[:300] for line in lines if line.strip()][-_SHOWN_LINES:])
 
 
-def run_configured(command: CommandCheck | CommandProbe | JudgmentCheck, site: CheckContext) -> Exit:
-    folder = site.require_folder()
-    if not site.allows_commands:
+def run_configured(command: CommandCheck | CommandProbe | JudgmentCheck, context: CheckContext) -> Exit:
+    folder = context.require_folder()
+    if not context.allows_commands:
         raise CannotTellError("commands run only in a folder that the task names; give it a `folder`")
     argv = ["/bin/sh", "-c", command.shell] if command.shell else [os.path.expanduser(command.argv[0])]
     try:
-        ended = execute([*argv, *command.argv[1:]], site, folder=folder)
+        ended = execute([*argv, *command.argv[1:]], context, folder=folder)
     except FileNotFoundError:
         raise CannotTellError("its program was not found") from None
     if ended.code in _SHELL_COULD_NOT_RUN:
@@ -63,9 +63,13 @@ _OUR_SECRETS = ("HEADWAY_TOKEN", "HEADWAY_VERIFIER_TOKEN", "HEADWAY_DATABASE")
 
 
 def execute(
-    argv: Sequence[str], site: CheckContext, *, folder: Path | None = None, environment: Mapping[str, str] | None = None
+    argv: Sequence[str],
+    context: CheckContext,
+    *,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
 ) -> Exit:
-    site.time_left()
+    context.time_left()
     with subprocess.Popen(
         argv,
         cwd=folder,
@@ -76,7 +80,7 @@ def execute(
         start_new_session=True,
     ) as process:
         try:
-            return _collect(process, site)
+            return _collect(process, context)
         finally:
             _kill_group(process)
 
@@ -86,7 +90,7 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def _collect(process: subprocess.Popen[bytes], site: CheckContext) -> Exit:
+def _collect(process: subprocess.Popen[bytes], context: CheckContext) -> Exit:
     assert process.stdout
     assert process.stderr
     stdout, stderr, is_cut = bytearray(), bytearray(), False
@@ -94,7 +98,7 @@ def _collect(process: subprocess.Popen[bytes], site: CheckContext) -> Exit:
         pipes.register(process.stdout, selectors.EVENT_READ, stdout)
         pipes.register(process.stderr, selectors.EVENT_READ, stderr)
         while pipes.get_map():
-            site.time_left()
+            context.time_left()
             # A child that it left running holds the pipes open, so their end is not its end.
             if has_exited := process.poll() is not None:
                 _kill_group(process)
@@ -110,4 +114,4 @@ def _collect(process: subprocess.Popen[bytes], site: CheckContext) -> Exit:
     while True:
         with suppress(subprocess.TimeoutExpired):
             return Exit(process.wait(_POLL_S), bytes(stdout), bytes(stderr), is_cut)
-        site.time_left()
+        context.time_left()

@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from headway.config.checks import FileCheck
-from headway.outcomes.context import CannotTellError, CheckContext, Finding, Stamp, failed, passed, spellings
+from headway.outcomes.context import (
+    CannotTellError,
+    CheckContext,
+    CheckReport,
+    FileStamp,
+    failed,
+    passed,
+    unicode_forms,
+)
 
 MAX_PARSED = 64 << 20
 _CHUNK = 1 << 20
@@ -19,10 +27,10 @@ _CHUNK = 1 << 20
 _TICK_S, _COARSE_TICK_S = 0.01, 2.0
 
 
-def matching(pattern: str, site: CheckContext) -> list[Path]:
+def matching(pattern: str, context: CheckContext) -> list[Path]:
     """Newest first. Only `*` is special: brackets and question marks are common in real names."""
     pattern = os.path.expanduser(pattern)
-    base = Path("/") if os.path.isabs(pattern) else site.require_folder()
+    base = Path("/") if os.path.isabs(pattern) else context.require_folder()
     names = [pattern]
     if "*" in pattern:
         names = glob.glob(glob.escape(pattern).replace("[*]", "*"), root_dir=base, recursive=True)
@@ -37,63 +45,63 @@ def matching(pattern: str, site: CheckContext) -> list[Path]:
     return sorted(times, key=times.__getitem__, reverse=True)
 
 
-def stamps(pattern: str, site: CheckContext) -> dict[Path, Stamp]:
-    return {path: _stamp(path.stat()) for path in matching(pattern, site)}
+def stamps(pattern: str, context: CheckContext) -> dict[Path, FileStamp]:
+    return {path: _stamp(path.stat()) for path in matching(pattern, context)}
 
 
-def _stamp(status: os.stat_result) -> Stamp:
+def _stamp(status: os.stat_result) -> FileStamp:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def has_changed(path: Path, pattern: str, site: CheckContext) -> bool:
-    status, before = path.stat(), site.before.get(pattern)
+def has_changed(path: Path, pattern: str, context: CheckContext) -> bool:
+    status, before = path.stat(), context.before.get(pattern)
     # A file that was only renamed, as by a rotation of reports, keeps its stamp.
-    if not (_is_dated_within_run(status, site) if before is None else _stamp(status) not in before.values()):
+    if not (_is_dated_within_run(status, context) if before is None else _stamp(status) not in before.values()):
         return False
-    if any(period.since - _TICK_S <= status.st_ctime <= period.until for period in site.commands_ran):
+    if any(period.since - _TICK_S <= status.st_ctime <= period.until for period in context.commands_ran):
         raise CannotTellError("the file was written while another check's command ran, so that may have written it")
     return True
 
 
-def _is_dated_within_run(status: os.stat_result, site: CheckContext) -> bool:
+def _is_dated_within_run(status: os.stat_result, context: CheckContext) -> bool:
     # Anyone can set the time of writing, even to tomorrow. Nobody can set the inode's.
     written_at = min(status.st_mtime, status.st_ctime)
-    if written_at >= site.began_at:
+    if written_at >= context.began_at:
         if status.st_mtime > status.st_ctime + _COARSE_TICK_S:
             raise CannotTellError("the file's time of writing is in the future")
         return True
-    if written_at + (_TICK_S if status.st_mtime_ns % 10**9 else _COARSE_TICK_S) > site.began_at:
+    if written_at + (_TICK_S if status.st_mtime_ns % 10**9 else _COARSE_TICK_S) > context.began_at:
         raise CannotTellError("the file was written too close to the run's start to tell which came first")
-    if status.st_ctime >= site.began_at:
+    if status.st_ctime >= context.began_at:
         raise CannotTellError("the file was moved, copied or had its mode changed in this run, but is dated earlier")
     return False
 
 
-def check_file(check: FileCheck, site: CheckContext) -> Finding:
+def check_file(check: FileCheck, context: CheckContext) -> CheckReport:
     """Of several files that fit a pattern, one that passes is enough."""
-    findings = []
-    for path in matching(check.path, site):
-        site.time_left()
+    reports = []
+    for path in matching(check.path, context):
+        context.time_left()
         try:
-            findings.append(_check_one(path, check, site))
+            reports.append(_check_one(path, check, context))
         except CannotTellError as cause:
-            findings.append(Finding("inconclusive", str(cause)))
-        if findings[-1].result == "passed":
-            return findings[-1]
-    doubts = [finding for finding in findings if finding.result == "inconclusive"]
-    return next(iter(doubts or findings), failed("the file does not exist"))
+            reports.append(CheckReport("inconclusive", str(cause)))
+        if reports[-1].result == "passed":
+            return reports[-1]
+    doubts = [report for report in reports if report.result == "inconclusive"]
+    return next(iter(doubts or reports), failed("the file does not exist"))
 
 
-def _check_one(path: Path, check: FileCheck, site: CheckContext) -> Finding:
-    if check.changed and not has_changed(path, check.path, site):
+def _check_one(path: Path, check: FileCheck, context: CheckContext) -> CheckReport:
+    if check.changed and not has_changed(path, check.path, context):
         return failed("the file has not changed during this run")
     if not check.allow_empty and _is_blank(path):
         return failed("the file is empty")
-    if check.sha256 and sha256(path, site) != check.sha256.lower():
+    if check.sha256 and sha256(path, context) != check.sha256.lower():
         return failed("the file has another hash")
     if check.valid_json and not _is_json(path):
         return failed("the file is not valid JSON")
-    if check.contains and not _contains(path, check.contains, site):
+    if check.contains and not _contains(path, check.contains, context):
         return failed("the file lacks the expected text")
     return passed("the file was written during this run" if check.changed else "the file is as expected")
 
@@ -104,11 +112,11 @@ def _is_blank(path: Path) -> bool:
         return not file.read(_CHUNK).removeprefix(b"\xef\xbb\xbf").strip() and not file.read(1)
 
 
-def sha256(path: Path, site: CheckContext) -> str:
+def sha256(path: Path, context: CheckContext) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK):
-            site.time_left()
+            context.time_left()
             digest.update(chunk)
     return digest.hexdigest()
 
@@ -130,12 +138,12 @@ def _is_json(path: Path) -> bool:
     return True
 
 
-def _contains(path: Path, texts: Iterable[str], site: CheckContext) -> bool:
-    unseen = [spellings(text.replace("\r\n", "\n")) for text in texts]
+def _contains(path: Path, texts: Iterable[str], context: CheckContext) -> bool:
+    unseen = [unicode_forms(text.replace("\r\n", "\n")) for text in texts]
     overlap, window, is_garbled = max(len(form) for forms in unseen for form in forms), "", False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         while unseen and (chunk := file.read(_CHUNK)):
-            site.time_left()
+            context.time_left()
             window = window[-overlap:] + chunk
             is_garbled |= "\ufffd" in chunk
             unseen = [forms for forms in unseen if not any(form in window for form in forms)]

@@ -15,7 +15,7 @@ from headway.config.checks import GitCheck
 from headway.engine.explain import counted
 from headway.outcomes.checks.command import Exit, execute
 from headway.outcomes.checks.file import sha256
-from headway.outcomes.context import CannotTellError, CheckContext, Finding, failed, passed
+from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, failed, passed
 
 _HARMLESS = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "log.showSignature=false", "color.ui=false")
 _ENVIRONMENT = {
@@ -32,13 +32,13 @@ _MAKES_A_COMMIT = re.compile(r"(commit|cherry-pick|revert|am)\b(?!: fast-forward
 _REWRITES_A_COMMIT = re.compile(r"(rebase|pull)\b[^:]*\((pick|reword|squash|fixup|continue)\)")
 
 
-def _git(site: CheckContext, *arguments: str, may_fail: bool = False) -> Exit:
+def _git(context: CheckContext, *arguments: str, may_fail: bool = False) -> Exit:
     if not (program := shutil.which("git")):
         raise CannotTellError("git is not installed")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _ENVIRONMENT
     settings = [word for setting in _HARMLESS for word in ("-c", setting)]
-    argv = [program, "--no-pager", "-C", str(site.require_folder()), *settings, *arguments]
-    ended = execute(argv, site, environment=environment)
+    argv = [program, "--no-pager", "-C", str(context.require_folder()), *settings, *arguments]
+    ended = execute(argv, context, environment=environment)
     if b"not a git repository" in ended.stderr:
         raise CannotTellError("its folder is not in a git repository")
     if b"dubious ownership" in ended.stderr:
@@ -50,48 +50,48 @@ def _git(site: CheckContext, *arguments: str, may_fail: bool = False) -> Exit:
     return ended
 
 
-def _path(site: CheckContext, *question: str) -> Path:
-    return site.require_folder() / os.fsdecode(_git(site, "rev-parse", *question).stdout.removesuffix(b"\n"))
+def _path(context: CheckContext, *question: str) -> Path:
+    return context.require_folder() / os.fsdecode(_git(context, "rev-parse", *question).stdout.removesuffix(b"\n"))
 
 
-def head_tree(site: CheckContext) -> str | None:
+def head_tree(context: CheckContext) -> str | None:
     """The content of the latest commit. An empty commit or a reworded one leaves it as it was."""
-    return _git(site, "rev-parse", "--quiet", "--verify", "HEAD^{tree}", may_fail=True).last_line or None
+    return _git(context, "rev-parse", "--quiet", "--verify", "HEAD^{tree}", may_fail=True).last_line or None
 
 
-def _uncommitted(site: CheckContext) -> list[bytes]:
-    keys = _git(site, "config", "--null", "--name-only", "--get-regexp", r"^filter\.", may_fail=True).stdout
+def _uncommitted(context: CheckContext) -> list[bytes]:
+    keys = _git(context, "config", "--null", "--name-only", "--get-regexp", r"^filter\.", may_fail=True).stdout
     # Unlike `-c`, this form takes a name with `=` in it.
     no_filters = [f"--config-env={os.fsdecode(key)}=HEADWAY_NOTHING" for key in keys.split(b"\0") if key]
     flags = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
-    return sorted({entry[3:] for entry in _git(site, *no_filters, "status", *flags).stdout.split(b"\0") if entry})
+    return sorted({entry[3:] for entry in _git(context, *no_filters, "status", *flags).stdout.split(b"\0") if entry})
 
 
-def tree_content(site: CheckContext) -> str:
-    top, digest = _path(site, "--show-toplevel"), hashlib.sha256((head_tree(site) or "").encode())
-    for name in _uncommitted(site):
+def tree_content(context: CheckContext) -> str:
+    top, digest = _path(context, "--show-toplevel"), hashlib.sha256((head_tree(context) or "").encode())
+    for name in _uncommitted(context):
         path, content = top / os.fsdecode(name), "absent"
         with suppress(FileNotFoundError):
-            content = os.readlink(path) if path.is_symlink() else sha256(path, site) if path.is_file() else content
+            content = os.readlink(path) if path.is_symlink() else sha256(path, context) if path.is_file() else content
         digest.update(b"\0".join([name, os.fsencode(content), b""]))
     return digest.hexdigest()
 
 
-def _has_new_commit(site: CheckContext) -> bool:
+def _has_new_commit(context: CheckContext) -> bool:
     """Checking out a branch or pulling other people's work moves HEAD too. The reflog tells what was made here."""
-    log = [line.split() for line in _git(site, "rev-list", _RECENT, "--timestamp", "HEAD", "--").text.splitlines()]
-    objects = _path(site, "--git-path", "objects")
+    log = [line.split() for line in _git(context, "rev-list", _RECENT, "--timestamp", "HEAD", "--").text.splitlines()]
+    objects = _path(context, "--git-path", "objects")
     made, rewritten = set(), set()
-    reflog = _git(site, "log", "--walk-reflogs", "--all", "--date=unix", "--format=%H %gd %gs", _RECENT, "--").text
+    reflog = _git(context, "log", "--walk-reflogs", "--all", "--date=unix", "--format=%H %gd %gs", _RECENT, "--").text
     for commit, at, action in re.findall(r"^(\w+) \S+@\{(\d+)\} (.*)$", reflog, re.MULTILINE):
-        if _MAKES_A_COMMIT.match(action) and _written_at(objects, commit, int(at)) >= site.began_at:
+        if _MAKES_A_COMMIT.match(action) and _written_at(objects, commit, int(at)) >= context.began_at:
             made.add(commit)
-        elif _REWRITES_A_COMMIT.match(action) and _written_at(objects, commit, int(at)) >= site.began_at:
+        elif _REWRITES_A_COMMIT.match(action) and _written_at(objects, commit, int(at)) >= context.began_at:
             rewritten.add(commit)
     on_head = {commit for _, commit in log}
     if made & on_head or (made and rewritten & on_head):
         return True
-    if any(int(at) + 1 > site.began_at <= _written_at(objects, commit, int(at) + 1) for at, commit in log):
+    if any(int(at) + 1 > context.began_at <= _written_at(objects, commit, int(at) + 1) for at, commit in log):
         raise CannotTellError("there are new commits, but git's reflog does not show that this run made them")
     return False
 
@@ -104,14 +104,14 @@ def _written_at(objects: Path, commit: str, otherwise: float) -> float:
         return otherwise
 
 
-def check_git(check: GitCheck, site: CheckContext) -> Finding:
-    if (check.new_commit or check.pushed) and head_tree(site) is None:
+def check_git(check: GitCheck, context: CheckContext) -> CheckReport:
+    if (check.new_commit or check.pushed) and head_tree(context) is None:
         return failed("the repository has no commit")
-    if check.clean and (paths := _uncommitted(site)):
+    if check.clean and (paths := _uncommitted(context)):
         return failed(f"the working tree has {counted(len(paths), 'uncommitted file')}")
-    if check.pushed and (ahead := int(_git(site, "rev-list", "--count", "HEAD", "--not", "--remotes", "--").text)):
+    if check.pushed and (ahead := int(_git(context, "rev-list", "--count", "HEAD", "--not", "--remotes", "--").text)):
         return failed(f"it has {counted(ahead, 'commit')} that no remote has")
-    if check.new_commit and not _has_new_commit(site):
+    if check.new_commit and not _has_new_commit(context):
         return failed("no commit was made during this run")
     found = {"a new commit": check.new_commit, "a clean tree": check.clean, "everything pushed": check.pushed}
     return passed(", ".join(words for words, asked in found.items() if asked))

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from msgspec import Struct
 
 from headway.config.checks import HttpCheck, SitemapCheck
-from headway.outcomes.context import CannotTellError, CheckContext, Finding, failed, passed, spellings
+from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, failed, passed, unicode_forms
 
 MAX_BODY = 64 << 20
 MAX_REDIRECTS = 5
@@ -53,12 +53,12 @@ def expanded(text: str) -> str:
 
 
 def fetch(
-    url: str, headers: Mapping[str, str], site: CheckContext, *, anywhere_on_host: bool, follow: bool = True
+    url: str, headers: Mapping[str, str], context: CheckContext, *, anywhere_on_host: bool, follow: bool = True
 ) -> Page:
     """A redirect to a login or a home page also answers 200. Only a check that reads the page can tell."""
     first = url
     for _ in range(MAX_REDIRECTS + 1):
-        page = _get(url, headers, site)
+        page = _get(url, headers, context)
         if not (follow and page.redirects_to):
             return page
         url = page.redirects_to
@@ -88,7 +88,7 @@ def _trusted_authorities() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _get(url: str, headers: Mapping[str, str], site: CheckContext) -> Page:
+def _get(url: str, headers: Mapping[str, str], context: CheckContext) -> Page:
     # Imported late: most wrapped commands have no check that needs it.
     import httpx
 
@@ -99,14 +99,14 @@ def _get(url: str, headers: Mapping[str, str], site: CheckContext) -> Page:
             "GET",
             url,
             headers=sent,
-            timeout=site.time_left(),
+            timeout=context.time_left(),
             verify=_trusted_authorities(),
             # To a proxy, `localhost` is another host.
             trust_env=urlsplit(url).hostname not in _THIS_HOST,
         ) as reply:
             body = bytearray()
             for chunk in reply.iter_bytes():
-                site.time_left()
+                context.time_left()
                 body += chunk
                 if len(body) > MAX_BODY:
                     raise CannotTellError(f"the answer is over {MAX_BODY >> 20} MB")
@@ -120,15 +120,15 @@ def _get(url: str, headers: Mapping[str, str], site: CheckContext) -> Page:
     return Page(reply.status_code, bytes(body), reply.encoding or "utf-8", location and urljoin(url, location))
 
 
-def check_http(check: HttpCheck, site: CheckContext) -> Finding:
+def check_http(check: HttpCheck, context: CheckContext) -> CheckReport:
     reads_it, expects_redirect = bool(check.contains or check.json), any(s in _REDIRECTS for s in check.status)
-    page = fetch(expanded(check.url), check.headers, site, anywhere_on_host=reads_it, follow=not expects_redirect)
+    page = fetch(expanded(check.url), check.headers, context, anywhere_on_host=reads_it, follow=not expects_redirect)
     if not (page.status in check.status if check.status else page.is_ok):
         if page.status in _NOT_LET_IN:
             raise CannotTellError(f"the server did not let Headway look (status {page.status})")
         return failed(f"the server answered with status {page.status}")
     text = page.text.replace("\r\n", "\n") if check.contains else ""
-    if not all(any(form in text for form in spellings(expected)) for expected in check.contains):
+    if not all(any(form in text for form in unicode_forms(expected)) for expected in check.contains):
         return failed("the page lacks the expected text")
     if check.json and (document := parsed(page)) is ABSENT:
         return failed("the answer is not JSON")
@@ -167,7 +167,7 @@ def _holds(found: Any, expected: Any) -> bool:
     return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
 
 
-def check_sitemap(check: SitemapCheck, site: CheckContext) -> Finding:
+def check_sitemap(check: SitemapCheck, context: CheckContext) -> CheckReport:
     first, wanted = expanded(check.url), _plain(expanded(check.lists))
     sitemaps, doubt = [first], None
     for count, url in enumerate(sitemaps):
@@ -176,7 +176,7 @@ def check_sitemap(check: SitemapCheck, site: CheckContext) -> Finding:
         try:
             if not _same_server(first, url):
                 raise CannotTellError("the index lists a sitemap on another server")
-            root = _sitemap(url, check.headers, site)
+            root = _sitemap(url, check.headers, context)
         except CannotTellError as cause:
             doubt = cause
             continue
@@ -189,8 +189,8 @@ def check_sitemap(check: SitemapCheck, site: CheckContext) -> Finding:
     return failed("the sitemap does not list the page")
 
 
-def _sitemap(url: str, headers: Mapping[str, str], site: CheckContext) -> ElementTree.Element:
-    page = fetch(url, headers, site, anywhere_on_host=True)
+def _sitemap(url: str, headers: Mapping[str, str], context: CheckContext) -> ElementTree.Element:
+    page = fetch(url, headers, context, anywhere_on_host=True)
     if not page.is_ok:
         raise CannotTellError(f"the sitemap could not be fetched (status {page.status})")
     is_packed = page.body.startswith(b"\x1f\x8b")

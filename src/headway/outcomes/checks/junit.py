@@ -9,7 +9,7 @@ from msgspec import Struct
 from headway.config.checks import JunitCheck
 from headway.engine.explain import counted
 from headway.outcomes.checks.file import has_changed, matching, read_whole
-from headway.outcomes.context import CannotTellError, CheckContext, Finding, failed, passed
+from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, failed, passed
 
 _SUITES = ("testsuite", "testsuites")
 
@@ -25,10 +25,10 @@ class Tally(Struct):
         return self.failures + self.errors
 
 
-def tally(paths: Iterable[Path], site: CheckContext) -> Tally:
+def tally(paths: Iterable[Path], context: CheckContext) -> Tally:
     total = Tally()
     for path in paths:
-        site.time_left()
+        context.time_left()
         one = _tally_of(path)
         counts = total.passed + one.passed, total.failures + one.failures, total.errors + one.errors
         total = Tally(*counts, total.was_cut_short or one.was_cut_short)
@@ -69,20 +69,20 @@ def _tag(element: ElementTree.Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
-def check_junit(check: JunitCheck, site: CheckContext) -> Finding:
-    reports = matching(check.path, site)
+def check_junit(check: JunitCheck, context: CheckContext) -> CheckReport:
+    reports = matching(check.path, context)
     if not reports:
         return failed("there is no report")
-    fresh = [path for path in reports if not check.changed or has_changed(path, check.path, site)]
+    fresh = [path for path in reports if not check.changed or has_changed(path, check.path, context)]
     if not fresh:
         return failed("the report has not changed during this run")
-    found = tally(fresh, site)
+    found = tally(fresh, context)
     if found.failing:
         return failed(f"{found.failing:,} of {counted(found.failing + found.passed, 'test')} failed")
     if found.was_cut_short:
         raise CannotTellError("the tests were interrupted before their end")
     # Running one file of a red suite again does not make the suite green.
-    if tally(set(reports) - set(fresh), site).failing:
+    if tally(set(reports) - set(fresh), context).failing:
         raise CannotTellError("a report from before this run still lists failing tests")
     if found.passed < check.min_tests:
         return failed(f"{counted(found.passed, 'test')} ran, and at least {check.min_tests:,} must")

@@ -32,22 +32,13 @@ async def get_stats(monitor: NamedDependency[Monitor]) -> Stats:
 
 @get("/api/v1/sources", summary="Which channels the server hears from, and what it could not read")
 async def get_sources(monitor: NamedDependency[Monitor]) -> SourcesStatus:
-    return await monitor.at_desk(_sight, monitor)
-
-
-def _sight(monitor: Monitor) -> SourcesStatus:
-    desk = monitor.desk
+    seen, blind = await monitor.pipeline.call(lambda each, _: (dict(each.downtime.sources), each.downtime.blind[-10:]))
     return SourcesStatus(
         started_at=as_datetime(monitor.started_at),
-        channels={source: as_datetime(at) for source, at in sorted(desk.channels.items())},
-        blind=[BlindPeriod(as_datetime(gap.observed_at), gap.elapsed_s or 0.0) for gap in desk.blind[-10:]],
-        problems=[
-            *filter(None, [monitor.store_fault]),
-            *(f"alerts to {name} are failing: {cause}" for name, cause in list(monitor.channel_faults.items())),
-            *map(str, monitor.follower.problems.values()),
-            *desk.problems,
-        ],
-        skipped=dict(monitor.follower.skipped.most_common(20)),
+        channels={source: as_datetime(at) for source, at in sorted(seen.items())},
+        blind=[BlindPeriod(as_datetime(gap.observed_at), gap.elapsed_s or 0.0) for gap in blind],
+        problems=monitor.diagnostics.messages(),
+        skipped=monitor.diagnostics.skipped(),
         tasks=[task.name for task in monitor.config.tasks],
         stands_alone=not (monitor.is_collector or monitor.database.is_shared),
     )

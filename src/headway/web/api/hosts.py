@@ -42,7 +42,7 @@ async def hear_host(request: AnyRequest, monitor: NamedDependency[Monitor], name
         own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
         terminals = {operation: terminals[operation] for operation in own}
     try:
-        await monitor.at_desk(lambda: hear_from(monitor.desk, host, caller.name, terminals, clock.now()))
+        await monitor.pipeline.call(lambda pipeline, now: hear_from(pipeline, host, caller.name, terminals, now))
     except AnothersHost:
         raise refusal(409, f"another token reports for the host {quoted(host)}; choose with --name") from None
     return {"now": clock.now()}

@@ -9,6 +9,7 @@ from litestar.params import FromQuery, PathParameter, QueryParameter
 from msgspec import Struct
 
 from headway.incidents import repository
+from headway.incidents.grouping import Incidents
 from headway.incidents.model import Incident
 from headway.model.parsing import duration
 from headway.model.time import as_datetime
@@ -47,25 +48,30 @@ async def get_incident(monitor: NamedDependency[Monitor], id: _Id) -> Incident:
 
 
 @post("/api/v1/incidents/{id:int}/acknowledge", status_code=200, summary="Stop its alerts, but for its resolution")
-async def acknowledge(monitor: NamedDependency[Monitor], id: _Id) -> Incident:
-    return _active(await monitor.write(monitor.desk.incidents.amend, id, acknowledged_at=as_datetime(clock.now())), id)
+async def acknowledge(monitor: NamedDependency[Monitor], incidents: NamedDependency[Incidents], id: _Id) -> Incident:
+    return _active(await monitor.write(incidents.amend, id, acknowledged_at=as_datetime(clock.now())), id)
 
 
 @post("/api/v1/incidents/{id:int}/snooze", status_code=200, summary="Hold its alerts, and remind if it is still open")
 async def snooze(
-    monitor: NamedDependency[Monitor], id: _Id, length: Annotated[str, QueryParameter(name="for")] = "1h"
+    monitor: NamedDependency[Monitor],
+    incidents: NamedDependency[Incidents],
+    id: _Id,
+    length: Annotated[str, QueryParameter(name="for")] = "1h",
 ) -> Incident:
     try:
         until = as_datetime(clock.now()) + timedelta(seconds=min(duration(length), LONGEST_SNOOZE_S))
     except ValueError as error:
         raise refusal(400, f"`for`: {error}") from None
-    return _active(await monitor.write(monitor.desk.incidents.amend, id, snoozed_until=until, acknowledged_at=None), id)
+    return _active(await monitor.write(incidents.amend, id, snoozed_until=until, acknowledged_at=None), id)
 
 
 @post("/api/v1/incidents/{id:int}/dismiss", status_code=200, summary="Close it, and take its runs out of attention")
-async def dismiss_incident(monitor: NamedDependency[Monitor], id: _Id) -> Incident:
+async def dismiss_incident(
+    monitor: NamedDependency[Monitor], incidents: NamedDependency[Incidents], id: _Id
+) -> Incident:
     incident = _active(await monitor.query(repository.get_incident, id), id)
-    closed = await monitor.write(monitor.desk.incidents.dismiss, id, clock.now())
+    closed = await monitor.write(incidents.dismiss, id, clock.now())
     await dismiss(monitor, [(run.operation, run.run) for run in incident.runs if run.status == "open"])
     return _found(closed, id)
 

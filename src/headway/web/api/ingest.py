@@ -1,6 +1,6 @@
 """The ways in. A 200 means that the evidence is committed."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable
 from typing import Annotated, Literal, TypeVar
 
 from litestar import Response, post
@@ -12,13 +12,12 @@ from litestar.params import QueryParameter
 from headway.auth.authorize import Sender
 from headway.otlp.receiver import status_reply
 from headway.runtimes.body_limits import TooLarge, weigh_json, weigh_protobuf
-from headway.server import clock
-from headway.server.ingest import Door
-from headway.server.monitor import Monitor, Overloaded
+from headway.server.app import App
+from headway.server.ingest import Overloaded, release_frames
 from headway.server.parse_events import Receipt
 from headway.storage.database import StoreUnavailable
 from headway.web.access import authenticator_of, principal_of
-from headway.web.bodies import AnyRequest, body_of, let_go_of_frames, refusal
+from headway.web.bodies import AnyRequest, body_of, refusal
 
 MAX_EVENTS_BODY = 16 << 20
 MAX_OTLP_BODY = 64 << 20
@@ -30,16 +29,10 @@ Result = TypeVar("Result")
 Signal = Literal["traces", "logs", "metrics"]
 
 
-async def _take_in(monitor: Monitor, read: Callable[[], Result], body: bytes, *, derived: bool) -> Result:
-    def read_or_let_go() -> Result:
-        try:
-            return read()
-        except ValueError as error:
-            let_go_of_frames(error)
-            raise
-
+async def _committed(adding: Awaitable[Result]) -> Result:
+    """Wait for evidence to be committed, and turn each way of failing into its HTTP status."""
     try:
-        return await monitor.take_in(read_or_let_go, derived=derived, size=len(body))
+        return await adding
     except Overloaded:
         raise refusal(429, "Headway is behind; send it again") from None
     except StoreUnavailable as error:
@@ -66,18 +59,16 @@ async def _sender(request: AnyRequest) -> Sender:
 )
 async def add_events(
     request: AnyRequest,
-    monitor: NamedDependency[Monitor],
-    door: NamedDependency[Door],
+    app: NamedDependency[App],
     behind_s: Annotated[float | None, QueryParameter(ge=-1e10, le=1e10, description=_BEHIND)] = None,
 ) -> Response[Receipt]:
     """The body is one JSON object, an array of them, or one a line. The good items of a batch are kept."""
     async with body_of(request, MAX_EVENTS_BODY, weigh_json) as body:
-        sender, now = await _sender(request), clock.now()
-        receipt = await _take_in(monitor, lambda: door.take_events(sender, body, now, behind_s), body, derived=False)
+        receipt = await _committed(app.receiver.add_events(await _sender(request), body, behind_s))
     return Response(receipt, status_code=403 if receipt.forbidden else 400 if receipt.rejected else 200)
 
 
-async def _export(signal: Signal, request: AnyRequest, monitor: Monitor, door: Door) -> Response[bytes]:
+async def _export(signal: Signal, request: AnyRequest, app: App) -> Response[bytes]:
     stated = request.content_type[0].lower()
     is_json = stated == _JSON
     media_type = _JSON if is_json else _PROTOBUF
@@ -87,36 +78,28 @@ async def _export(signal: Signal, request: AnyRequest, monitor: Monitor, door: D
         if stated not in (_JSON, _PROTOBUF, "application/protobuf"):
             raise refusal(415, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
         async with body_of(request, MAX_OTLP_BODY, weigh_json if is_json else weigh_protobuf) as body:
-            sender, now = await _sender(request), clock.now()
-            reply, objection = await _take_in(
-                monitor, lambda: door.take_export(sender, signal, body, now, is_json=is_json), body, derived=True
-            )
+            sender = await _sender(request)
+            reply, objection = await _committed(app.receiver.add_export(sender, signal, body, is_json=is_json))
         if objection:
             raise refusal(403, objection)
     except HTTPException as error:
         body = b""
-        let_go_of_frames(error)
+        release_frames(error)
         reply = status_reply(error.detail, is_json=is_json)
         return Response(reply, status_code=error.status_code, media_type=media_type, headers=error.headers)
     return Response(reply, media_type=media_type)
 
 
 @post("/v1/traces", status_code=200, request_max_body_size=None, summary="OTLP/HTTP traces, in protobuf or JSON")
-async def export_traces(
-    request: AnyRequest, monitor: NamedDependency[Monitor], door: NamedDependency[Door]
-) -> Response[bytes]:
-    return await _export("traces", request, monitor, door)
+async def export_traces(request: AnyRequest, app: NamedDependency[App]) -> Response[bytes]:
+    return await _export("traces", request, app)
 
 
 @post("/v1/logs", status_code=200, request_max_body_size=None, summary="OTLP/HTTP logs, in protobuf or JSON")
-async def export_logs(
-    request: AnyRequest, monitor: NamedDependency[Monitor], door: NamedDependency[Door]
-) -> Response[bytes]:
-    return await _export("logs", request, monitor, door)
+async def export_logs(request: AnyRequest, app: NamedDependency[App]) -> Response[bytes]:
+    return await _export("logs", request, app)
 
 
 @post("/v1/metrics", status_code=200, request_max_body_size=None, summary="OTLP/HTTP metrics, in protobuf or JSON")
-async def export_metrics(
-    request: AnyRequest, monitor: NamedDependency[Monitor], door: NamedDependency[Door]
-) -> Response[bytes]:
-    return await _export("metrics", request, monitor, door)
+async def export_metrics(request: AnyRequest, app: NamedDependency[App]) -> Response[bytes]:
+    return await _export("metrics", request, app)

@@ -1,6 +1,7 @@
 """Recoveries: what a person decides, and what an agent's own process fetches."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -11,8 +12,9 @@ from msgspec import Meta, Struct
 
 from headway.model.events import MAX_LIST, Instant, Name
 from headway.recovery import dispatch, repository
+from headway.recovery.dispatch import Dispatcher
 from headway.recovery.model import Action, Recovery, Refused, Stage, marked
-from headway.server import clock
+from headway.server.app import App
 from headway.server.monitor import Monitor
 from headway.web.access import principal_of, speaks_for
 from headway.web.api.runs import MAX_PAGE
@@ -91,28 +93,26 @@ async def get_recovery(monitor: NamedDependency[Monitor], id: _Id) -> Recovery:
 
 
 @post("/api/v1/recoveries/{id:int}/approve", status_code=200, summary="Approve a proposal")
-async def approve(request: AnyRequest, monitor: NamedDependency[Monitor], id: _Id) -> Recovery:
+async def approve(request: AnyRequest, app: NamedDependency[App], id: _Id) -> Recovery:
     """The body is empty, or `{"message": "..."}` to edit the message."""
     edit = (await _body(request, Approval)).message
     try:
         message = None if edit is None else marked(edit)
     except ValueError as error:
         raise refusal(400, str(error)) from None
-    return await _at_desk(
-        monitor, lambda now: dispatch.approve(monitor.desk, id, principal_of(request).name, message, now)
-    )
+    return await _dispatch(app, lambda each, now: each.approve(id, principal_of(request).name, message, now))
 
 
 @post("/api/v1/recoveries/{id:int}/reject", status_code=200, summary="Reject it, until its delivery begins")
-async def reject(request: AnyRequest, monitor: NamedDependency[Monitor], id: _Id) -> Recovery:
-    return await _at_desk(monitor, lambda now: dispatch.reject(monitor.desk, id, principal_of(request).name, now))
+async def reject(request: AnyRequest, app: NamedDependency[App], id: _Id) -> Recovery:
+    return await _dispatch(app, lambda each, now: each.reject(id, principal_of(request).name, now))
 
 
 @post("/api/v1/inbox", status_code=200, summary="Take what is approved for the caller's own runs")
-async def fetch_mail(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Mail:
+async def fetch_mail(request: AnyRequest, app: NamedDependency[App]) -> Mail:
     """For the hook, the SDK and `headway run`. A letter is handed out once."""
     asking = await _body(request, Asking)
-    via, desk = asking.via, monitor.desk
+    via, monitor = asking.via, app.monitor
     mail, is_ending = (
         Mail(holds_stops=any(task.hold_stop for task in monitor.config.tasks)),
         via in ("stop_hook", "wrapper"),
@@ -120,32 +120,32 @@ async def fetch_mail(request: AnyRequest, monitor: NamedDependency[Monitor]) -> 
     names = [operation for operation, _ in asking.runs]
     addressed = set(names) if is_ending else await monitor.query(dispatch.addressed, names, via)
 
-    def look(operation: str, run: str) -> None:
-        now = clock.now()
+    def look(operation: str, run: str, dispatcher: Dispatcher, now: Instant) -> None:
+        dispatcher.evaluate(operation, now)
         if asking.only_look:
-            mail.hold |= bool(dispatch.ready_for(desk, operation, run, via, now))
+            mail.hold |= bool(dispatcher.ready_for((operation, run), via, now))
             return
-        taken = dispatch.take(desk, operation, run, via, now)
+        taken = dispatcher.take((operation, run), via, now)
         mail.letters += [
             Letter(each.id, each.idempotency_key, operation, run, each.action, each.wait, each.message)
             for each in taken
         ]
-        mail.hold |= is_ending and not taken and dispatch.is_worth_waiting(desk, operation, run, via, now)
+        mail.hold |= is_ending and not taken and dispatcher.is_worth_waiting((operation, run), via, now)
 
     for operation, run in dict.fromkeys(asking.runs):
         if operation in addressed and await speaks_for(request, operation, run):
-            await monitor.at_desk(look, operation, run)
+            await app.dispatcher.call(partial(look, operation, run))
     return mail
 
 
 @post("/api/v1/inbox/{id:int}/taken", status_code=204, summary="Say that a letter has arrived")
-async def confirm_letter(request: AnyRequest, monitor: NamedDependency[Monitor], id: _Id) -> None:
-    receipt, recovery = await _body(request, Receipt), await _found(monitor, id)
+async def confirm_letter(request: AnyRequest, app: NamedDependency[App], id: _Id) -> None:
+    receipt, recovery = await _body(request, Receipt), await _found(app.monitor, id)
     is_its_taker = recovery.way.via in _TAKERS and receipt.idempotency_key == recovery.idempotency_key
     if not (is_its_taker and await speaks_for(request, *recovery.key)):
         raise refusal(403, f"recovery {id} was not handed to this caller")
     note = f"{_TAKERS[recovery.way.via]} took it"
-    await _at_desk(monitor, lambda now: dispatch.finish(monitor.desk, id, "taken", note, now))
+    await _dispatch(app, lambda each, now: each.finish(id, "taken", note, now))
 
 
 async def _body(request: AnyRequest, kind: type[Result]) -> Result:
@@ -162,8 +162,8 @@ async def _found(monitor: Monitor, id: int) -> Recovery:
     return recovery
 
 
-async def _at_desk(monitor: Monitor, work: Callable[[Instant], Result]) -> Result:
+async def _dispatch(app: App, work: Callable[[Dispatcher, Instant], Result]) -> Result:
     try:
-        return await monitor.at_desk(lambda: work(clock.now()))
+        return await app.dispatcher.call(work)
     except Refused as cause:
         raise refusal(404 if isinstance(cause, dispatch.NoSuchRecovery) else 409, str(cause)) from None

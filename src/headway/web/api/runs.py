@@ -14,12 +14,13 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from headway.engine.aliases import by_true_operation
 from headway.engine.timeline import Timeline, timeline_of
-from headway.model.events import Dismissed
+from headway.model.events import Dismissed, Instant
 from headway.model.parsing import duration, instant, quoted
 from headway.model.records import OperationRecord, RunRecord
 from headway.model.verdicts import State
 from headway.server import clock
 from headway.server.monitor import Monitor
+from headway.server.pipeline import Pipeline
 from headway.storage import event_log, key_value, queries
 from headway.storage.queries import Filter, Page
 from headway.web.access import is_still_admitted
@@ -105,13 +106,18 @@ async def dismiss_run(
 
 async def dismiss(monitor: Monitor, runs: list[tuple[str, str]]) -> None:
     """Return once the verdicts show it."""
-    now, id = clock.now(), f"dismissed:{time.time_ns()}"
-    await monitor.record(
-        Dismissed(id=f"{id}:{number}", run=run, operation=operation, source="headway", observed_at=now)
-        for number, (operation, run) in enumerate(runs)
-    )
-    for operation, run in dict(runs).items():
-        await monitor.at_desk(monitor.desk.current, operation, run, now)
+    id = f"dismissed:{time.time_ns()}"
+
+    def record(pipeline: Pipeline, now: Instant) -> None:
+        pipeline.ingestor.record(
+            [
+                Dismissed(id=f"{id}:{number}", run=run, operation=operation, source="headway", observed_at=now)
+                for number, (operation, run) in enumerate(runs)
+            ]
+        )
+        pipeline.evaluator.evaluate_now({operation for operation, _ in runs}, now)
+
+    await monitor.pipeline.call(record)
 
 
 @get("/api/v1/operations/{operation:str}", summary="One operation: its diagnoses, waits and cycles")
