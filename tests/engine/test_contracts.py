@@ -1,5 +1,7 @@
 """How contracts, checks and wrappers are judged."""
 
+import pytest
+
 WRAPPER = "headway/run"
 
 
@@ -44,3 +46,15 @@ def test_telemetry_that_comes_after_the_wrappers_checks_does_not_void_them(story
     story.start("r", source=WRAPPER, checks=["tests"]).at("10s").claims_done(source=WRAPPER)
     story.event("closed", source=WRAPPER).at("11s").is_checked("tests", "failed").at("15s").calls("ls", "a")
     assert story.verdict("r") == "false_success/check_failed"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_contract_of_limits_alone_is_completed_only_by_one_that_names_it(story, order):
+    def contract(hash, checks, **more):
+        return {"versions": {"contract": hash, "contract_folder": "f", **more}, "checks": checks}
+
+    story.start("r")
+    for fields in [contract("limits", []), contract("whole", ["tests"], contract_completes="limits")][::order]:
+        story.after("1s").event("contract_bound", source="headway/contract", **fields)
+    story.after("1s").event("contract_bound", source="headway/contract", **contract("another", ["lint"]))
+    assert [check.check for check in story.report().runs[0].checks] == ["tests"]

@@ -89,7 +89,7 @@ class Fold:
         run.add_start(event)
 
     def _on_contract_bound(self, event: ev.ContractBound) -> None:
-        if self.run.started and self._mark_seen(event, "contract"):
+        if self.run.started and self._mark_seen(event, "contract", ev.COMPLETES in (event.versions or ())):
             self.run.add_contract(event)
 
     def _on_claimed_done(self, event: ev.ClaimedDone) -> None:
