@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable
+from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from headway.detection.fingerprint import Fingerprinter
 from headway.model.events import Event, Instant
@@ -40,16 +41,17 @@ class File(Struct, frozen=True):
         return self.path.absolute().is_relative_to(folder) or self.path.resolve().is_relative_to(folder.resolve())
 
 
-class Batch(Struct):
+@dataclass
+class Batch:
     """What one read of a log returns."""
 
-    events: list[Event] = []
-    problems: list[Problem] = []
+    events: list[Event] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     """The number of records of each unknown type."""
-    terminals: dict[str, Terminal] = {}
+    terminals: dict[str, Terminal] = field(default_factory=dict)
     """Where a person can find each operation."""
-    folders: dict[tuple[str, str], str] = {}
+    folders: dict[tuple[str, str], str] = field(default_factory=dict)
     """The working folder, by operation and run. Local paths are private: they never enter an event or a reply."""
     latest: Instant = -inf
     """The latest time in the input, which may be one that no event carries."""
@@ -74,21 +76,12 @@ class Batch(Struct):
         self.has_more, self.unsettled = later.has_more, self.unsettled or later.unsettled
 
 
-class BatchBuilder:
+class BatchBuilder(Batch):
     """Collects one reader's output until the reader returns it. It is never shared between readers."""
 
     def __init__(self, environment: Environment) -> None:
+        super().__init__()
         self.environment = environment
-        self._reset()
-
-    def _reset(self) -> None:
-        self.events: list[Event] = []
-        self.problems: list[Problem] = []
-        self.skipped: Counter[str] = Counter()
-        self.terminals: dict[str, Terminal] = {}
-        self.folders: dict[tuple[str, str], str] = {}
-        self.latest: Instant = -inf
-        self.size = 0
 
     def report(self, file: File, line: int | None, cause: str) -> None:
         self.problems.append(Problem(file.name, line, cause))
@@ -102,7 +95,7 @@ class BatchBuilder:
     def build(self, *, has_more: bool = False, unsettled: bool = False) -> Batch:
         """Return all that was collected, and start an empty batch."""
         found = self.events, self.problems, self.skipped, self.terminals, self.folders, self.latest, self.size
-        self._reset()
+        super().__init__()
         return Batch(*found, has_more, unsettled)
 
 

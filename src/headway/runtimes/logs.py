@@ -3,7 +3,7 @@
 import gzip
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from headway.model import events as ev
 from headway.model.records import Problem
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File, LogReader, Runtime, Sample
 from headway.runtimes.registry import describe_error, is_built_in, load_runtimes, validate
-from headway.runtimes.tail import GZIP_MAGIC, READ_ERRORS, JsonLines, cause_of, decode_object, without_bom
+from headway.runtimes.tail import GZIP_MAGIC, READ_ERRORS, JsonLines, cause_of, decode_object, signature, without_bom
 
 _DATABASE_SUFFIX = ".sqlite"
 _LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", _DATABASE_SUFFIX)
@@ -84,7 +84,7 @@ class Logs:
         return None
 
     def read(self, key: LogKey) -> Batch:
-        """Return the log's next batch. Call again while it `has_more`."""
+        """Return the log's next batch. Call again while it `has_more`, before any newer log: that may be a fork."""
         return self._batch_of(key, lambda reader: reader.read())
 
     def read_to_end(self) -> Iterator[Batch]:
@@ -189,10 +189,4 @@ def _head(path: Path) -> bytes:
 
 def _oldest_first(paths: Iterable[Path]) -> list[Path]:
     """Sort files so that rows which a fork copied are met in their original before the copy."""
-
-    def age_and_name(path: Path) -> tuple[float, Path]:
-        with suppress(OSError):
-            return path.stat().st_mtime, path
-        return 0.0, path
-
-    return sorted(paths, key=age_and_name)
+    return sorted(paths, key=lambda path: ((signature(path) or (0,))[0], path))

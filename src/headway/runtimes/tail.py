@@ -9,6 +9,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BufferedReader, FileIO
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ _RECORD_START = re.compile(r"[^\s,\[\]]")
 _NON_NUMBERS = {"Infinity": "Infinity", "-Infinity": "-Infinity", "NaN": None}
 
 Decoded = TypeVar("Decoded")
+Signature = tuple[int, int, int]
 
 
 class BoundedReader(ABC):
@@ -102,14 +104,11 @@ class JsonLines:
                 return
 
     def _lines(self) -> Iterator[bytes]:
-        for chunk in self._chunks():
-            if not self._line:
-                chunk[0] = without_bom(chunk[0])
-            for text in chunk:
-                self._line += 1
-                yield text
+        for text in chain.from_iterable(self._chunks()):
+            self._line += 1
+            yield text if self._line > 1 else without_bom(text)
 
-    def _chunks(self) -> Iterator[list[bytes]]:
+    def _chunks(self) -> Iterator[Iterable[bytes]]:
         status = self.file.path.stat()
         if status.st_ino != self._inode or status.st_size < self._offset:
             self._inode, self._offset, self._line = status.st_ino, 0, 0
@@ -121,7 +120,7 @@ class JsonLines:
                 if not self._offset and stream.peek(2).startswith(GZIP_MAGIC):
                     self._advance(status.st_size)
                     with gzip.open(stream) as unpacked:
-                        yield from ([text] for text in unpacked)
+                        yield unpacked
                     return
                 stream.seek(self._offset)
                 chunk = stream.readlines(size)
@@ -142,10 +141,15 @@ def peek(file: File, decoder: Callable[[bytes], Decoded]) -> Iterator[Decoded]:
 
 
 def changed_since(paths: Iterable[Path], since: float) -> Iterator[Path]:
-    for path in paths:
-        with suppress(OSError):
-            if path.stat().st_mtime >= since:
-                yield path
+    return (path for path in paths if (found := signature(path)) and found[0] >= since * 1e9)
+
+
+def signature(path: Path) -> Signature | None:
+    """Return a file's time of change, size and inode, or None if it is gone."""
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        return status.st_mtime_ns, status.st_size, status.st_ino
+    return None
 
 
 def cause_of(error: Exception) -> str:
@@ -195,6 +199,11 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def seconds(value: object, *, per_second: int = 1000, below: float = 1e14) -> float | None:
+    """Convert a positive number, of milliseconds by default, to seconds. Anything else gives None."""
+    return value / per_second if isinstance(value, int | float) and 0 < value < below else None
 
 
 def is_document(first_line: bytes) -> bool:

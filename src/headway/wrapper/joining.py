@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from glob import glob
 from pathlib import Path
 
@@ -82,24 +83,11 @@ class Joiner:
             return
         self._joined.add(key)
         id = f"{wrapper.run}:joined:{len(self._joined)}"
-        yield Joined(
-            id=id,
-            run=wrapper.run,
-            operation=wrapper.operation,
-            source=wrapper.source,
-            observed_at=now,
-            alias=child.run,
-            alias_operation=child.operation,
-        )
+        link = partial(Joined, run=wrapper.run, operation=wrapper.operation, source=wrapper.source, observed_at=now)
+        yield link(id=id, alias=child.run, alias_operation=child.operation)
         # If an earlier wrapper has taken the conversation into its operation, this run follows it there.
-        yield Joined(
-            id=f"{id}:back",
-            run=wrapper.run,
-            operation=child.operation,
-            source=wrapper.source,
-            observed_at=now + 0.001,
-            alias_operation=wrapper.operation,
-        )
+        later = now + 0.001
+        yield link(id=f"{id}:back", operation=child.operation, observed_at=later, alias_operation=wrapper.operation)
 
 
 def _is_descendant(pid: int) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from headway.detection.fingerprint import text_of_blocks
 from headway.detection.test_output import count_failing_tests
 from headway.runtimes.claude_code.rows import ResultDetails
-from headway.runtimes.tail import dig
+from headway.runtimes.tail import dig, seconds
 
 SHELL_TOOLS = frozenset({"Bash", "PowerShell"})
 AGENT_TOOLS = frozenset({"Agent", "Task"})
@@ -14,7 +14,6 @@ STOP_TOOLS = frozenset({"KillShell", "KillBash", "TaskStop"})
 QUESTION_TOOLS = {"AskUserQuestion": "a question", "ExitPlanMode": "approval of its plan"}
 
 _SHUTDOWN = "killed while Claude Code was shutting down"
-_LONGEST_TIMEOUT_MS = 1e12
 
 
 class Result(NamedTuple):
@@ -36,8 +35,7 @@ def essential_input(tool: str, arguments: Any) -> Any:
 
 
 def timeout_s(tool: str, arguments: object) -> float | None:
-    timeout = dig(arguments, "timeout") if tool in SHELL_TOOLS or tool in POLL_TOOLS else None
-    return timeout / 1000 if isinstance(timeout, int | float) and 0 < timeout < _LONGEST_TIMEOUT_MS else None
+    return seconds(dig(arguments, "timeout"), below=1e12) if tool in SHELL_TOOLS or tool in POLL_TOOLS else None
 
 
 def task_id(arguments: dict[str, Any]) -> str:

@@ -5,19 +5,9 @@ from itertools import islice
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
-from headway.runtimes.claude_code import calls
+from headway.runtimes.claude_code import calls, rows
 from headway.runtimes.claude_code.agent import Agent, SubagentMeta
-from headway.runtimes.claude_code.rows import (
-    SYNTHETIC_MODEL,
-    Block,
-    Message,
-    ResultDetails,
-    Row,
-    Speaker,
-    notices_in,
-    senders_in,
-    speaker_of,
-)
+from headway.runtimes.claude_code.rows import Block, Message, ResultDetails, Row, Speaker
 from headway.runtimes.claude_code.team import Team
 
 PROMPTS_REMEMBERED = 50_000
@@ -35,7 +25,7 @@ class Conversation:
         self.team = Team(Agent(batch, id))
         self.last_at: ev.Instant = 0.0
         self.wrote_totals = False
-        """Its last row is the totals that Claude Code writes on exit."""
+        """Its last row holds the totals that Claude Code writes on exit."""
         self._batch = batch
         self._prompts_seen = prompts_seen
         self._rows_seen: set[int] = set()
@@ -88,7 +78,7 @@ class Conversation:
             self._internal_agents.add(name)
             return None
         child = Agent(self._batch, self.id, name, meta)
-        child.is_teammate |= speaker_of(row, row.text) is Speaker.TEAMMATE
+        child.is_teammate |= rows.speaker_of(row, row.text) is Speaker.TEAMMATE
         self.team.start_child(child, row, at)
         return child
 
@@ -99,7 +89,7 @@ class Conversation:
                 self._result(agent, row, block, at)
             return
         text = row.text
-        speaker = speaker_of(row, text)
+        speaker = rows.speaker_of(row, text)
         if speaker is Speaker.INTERRUPT:
             agent.end(ev.Cancelled, id, at, "interrupted")
         elif speaker is Speaker.TASK_NOTICE:
@@ -107,7 +97,7 @@ class Conversation:
             agent.resume(id, at, after=self._notices(agent, text, id, at), prompt=row.prompt_id)
         elif speaker is Speaker.TEAMMATE and agent.run.id:
             self.team.finish_turn(agent, at)
-            for sender in senders_in(text):
+            for sender in rows.senders_in(text):
                 self.team.heard_from(agent, sender)
             agent.resume(id, at, prompt=None if agent.id else row.prompt_id)
         elif speaker is Speaker.COMMAND_OUTPUT:
@@ -147,7 +137,7 @@ class Conversation:
     def _reply(self, agent: Agent, row: Row, at: ev.Instant) -> None:
         id, message = str(row.uuid), row.message if isinstance(row.message, Message) else Message()
         failed = row.is_api_error_message
-        if agent.in_copied_turn or (message.model == SYNTHETIC_MODEL and not failed):
+        if agent.in_copied_turn or (message.model == rows.SYNTHETIC_MODEL and not failed):
             return
         if agent.command and not agent.run.in_turn:
             self._prompt(agent, *agent.command)
@@ -173,9 +163,8 @@ class Conversation:
                 self.team.call_opened(agent, agent.open_call(block.id, block, at), at)
         if tool_uses or not agent.run.in_turn:
             return
-        if message.stop_reason in _FINAL_STOP_REASONS and any(
-            block.type != "thinking" for block in row.blocks or [Block()]
-        ):
+        only_thinks = row.blocks and all(block.type == "thinking" for block in row.blocks)
+        if message.stop_reason in _FINAL_STOP_REASONS and not only_thinks:
             self.team.stop(agent, id, at)
         elif not agent.run.calls and (row.text or message.stop_reason):
             agent.trailing_text = (id, at)
@@ -218,5 +207,5 @@ class Conversation:
             self._notices(agent, notice, f"notice@{at:.3f}", at)
 
     def _notices(self, agent: Agent, text: object, id: str, at: ev.Instant) -> ev.Event | None:
-        ends = [self.team.task_ended(agent, name, status, id, at) for name, status in notices_in(text)]
+        ends = [self.team.task_ended(agent, name, status, id, at) for name, status in rows.notices_in(text)]
         return next(filter(None, ends), None)

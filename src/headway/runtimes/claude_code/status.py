@@ -8,7 +8,7 @@ import msgspec
 
 from headway.model.parsing import label
 from headway.model.records import Process
-from headway.runtimes.tail import decode
+from headway.runtimes.tail import Signature, decode, signature
 
 _Milliseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e14)]
 
@@ -37,21 +37,17 @@ class StatusFiles:
     """A cache of status files. Each is parsed again only when it has changed."""
 
     def __init__(self) -> None:
-        self._cache: dict[Path, tuple[tuple[int, int], Status]] = {}
+        self._cache: dict[Path, tuple[Signature, Status]] = {}
 
     def in_folder(self, folder: Path) -> list[Status]:
         # The folder also holds key files, which must not be read.
         return [status for path in folder.glob("*.json") if (status := self.of(path))]
 
     def of(self, path: Path) -> Status | None:
-        try:
-            stat = path.stat()
-        except OSError:
+        if (current := signature(path)) is None:
             self._cache.pop(path, None)
-            return None
-        signature = (stat.st_mtime_ns, stat.st_size)
-        if path not in self._cache or self._cache[path][0] != signature:
+        elif path not in self._cache or self._cache[path][0] != current:
             # A file caught while it is being rewritten keeps its last value.
             with suppress(OSError, ValueError):
-                self._cache[path] = signature, decode(path.read_bytes(), _decode_status)
+                self._cache[path] = current, decode(path.read_bytes(), _decode_status)
         return self._cache[path][1] if path in self._cache else None

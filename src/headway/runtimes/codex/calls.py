@@ -9,7 +9,7 @@ import msgspec
 from headway.detection.test_output import count_failing_tests
 from headway.model.events import DEFAULT_WINDOW_S
 from headway.runtimes.codex.records import Payload
-from headway.runtimes.tail import dig
+from headway.runtimes.tail import dig, seconds
 
 SHELL_TOOLS = frozenset({"exec_command", "write_stdin", "shell", "shell_command", "local_shell", "exec"})
 QUESTION_TOOLS = {"request_user_input": "a question"}
@@ -49,13 +49,10 @@ def essence(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in _INCIDENTAL}
 
 
-def _seconds(milliseconds: object) -> float | None:
-    return milliseconds / 1000 if isinstance(milliseconds, int | float) and 0 < milliseconds < 1e12 else None
-
-
 def returns_within_s(arguments: dict[str, Any]) -> float:
     """Return how long a call can take once its command runs, whether or not the command finishes."""
-    return _seconds(arguments.get("timeout_ms")) or _seconds(arguments.get("yield_time_ms")) or _DEFAULT_RETURN_S
+    timeout, yield_time = (seconds(arguments.get(name), below=1e12) for name in ("timeout_ms", "yield_time_ms"))
+    return timeout or yield_time or _DEFAULT_RETURN_S
 
 
 def timeout_s(arguments: dict[str, Any]) -> float | None:

@@ -1,16 +1,20 @@
-"""Read Headway's own event format: one JSON object for each event."""
+"""Read Headway's own event format: one JSON object for each event.
 
-from collections.abc import Hashable, Iterable, Iterator
+A file can also hold a wait snapshot: the edges of the wait graph that an orchestrator already knows, one a line.
+"""
+
+from collections.abc import Container, Hashable, Iterable, Iterator
 from difflib import get_close_matches
 from pathlib import Path, PurePath
 
 import msgspec
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
 from headway.detection.test_output import count_failing_tests
 from headway.model import events as ev
 from headway.model.parsing import quoted, snake_case
 from headway.runtimes.api import Batch, Environment, File, LogReader, Sample
-from headway.runtimes.native import snapshot
 from headway.runtimes.native.fields import Fields, authority, convert, normalised, time_of
 from headway.runtimes.tail import BoundedReader, JsonLines, decode_object
 
@@ -21,8 +25,7 @@ _REQUIRED = ("id", "run", "kind", "source")
 
 def to_event(fields: Fields, environment: Environment, *, received_at: ev.Instant | None = None) -> ev.Event:
     """Make an event of `normalised` fields, or raise a ValueError that names the cause. Content is fingerprinted."""
-    if missing := [f"`{name}`" for name in _REQUIRED if name not in fields]:
-        raise ValueError(f"an event needs {' and '.join(missing)}")
+    _require(fields, _REQUIRED, "an event")
     kind = _kind(fields.pop("kind"))
     fields.setdefault("operation", fields["run"])
     fields["event_at"] = time_of(fields, "event_at")
@@ -39,6 +42,11 @@ def to_event(fields: Fields, environment: Environment, *, received_at: ev.Instan
         fields = {"wait": fields["id"], "blocker_type": "agent", **fields, "authority": authority(fields)}
     event = convert(fields, kind)
     return _priced(event, environment) if isinstance(event, ev.Usage) and event.cost_usd is None else event
+
+
+def _require(fields: Fields, names: Iterable[str], what: str) -> None:
+    if missing := [f"`{name}`" for name in names if name not in fields]:
+        raise ValueError(f"{what} needs {' and '.join(missing)}")
 
 
 def _kind(name: object) -> type[ev.Event]:
@@ -89,7 +97,7 @@ def _normalise_usage(fields: Fields) -> None:
 
 def _priced(usage: ev.Usage, environment: Environment) -> ev.Usage:
     counts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
-    return msgspec.structs.replace(usage, cost_usd=environment.prices.cost(usage.model, usage.observed_at, *counts))
+    return replace(usage, cost_usd=environment.prices.cost(usage.model, usage.observed_at, *counts))
 
 
 class NativeRuntime:
@@ -106,7 +114,7 @@ class NativeRuntime:
     def detect(self, sample: Sample) -> Hashable | None:
         for record in sample.records:
             keys = set(map(snake_case, record))
-            if len(keys.intersection(_REQUIRED)) >= len(_REQUIRED) - 1 or snapshot.is_edge(keys):
+            if len(keys.intersection(_REQUIRED)) >= len(_REQUIRED) - 1 or _is_edge(keys):
                 return sample.file.path
         return None
 
@@ -135,14 +143,33 @@ class NativeReader(BoundedReader):
 
     def _handle(self, record: Fields) -> None:
         fields = normalised(record)
-        if "kind" not in fields and snapshot.is_edge(fields):
-            edge = snapshot.to_edge(fields)
+        if "kind" not in fields and _is_edge(fields):
+            edge = _to_edge(fields)
             self._edges.append(edge)
             self._batch.advance_to(edge.since, edge.last_progress_at or 0)
         else:
             self._batch.events.append(to_event(fields, self._batch.environment))
 
     def settle(self, now: ev.Instant) -> Batch:
-        self._batch.events += snapshot.to_events(self._edges, now)
+        """Add a start and a wait for each edge, observed now: a snapshot holds at the time of judging."""
+        for edge in self._edges:
+            id, versions = f"start-{xxh3_64_hexdigest(edge.run.encode())}", {"adapter": "snapshot/1"}
+            start = ev.Started(
+                id=id, run=edge.run, operation=edge.operation, source=edge.source, observed_at=now, versions=versions
+            )
+            self._batch.events += start, replace(edge, observed_at=now, depends_on=(id,))
         self._edges = []
         return self._batch.build()
+
+
+def _is_edge(keys: Container[str]) -> bool:
+    return "waiter" in keys or ("operation_id" in keys and "blocker" in keys)
+
+
+def _to_edge(fields: Fields) -> ev.ListedWait:
+    _require(fields, ("operation_id", "waiter", "blocker", "since"), "a snapshot edge")
+    ids = {"id": "-", "wait": "-", "run": fields["waiter"], "operation": fields["operation_id"], "source": "snapshot"}
+    times = {"observed_at": 0, **{name: time_of(fields, name) for name in ("since", "last_progress_at")}}
+    edge = convert({"blocker_type": "agent", **fields, **ids, **times, "authority": authority(fields)}, ev.ListedWait)
+    name = f"edge-{xxh3_64_hexdigest(msgspec.msgpack.encode(edge))}"
+    return replace(edge, id=name, wait=name)

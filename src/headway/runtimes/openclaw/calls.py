@@ -7,7 +7,7 @@ from xxhash import xxh3_64_hexdigest
 from headway.detection.test_output import count_failing_tests
 from headway.model.parsing import label
 from headway.runtimes.openclaw.entries import Block, Message
-from headway.runtimes.tail import dig
+from headway.runtimes.tail import dig, seconds
 
 SHELL_TOOLS = frozenset({"exec", "bash", "process"})
 
@@ -42,13 +42,10 @@ def essential_input(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def timeout_s(tool: str, arguments: dict[str, Any]) -> float | None:
     if tool == "process":
-        return _seconds(arguments.get("timeout"), 1000)
+        return seconds(arguments.get("timeout"), below=1e9)
     in_seconds = arguments.get("timeout") if tool in SHELL_TOOLS else None
-    return _seconds(arguments.get("timeoutSeconds") or in_seconds) or _seconds(arguments.get("timeoutMs"), 1000)
-
-
-def _seconds(value: object, per_second: int = 1) -> float | None:
-    return value / per_second if isinstance(value, int | float) and 0 < value < 1e9 else None
+    stated = seconds(arguments.get("timeoutSeconds") or in_seconds, per_second=1, below=1e9)
+    return stated or seconds(arguments.get("timeoutMs"), below=1e9)
 
 
 def awaited_session(tool: str, arguments: dict[str, Any]) -> str | None:

@@ -13,7 +13,8 @@ from headway.runtimes.openclaw import schedule
 from headway.runtimes.openclaw.gateway import Gateway
 from headway.runtimes.openclaw.run import TICK_S, OpenClawRun
 from headway.runtimes.openclaw.session import heartbeat_job
-from headway.runtimes.openclaw.state import OUTCOMES, Firing, Job, State, seconds
+from headway.runtimes.openclaw.state import RESULTS, Firing, Job, State
+from headway.runtimes.tail import seconds
 
 GRACE_S = 600.0
 # A job can be queued behind another that is still running.
@@ -77,7 +78,7 @@ class Cron:
             if run:
                 self._apply_firing(firing, run)
             elif sees_all:
-                self._placeholder(firing, job, now)
+                self._update_placeholder(firing, job, now)
             if firing.ended_at and (run or sees_all):
                 self._finished.add(self._unlinked.pop(firing.id).id)
                 self.placeholders.pop(firing.id, None)
@@ -90,36 +91,34 @@ class Cron:
         if may_have_placeholder and name != run.id:
             run.join(at=run.began_at, alias=name, alias_operation=name)
         # "ok" only says that the turn is over. What the transcript shows of it stands.
-        outcome = OUTCOMES.get(firing.status)
-        if firing.ended_at and outcome == "failed":
+        result = RESULTS.get(firing.status)
+        if firing.ended_at and result == "failed":
             run.note_end(ev.Failed, firing.ended_at, f"cron recorded it as {firing.status}")
-        elif firing.ended_at and outcome == "cancelled" and run.is_working:
+        elif firing.ended_at and result == "cancelled" and run.is_working:
             run.note_end(ev.Cancelled, firing.ended_at, "aborted")
 
-    def _placeholder(self, firing: Firing, job: Job | None, now: ev.Instant) -> None:
+    def _update_placeholder(self, firing: Firing, job: Job | None, now: ev.Instant) -> None:
         """Make a run for a firing with no transcript: it runs a command, or has not got as far as the model."""
-        outcome, at = OUTCOMES.get(firing.status), firing.ended_at
+        result, at = RESULTS.get(firing.status), firing.ended_at
         needs_model = job is None or job.kind == "agentTurn"
         if firing.id not in self.placeholders:
             if at is None and not firing.session and now < firing.at + SESSION_OPENS_WITHIN_S:
                 return
             # A transcript is pruned long before its firing, and a heartbeat is skipped whenever its agent is busy.
-            if (outcome == "done" and needs_model) or (firing.status == "skipped" and not (job and needs_model)):
+            if (result == "done" and needs_model) or (firing.status == "skipped" and not (job and needs_model)):
                 return
-            name = _name(job) if job else firing.name or firing.job_id
-            self.placeholders[firing.id] = self._start(
-                _placeholder_id(firing), firing.job_id, name, firing.agent, firing.at
-            )
+            id, name = _placeholder_id(firing), _name(job) if job else firing.name or firing.job_id
+            self.placeholders[firing.id] = self._start(id, firing.job_id, name, firing.agent, firing.at)
         run = self.placeholders[firing.id]
         if at is None:
             return
         at = max(at, firing.at + TICK_S)
-        if outcome == "failed":
+        if result == "failed":
             run.fail(at=at, note=True, reason=f"cron recorded it as {firing.status}")
         elif firing.status == "skipped" and needs_model:
             run.mark(ev.SlotMissed, at=at, note=True)
         else:
-            run.end(ev.ClaimedDone if outcome == "done" else ev.Cancelled, at=at, note=True)
+            run.end(ev.ClaimedDone if result == "done" else ev.Cancelled, at=at, note=True)
 
     def _start(self, name: str, job_id: str, job: str, agent: str | None, at: ev.Instant) -> OpenClawRun:
         run = OpenClawRun(self._batch, name, name, at)

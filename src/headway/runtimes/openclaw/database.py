@@ -5,16 +5,14 @@ The same files hold credentials, so every query names its table and columns.
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from headway.runtimes.api import File
+from headway.runtimes.tail import signature
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
-
-Signature = tuple[int, int, int]
 
 _LOCK_WAIT_S = 0.5
 _COARSEST_FILE_CLOCK_S = 2.0
@@ -46,13 +44,6 @@ class Database:
         if self.version <= newest_known:
             return None
         return f"its schema is version {self.version}, and Headway knows up to {newest_known}; upgrade Headway"
-
-
-def signature(path: Path) -> Signature | None:
-    with suppress(OSError, ValueError):
-        status = path.stat()
-        return status.st_mtime_ns, status.st_size, status.st_ino
-    return None
 
 
 def idle_signature(file: File) -> object | None:

@@ -7,7 +7,7 @@ from headway.runtimes.api import BatchBuilder
 from headway.runtimes.openclaw.calls import timeout_s
 from headway.runtimes.openclaw.run import APPROVAL, TICK_S, OpenClawRun
 from headway.runtimes.openclaw.session import Send, Session
-from headway.runtimes.openclaw.state import OUTCOMES, Approval, TurnEnd
+from headway.runtimes.openclaw.state import RESULTS, Approval, TurnEnd
 
 DEFAULT_SEND_TIMEOUT_S = 30.0
 # The other agent's turn is queued first, and OpenClaw's clock for the reply starts late.
@@ -100,20 +100,20 @@ class Sessions:
 
     def apply_turn_end(self, end: TurnEnd) -> None:
         """End a turn that the transcript leaves open, as it does one that was aborted or stopped without a reply."""
-        session, outcome = self.by_id.get(end.session), OUTCOMES.get(end.status)
+        session, result = self.by_id.get(end.session), RESULTS.get(end.status)
         run = session and session.run_at(end.at)
-        if not run or not outcome or end.at < run.turn_began_at:
+        if not run or not result or end.at < run.turn_began_at:
             return
         if end.turn and run.turn_ids and end.turn not in run.turn_ids:
             return
         self._batch.advance_to(end.at)
         # A prompt that closed it came later than this, and left open why it had stopped.
         left_open = run.is_working or run.was_closed_in_turn
-        if outcome == "failed" and (left_open or not end.is_summary):
+        if result == "failed" and (left_open or not end.is_summary):
             run.note_end(ev.Failed, end.at, f"OpenClaw recorded it as {end.status}")
-        elif outcome == "cancelled" and left_open:
+        elif result == "cancelled" and left_open:
             run.note_end(ev.Cancelled, end.at, "aborted")
-        elif outcome == "done" and left_open and run.replied_at <= end.at and not run.calls:
+        elif result == "done" and left_open and run.replied_at <= end.at and not run.calls:
             run.note_end(ev.ClaimedDone, end.at, None)
         elif not end.is_summary:
             run.confirm_failure()

@@ -37,11 +37,8 @@ class StateFolderReader(BoundedReader):
         """The state database was asked for, and not only some of its sessions."""
         self._stores: dict[Path, Store] = {}
         self._store_of: dict[str, Store] = {}
-        self._sessions, self._gateway, self._cron = (
-            Sessions(self._batch),
-            Gateway(environment.is_alive),
-            Cron(self._batch),
-        )
+        self._sessions, self._cron = Sessions(self._batch), Cron(self._batch)
+        self._gateway = Gateway(environment.is_alive)
         self._faults = StoreFaults(self._batch)
         self._busy: dict[str, Session] = {}
         """The sessions that `settle` has to look at."""

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from headway.model.events import Instant
 from headway.model.parsing import instant
-from headway.runtimes.openclaw.state import Job, seconds
-from headway.runtimes.tail import dig
+from headway.runtimes.openclaw.state import Job
+from headway.runtimes.tail import dig, seconds
 
 # Unless told otherwise, OpenClaw spreads jobs over this long after their time.
 DEFAULT_STAGGER_S = 300.0

@@ -10,17 +10,9 @@ from headway.model import events as ev
 from headway.model.parsing import instant
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.builder import Call
-from headway.runtimes.openclaw import RUNTIME
+from headway.runtimes.openclaw import RUNTIME, entries
 from headway.runtimes.openclaw.calls import awaited_session
-from headway.runtimes.openclaw.entries import (
-    BOOKKEEPING_TYPES,
-    SILENT_REPLIES,
-    Entry,
-    Message,
-    Prompt,
-    Trigger,
-    prompt_of,
-)
+from headway.runtimes.openclaw.entries import Entry, Message, Prompt, Trigger
 from headway.runtimes.openclaw.run import TICK_S, OpenClawRun
 
 UNKNOWN_AGENT = "openclaw"
@@ -88,7 +80,7 @@ class Session:
         elif entry.type == "compaction":
             if self.current and self.current.in_turn and self._is_new(entry.id):
                 self.current.mark(ev.Compacted, at=instant(entry.timestamp))
-        elif entry.type not in BOOKKEEPING_TYPES:
+        elif entry.type not in entries.BOOKKEEPING_TYPES:
             self._batch.skip(RUNTIME, entry.type)
 
     def _is_new(self, *identity: object) -> bool:
@@ -107,7 +99,7 @@ class Session:
         self._batch.advance_to(at)
         id = entry.id or f"{self.id[:64]}@{at:.3f}"
         if message.role == "user":
-            self._prompt(prompt_of(message), message.run_id or id, at)
+            self._prompt(entries.prompt_of(message), message.run_id or id, at)
         elif message.is_from_model:
             self._reply(message, id, at)
         elif message.role == "toolResult" and self.current and (child := self.current.finish_call(message, at)):
@@ -143,7 +135,7 @@ class Session:
         run = self._task or self.current
         if trigger is Trigger.RECOVERY:
             return run
-        # A wake-up must not turn a failure into a claim.
+        # Resuming must not turn a failure into a claim.
         if run is None or run.was_aborted:
             return None
         is_notice = trigger in (Trigger.CHILD, Trigger.ALL_CHILDREN, Trigger.COMMAND_EXIT)
@@ -186,11 +178,11 @@ class Session:
         self._turns.append((max(at, self._turns[-1][0]) if self._turns else at, run))
 
     def _unprompted(self, message: Message, id: str, at: ev.Instant) -> OpenClawRun | None:
-        """Return the run of a reply that follows no prompt: a retry, or a wake-up that left no message."""
+        """Return the run of a reply that follows no prompt: a retry, or a resumption that left no message."""
         current = self.current
         retries = current and current.was_aborted and at < current.last_at + CONVERSATION_PAUSE_S
         run = current if retries else self._resumed_by(Trigger.SYSTEM, at)
-        if message.text.strip() in SILENT_REPLIES and not (run and (run.waits or (retries and run.job_id))):
+        if message.text.strip() in entries.SILENT_REPLIES and not (run and (run.waits or (retries and run.job_id))):
             return None
         if run is None:
             if current:
@@ -202,8 +194,8 @@ class Session:
     def _reply(self, message: Message, id: str, at: ev.Instant) -> None:
         current = self.current
         run = current if current and current.in_turn else self._unprompted(message, id, at)
-        if payer := run or current:
-            payer.count_usage(message, id, at)
+        if billed := run or current:
+            billed.count_usage(message, id, at)
         if run is None:
             return
         if message.run_id:

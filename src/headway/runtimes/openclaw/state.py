@@ -10,12 +10,12 @@ from headway.model.events import Instant
 from headway.model.parsing import label
 from headway.model.records import Process
 from headway.runtimes.openclaw.database import Database, StoreError
-from headway.runtimes.tail import dig
+from headway.runtimes.tail import dig, seconds
 
 NEWEST_STATE_SCHEMA = 18
 
 # OpenClaw's audit log, session index, trajectories and tasks each have words of their own for these.
-OUTCOMES: dict[object, Literal["done", "failed", "cancelled"]] = {
+RESULTS: dict[object, Literal["done", "failed", "cancelled"]] = {
     **dict.fromkeys(("succeeded", "success", "done", "ok"), "done"),
     **dict.fromkeys(("failed", "error", "blocked", "timeout", "timed_out", "lost"), "failed"),
     **dict.fromkeys(("cancelled", "killed", "interrupted"), "cancelled"),
@@ -96,10 +96,6 @@ class State(Struct, frozen=True):
     boots: list[Boot] = []
     lease: Lease | None = None
     problems: list[str] = []
-
-
-def seconds(milliseconds: object) -> Instant | None:
-    return milliseconds / 1000 if isinstance(milliseconds, int | float) and 0 < milliseconds < 1e14 else None
 
 
 def process_of(pid: object, start: object, seen_at: Instant | None) -> Process | None:

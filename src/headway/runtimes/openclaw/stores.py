@@ -16,15 +16,15 @@ from headway.model.events import Instant
 from headway.model.parsing import instant, label
 from headway.model.records import Process
 from headway.runtimes.api import BatchBuilder, File
-from headway.runtimes.openclaw.database import Database, Signature, StoreError, idle_signature, open_database, signature
+from headway.runtimes.openclaw.database import Database, StoreError, idle_signature, open_database
 from headway.runtimes.openclaw.entries import NEWEST_TRANSCRIPT, Entry, decode_entry
 from headway.runtimes.openclaw.layout import INDEX, is_trajectory, is_transcript_name
-from headway.runtimes.openclaw.state import TurnEnd, process_of, seconds
-from headway.runtimes.tail import JsonLines, decode, dig, peek
+from headway.runtimes.openclaw.state import TurnEnd, process_of
+from headway.runtimes.tail import JsonLines, Signature, changed_since, decode, dig, peek, seconds, signature
 
 NEWEST_AGENT_SCHEMA = 23
 
-_ROWS_A_QUERY = 500
+_ROWS_PER_QUERY = 500
 _LARGEST_ROW = 1 << 27
 
 Handler = Callable[[Entry | None], None]
@@ -108,11 +108,11 @@ class SqliteStore(Store):
 
     def _scan(self, database: Database, columns: str, session: str, handle: Handler) -> Iterator[None]:
         seq, written = self._read_up_to.get(session, (-1, None))
-        # A transcript that was rewritten is numbered anew. Its session knows which entries it has had.
+        # A transcript that was rewritten is numbered anew, so it is read again. Its session drops the repeats.
         if database.rows("transcript_events", "created_at", "session_id = ? AND seq = ?", session, seq) != [(written,)]:
             seq = -1
         query = f"SELECT {columns} FROM transcript_events WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
-        while rows := database.execute(query, (session, seq, _ROWS_A_QUERY)).fetchall():
+        while rows := database.execute(query, (session, seq, _ROWS_PER_QUERY)).fetchall():
             for seq, written, text, packed in rows:
                 self._read_up_to[session] = seq, written
                 try:
@@ -193,8 +193,8 @@ class JsonlStore(Store):
         self.turn_ends = list(self._read_trajectories())
         if self.wants_all and (current := signature(self.file.path)) != self._folder_signature:
             self._folder_signature = current
-            for path in self.file.path.glob("*.jsonl"):
-                if is_transcript_name(path.name) and (found := signature(path)) and found[0] >= since * 1e9:
+            for path in changed_since(self.file.path.glob("*.jsonl"), since):
+                if is_transcript_name(path.name):
                     self.add(self._child(path.name))
         self._add_subagents()
         listings = []
