@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 SHARED = HERE.parents[2] / "shared/captures"
 CAPTURES = [
     *sorted(HERE.glob("*/captures/*/")),
-    *sorted(EXAMPLES.glob("*.jsonl")),
+    *sorted([*EXAMPLES.glob("*.jsonl"), *SHARED.glob("otel/*/*.jsonl")]),
     *sorted([*SHARED.glob("claude-code/*/"), *SHARED.glob("codex/*/*/"), *SHARED.glob("openclaw/*/*/")]),
 ]
 LATER = 1.9e9
