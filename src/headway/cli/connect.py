@@ -88,7 +88,7 @@ def confirm(question: str, yes: bool) -> None:
         if yes or typer.confirm(question):
             return
     except typer.Abort:
-        print()
+        print(flush=True)
         complain("there was no answer; pass --yes to skip the question")
     print("Nothing was changed.")
     raise typer.Exit(DECLINED)

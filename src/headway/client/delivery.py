@@ -3,11 +3,11 @@
 import os
 import time
 
-from headway.client import credentials, home, spool, transport
+from headway.client import JsonObject, credentials, home, spool, transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Literal
+    from typing import Literal
 
     Result = Literal["sent", "refused", "spooled", "lost"]
 
@@ -18,7 +18,7 @@ BATCH = 500
 _FINAL_STATUSES = (200, 400, 422)
 
 
-def deliver(events: "list[dict[str, Any]]", *, folder: str | None = None, timeout_s: float = TIMEOUT_S) -> "Result":
+def deliver(events: list[JsonObject], *, folder: str | None = None, timeout_s: float = TIMEOUT_S) -> "Result":
     """Send or spool native events within `timeout_s`. A timeout of 0 spools them at once.
 
     They may be written to disk, so they must hold fingerprints and no content. An event with no `observed_at`
@@ -27,7 +27,7 @@ def deliver(events: "list[dict[str, Any]]", *, folder: str | None = None, timeou
     return _writer_client(folder or home.data_folder()).deliver(events, timeout_s)
 
 
-def deliver_checks(events: "list[dict[str, Any]]", token: str | None, *, timeout_s: float = TIMEOUT_S) -> "Result":
+def deliver_checks(events: list[JsonObject], token: str | None, *, timeout_s: float = TIMEOUT_S) -> "Result":
     """Deliver check results as a verifier. They use the private spool, since checks in the agents' do not count."""
     folder = home.data_folder()
     url = home.server_url(folder)
@@ -52,7 +52,7 @@ class _Client:
         self._folder, self._url, self._token = folder, url, token
         self._token_id = credentials.id_of(token or "")
 
-    def deliver(self, events: "list[dict[str, Any]]", timeout_s: float) -> "Result":
+    def deliver(self, events: list[JsonObject], timeout_s: float) -> "Result":
         now, deadline = time.time(), time.monotonic() + timeout_s
         events = [{"observed_at": now, **event} for event in events]
         sent, results = 0, set()
@@ -77,7 +77,7 @@ class _Client:
             paths += [path for path in refused if spool.token_id(path) != self._token_id]
         while paths and time.monotonic() < deadline:
             taken: list[str] = []
-            events: list[dict[str, Any]] = []
+            events: list[JsonObject] = []
             while paths and len(events) < BATCH:
                 path = paths.pop()
                 try:
@@ -90,7 +90,7 @@ class _Client:
             for path in taken:
                 spool.discard(path)
 
-    def _post(self, events: "list[dict[str, Any]]", deadline: float) -> "Result | None":
+    def _post(self, events: list[JsonObject], deadline: float) -> "Result | None":
         """Send one batch. Return None if it must be sent again."""
         if not self._url or time.monotonic() >= deadline:
             return None
@@ -117,7 +117,7 @@ class _Client:
         return "refused" if b'"not_counted"' in body else "sent"
 
 
-def _with_age(event: "dict[str, Any]", now: float) -> "dict[str, Any]":
+def _with_age(event: JsonObject, now: float) -> JsonObject:
     """Replace `observed_at` with the event's age, because the server's clock may differ from this host's."""
     sent = dict(event)
     at = sent.pop("observed_at", None)

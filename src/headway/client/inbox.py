@@ -2,18 +2,13 @@
 
 import json
 
-from headway.client import credentials, home, transport
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
+from headway.client import JsonObject, credentials, home, transport
 
 TIMEOUT_S = 2.0
 
 
 class Message:
-    def __init__(self, fields: "dict[str, Any]") -> None:
+    def __init__(self, fields: JsonObject) -> None:
         self.id, self.idempotency_key = int(fields["id"]), str(fields["idempotency_key"])
         self.run: tuple[str, str] = fields["operation"], fields["run"]
         self.wait: str | None = fields["wait"]
@@ -21,7 +16,7 @@ class Message:
 
 
 class InboxResponse:
-    def __init__(self, fields: "dict[str, Any]") -> None:
+    def __init__(self, fields: JsonObject) -> None:
         self.messages = [Message(each) for each in fields["letters"]]
         self.hold = bool(fields.get("hold"))
         """A message may still come for a run that is about to end. After a peek: a message is ready."""
@@ -30,7 +25,7 @@ class InboxResponse:
 
 
 def fetch(
-    folder: str, via: str, runs: "Sequence[tuple[str, str]]", timeout_s: float = TIMEOUT_S, *, peek: bool = False
+    folder: str, via: str, runs: list[tuple[str, str]], timeout_s: float = TIMEOUT_S, *, peek: bool = False
 ) -> InboxResponse | None:
     """Take the messages for these (operation, run) pairs. `peek` only asks whether there are any."""
     try:

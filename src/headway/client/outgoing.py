@@ -15,11 +15,10 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import msgspec
 
+from headway.client import JsonObject
 from headway.detection.fingerprint import IDENTITY, Fingerprinter, to_text
 from headway.detection.test_output import count_failing_tests
 from headway.model.events import KINDS, MAX_NAME, Event
-
-Fields = dict[str, Any]
 
 _CONTENT = ("input", "output", "artifact")
 _ENVELOPE = frozenset({"kind", *Event.__struct_fields__})
@@ -45,7 +44,7 @@ def to_name(value: object) -> str:
     return str(value).strip()[:MAX_NAME].encode(errors="replace").decode()
 
 
-def prepare(event: Fields, fingerprints: Fingerprinter) -> Fields:
+def prepare(event: JsonObject, fingerprints: Fingerprinter) -> JsonObject:
     """Return a valid native event, with fingerprints in place of `input`, `output` and `artifact`."""
     fields = {key: _to_field(value) for key, value in event.items() if value is not None and key not in _CONTENT}
     if (content := _to_json(event.get("input"))) is not None and (fingerprint := fingerprints.of_input(content)):
@@ -83,7 +82,7 @@ def _to_field(value: object) -> object:
         return type(value).__name__
 
 
-def _make_valid(fields: Fields) -> Fields:
+def _make_valid(fields: JsonObject) -> JsonObject:
     while True:
         try:
             msgspec.convert(fields, KINDS[fields["kind"]], strict=False)

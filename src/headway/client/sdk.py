@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, Self
 
-from headway.client import sender
+from headway.client import JsonObject, sender
 from headway.client.git_project import git_project
 from headway.client.inbox_poller import RunInbox
-from headway.client.outgoing import Fields, snapshot, to_name, warn_once
+from headway.client.outgoing import snapshot, to_name, warn_once
 
 SOURCE = "sdk"
 VERSION = "sdk/1"
@@ -276,7 +276,7 @@ class Run(_Block):
     def _position(self) -> _Position:
         return _Position(self.operation, self.id, self._last_event)
 
-    def _report(self, event: Fields) -> None:
+    def _report(self, event: JsonObject) -> None:
         with (lock := self._sender.sequence_lock):
             if lock is not self._sequence_lock:
                 # After a fork, start a new sequence: two processes cannot share a counter.

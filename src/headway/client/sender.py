@@ -16,9 +16,9 @@ from itertools import count
 from math import inf
 from queue import Empty, SimpleQueue
 
-from headway.client import home, spool
+from headway.client import JsonObject, home, spool
 from headway.client.delivery import deliver, resend
-from headway.client.outgoing import Fields, prepare, warn_once
+from headway.client.outgoing import prepare, warn_once
 from headway.detection.fingerprint import Fingerprinter
 
 HEARTBEAT_S = 10.0
@@ -39,8 +39,8 @@ class Sender:
     def _reset(self) -> None:
         self.sequence_lock = threading.RLock()
         """Held to number an event and queue it in one step. A forked process gets a new one."""
-        self._queued: deque[Fields] = deque()
-        self._prepared: list[Fields] = []
+        self._queued: deque[JsonObject] = deque()
+        self._prepared: list[JsonObject] = []
         """Events that are ready to send, and not yet known to be with the server or in the spool."""
         self._prepare_lock = threading.RLock()
         # True means "send now". Unlike a threading.Event, a SimpleQueue is safe to use in a signal handler.
@@ -54,7 +54,7 @@ class Sender:
         """The newest file in the spool when this sender last wrote to it."""
         self._retry_at = 0.0
 
-    def put(self, event: Fields) -> None:
+    def put(self, event: JsonObject) -> None:
         # With a full queue the event is dropped, and the gap in its run's sequence numbers shows that.
         if len(self._queued) < MAX_QUEUED:
             self._queued.append(event)
@@ -152,7 +152,7 @@ class Sender:
             self._last_spooled = None
         return self._last_spooled is not None
 
-    def _prepare(self) -> list[Fields]:
+    def _prepare(self) -> list[JsonObject]:
         """Prepare the queued events, and return all that are still undelivered."""
         with self._prepare_lock:
             for _ in range(len(self._queued)):
@@ -163,7 +163,7 @@ class Sender:
                     warn_once(f"an event is not reported: {type(error).__name__}")
             return self._prepared.copy()
 
-    def _deliver(self, batch: list[Fields], timeout_s: float) -> None:
+    def _deliver(self, batch: list[JsonObject], timeout_s: float) -> None:
         if not batch:
             return
         result = deliver(batch, folder=self._folder, timeout_s=0 if self._has_backlog() else timeout_s)

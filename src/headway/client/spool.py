@@ -7,11 +7,8 @@ import json
 import os
 import time
 
+from headway.client import JsonObject
 from headway.client.home import write_private
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 MAX_BYTES = 64 << 20
 
@@ -25,11 +22,11 @@ _TRIMS_PER_FILL = 200
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
-def to_ndjson(events: "list[dict[str, Any]]") -> bytes:
+def to_ndjson(events: list[JsonObject]) -> bytes:
     return "".join([_encode(event) + "\n" for event in events]).encode()
 
 
-def write(folder: str, events: "list[dict[str, Any]]", token_id: str = "", suffix: str = WAITING) -> None:
+def write(folder: str, events: list[JsonObject], token_id: str = "", suffix: str = WAITING) -> None:
     """Add one file of events to the spool. Raise OSError if it cannot be written."""
     spool, data = os.path.join(folder, "spool"), to_ndjson(events)
     os.makedirs(folder, 0o700, exist_ok=True)
@@ -60,7 +57,7 @@ def token_id(path: str) -> str:
     return os.path.basename(path).partition("~")[2].partition(".")[0]
 
 
-def read(path: str) -> "list[dict[str, Any]]":
+def read(path: str) -> list[JsonObject]:
     """Return a file's events, skipping damaged lines. A file that another sender has taken has none."""
     try:
         with open(path, "rb") as file:

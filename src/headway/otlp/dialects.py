@@ -8,14 +8,13 @@ from msgspec import Struct
 from headway.model.events import BlockerType
 from headway.otlp import values
 from headway.otlp.export import Fields, Span
-from headway.otlp.values import items, member, parse_json
+from headway.otlp.values import items, parse_json
+from headway.runtimes.tail import dig
 
 Role = Literal["agent", "model", "tool", "step", "other"]
 """A step is part of a framework's own structure, between an agent and its calls."""
 
-_PROPERTIES = "traceloop.association.properties."
-
-# Each table maps an attribute to a field. Attributes that share a field mean the same.
+# RESOURCE, SPAN and SPAN_EVENT map attributes to fields. Attributes that share a field mean the same.
 RESOURCE = {
     "service.name": "service",
     "service.version": "version",
@@ -23,65 +22,55 @@ RESOURCE = {
     "host.name": "host",
     "process.pid": "pid",
 }
-SPAN = {
-    "gen_ai.operation.name": "operation",
-    "openinference.span.kind": "openinference",
-    "traceloop.span.kind": "traceloop",
-    "llm.request.type": "request_type",
-    "gen_ai.agent.name": "agent",
-    "agent.name": "agent",
-    _PROPERTIES + "lc_agent_name": "agent",
-    "gen_ai.workflow.name": "workflow",
-    "traceloop.workflow.name": "workflow",
-    "gen_ai.workflow.nodes": "graph_nodes",
-    "traceloop.entity.name": "entity",
-    "gen_ai.conversation.id": "conversation",
-    _PROPERTIES + "thread_id": "conversation",
-    "pydantic_ai.root_conversation_id": "root_conversation",
-    "session.id": "session",
-    "metadata": "metadata",
-    "gen_ai.tool.name": "tool",
-    "tool.name": "tool",
-    "gen_ai.tool.call.id": "call",
-    "tool.id": "call",
-    _PROPERTIES + "lc_tool_call_id": "langchain_call",
-    _PROPERTIES + "langgraph_node": "node",
-    "gen_ai.tool.call.arguments": "arguments",
-    "tool_arguments": "arguments",
-    "gcp.vertex.agent.tool_call_args": "adk_arguments",
-    "input.value": "input",
-    "traceloop.entity.input": "input",
-    "gen_ai.tool.call.result": "result",
-    "tool_response": "result",
-    "gcp.vertex.agent.tool_response": "adk_result",
-    "output.value": "output",
-    "traceloop.entity.output": "output",
-    "gen_ai.tool.status": "tool_status",
-    "gen_ai.request.model": "model",
-    "gen_ai.response.model": "response_model",
-    "llm.model_name": "response_model",
-    "gen_ai.response.id": "response",
-    "gen_ai.usage.input_tokens": "input_tokens",
-    "gen_ai.usage.prompt_tokens": "input_tokens",
-    "llm.token_count.prompt": "input_tokens",
-    "gen_ai.usage.output_tokens": "output_tokens",
-    "gen_ai.usage.completion_tokens": "output_tokens",
-    "llm.token_count.completion": "output_tokens",
-    "gen_ai.usage.cache_read.input_tokens": "cache_read_tokens",
-    "gen_ai.usage.cache_read_input_tokens": "cache_read_tokens",
-    "gen_ai.usage.details.cache_read_tokens": "cache_read_tokens",
-    "llm.token_count.prompt_details.cache_read": "cache_read_tokens",
-    "gen_ai.usage.cache_creation.input_tokens": "cache_write_tokens",
-    "gen_ai.usage.cache_creation_input_tokens": "cache_write_tokens",
-    "gen_ai.usage.cache_write_input_tokens": "cache_write_tokens",
-    "gen_ai.usage.details.cache_write_tokens": "cache_write_tokens",
-    "llm.token_count.prompt_details.cache_write": "cache_write_tokens",
-    "error.type": "error",
-    "headway.run": "owner",
-    "pydantic_ai.tool.deferral.name": "deferral",
-    "pydantic_ai.all_messages": "all_messages",
-    "final_result": "final_result",
+_SPAN_ATTRIBUTES = {
+    "operation": ["gen_ai.operation.name"],
+    "openinference": ["openinference.span.kind"],
+    "traceloop": ["traceloop.span.kind"],
+    "request_type": ["llm.request.type"],
+    "agent": ["gen_ai.agent.name", "agent.name", "traceloop.association.properties.lc_agent_name"],
+    "workflow": ["gen_ai.workflow.name", "traceloop.workflow.name"],
+    "graph_nodes": ["gen_ai.workflow.nodes"],
+    "entity": ["traceloop.entity.name"],
+    "conversation": ["gen_ai.conversation.id", "traceloop.association.properties.thread_id"],
+    "root_conversation": ["pydantic_ai.root_conversation_id"],
+    "session": ["session.id"],
+    "metadata": ["metadata"],
+    "tool": ["gen_ai.tool.name", "tool.name"],
+    "call": ["gen_ai.tool.call.id", "tool.id"],
+    "langchain_call": ["traceloop.association.properties.lc_tool_call_id"],
+    "node": ["traceloop.association.properties.langgraph_node"],
+    "arguments": ["gen_ai.tool.call.arguments", "tool_arguments"],
+    "adk_arguments": ["gcp.vertex.agent.tool_call_args"],
+    "input": ["input.value", "traceloop.entity.input"],
+    "result": ["gen_ai.tool.call.result", "tool_response"],
+    "adk_result": ["gcp.vertex.agent.tool_response"],
+    "output": ["output.value", "traceloop.entity.output"],
+    "tool_status": ["gen_ai.tool.status"],
+    "model": ["gen_ai.request.model"],
+    "response_model": ["gen_ai.response.model", "llm.model_name"],
+    "response": ["gen_ai.response.id"],
+    "input_tokens": ["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"],
+    "output_tokens": ["gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"],
+    "cache_read_tokens": [
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
+        "llm.token_count.prompt_details.cache_read",
+    ],
+    "cache_write_tokens": [
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.cache_write_input_tokens",
+        "gen_ai.usage.details.cache_write_tokens",
+        "llm.token_count.prompt_details.cache_write",
+    ],
+    "error": ["error.type"],
+    "owner": ["headway.run"],
+    "deferral": ["pydantic_ai.tool.deferral.name"],
+    "all_messages": ["pydantic_ai.all_messages"],
+    "final_result": ["final_result"],
 }
+SPAN = {attribute: field for field, attributes in _SPAN_ATTRIBUTES.items() for attribute in attributes}
 SPAN_EVENT = {
     "exception.type": "error",
     "content": "content",
@@ -229,8 +218,8 @@ def content_of(span: Span) -> ToolContent:
         arguments, result = _traceloop_arguments(parse_json(arguments)), parse_json(result)
         result = result["output"] if isinstance(result, dict) and result.keys() == {"output", "kwargs"} else result
     if "traceloop" in fields or "openinference" in fields:
-        message = member(result := parse_json(result), "kwargs") or member(result, "data")
-        if member(message, "tool_call_id"):
+        message = dig(result := parse_json(result), "kwargs") or dig(result, "data")
+        if dig(message, "tool_call_id"):
             result, failed = message.get("content"), failed or message.get("status") == "error"
     if result is None and failed and arguments is not None:
         # A tool that raises has no result, and raising the same error for the same arguments is a repeat.
@@ -261,12 +250,12 @@ def pause_of(span: Span, role: Role) -> Pause | None:
             if name == "gen_ai.agent.paused" or (role == "agent" and event.get("finish_reason") == "interrupt"):
                 return Pause("human", _interrupted_calls(event.get("message")))
     if role == "tool" and span.origin.scope == "gcp.vertex.agent":
-        error = member(parse_json(fields.get("result") or fields.get("adk_result")), "error")
+        error = dig(parse_json(fields.get("result") or fields.get("adk_result")), "error")
         if isinstance(error, str) and error.startswith(_ADK_CONFIRMATION):
             return Pause("human", (call,) if (call := call_of(fields)) else ())
     if "all_messages" in fields and not span.has_error and (calls := _unanswered_calls(fields["all_messages"])):
         outcome = parse_json(fields.get("final_result"))
-        return Pause("external" if member(outcome, "calls") and not member(outcome, "approvals") else "human", calls)
+        return Pause("external" if dig(outcome, "calls") and not dig(outcome, "approvals") else "human", calls)
     return None
 
 
@@ -284,10 +273,10 @@ def _unanswered_calls(messages: object) -> tuple[str, ...]:
     """Return the ids of the unanswered calls in pydantic-ai's last reply. They are sent even with content off."""
     answered = []
     for message in reversed(items(parse_json(messages))):
-        parts = items(member(message, "parts"))
-        answered += [member(part, "id") for part in parts if member(part, "type") == "tool_call_response"]
-        if member(message, "role") == "assistant":
-            asked = [part for part in parts if member(part, "type") == "tool_call" and not member(part, "builtin")]
+        parts = items(dig(message, "parts"))
+        answered += [dig(part, "id") for part in parts if dig(part, "type") == "tool_call_response"]
+        if dig(message, "role") == "assistant":
+            asked = [part for part in parts if dig(part, "type") == "tool_call" and not dig(part, "builtin")]
             open_ids = (part.get("id") for part in asked if part.get("id") not in answered)
             return tuple(filter(None, map(values.identifier, open_ids)))
     return ()

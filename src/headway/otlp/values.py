@@ -84,9 +84,5 @@ def parse_json(value: object) -> Any:
     return value
 
 
-def member(value: object, key: str) -> Any:
-    return value.get(key) if isinstance(value, dict) else None
-
-
 def items(value: object) -> list[Any]:
     return value if isinstance(value, list) else []

@@ -24,7 +24,7 @@ from headway.install import InstallError, json_text
 from headway.install.change import Change, read_exact
 from headway.model.time import duration_text
 from headway.runtimes.capabilities import Finding
-from headway.runtimes.claude_code import RUNTIME
+from headway.runtimes.claude_code import RUNTIME, config_folder
 from headway.runtimes.claude_code.hook import replies, reporter
 from headway.runtimes.claude_code.hook.calls import as_dict
 from headway.runtimes.claude_code.hook.handler import BLOCKING_EVENTS
@@ -146,7 +146,7 @@ class _Settings:
     """The user's settings file, with edits applied to `text` only."""
 
     def __init__(self) -> None:
-        self.path = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute() / "settings.json"
+        self.path = Path(config_folder(), "settings.json").absolute()
         self.original = read_exact(self.path)
         self.text = self.original or ""
 

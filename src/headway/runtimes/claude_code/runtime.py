@@ -1,6 +1,5 @@
 """The Claude Code runtime: where its transcripts are, and how to recognise one."""
 
-import os
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -11,7 +10,7 @@ from headway.model.events import Instant
 from headway.model.records import Process
 from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
 from headway.runtimes.capabilities import Finding, HookInstaller, TelemetryMapper
-from headway.runtimes.claude_code import RUNTIME
+from headway.runtimes.claude_code import RUNTIME, config_folder
 from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES
 from headway.runtimes.claude_code.status import StatusFiles
 
@@ -26,8 +25,7 @@ class ClaudeCodeRuntime:
         self._prompts_seen: dict[tuple[str, Instant], str] = {}
 
     def folders(self) -> list[Path]:
-        home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
-        return [home / "projects", home / "sessions"]
+        return [Path(config_folder(), "projects"), Path(config_folder(), "sessions")]
 
     def log_paths(self, since: Instant) -> Iterable[Path]:
         projects, sessions = self.folders()

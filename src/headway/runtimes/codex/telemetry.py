@@ -16,6 +16,7 @@ from headway.otlp.record_writer import RecordWriter
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.capabilities import TelemetryMapper
 from headway.runtimes.codex import RUNTIME, calls
+from headway.runtimes.tail import dig
 
 SOURCE = "codex/otlp"
 VERSION = "codex-otlp/1"
@@ -143,4 +144,4 @@ class CodexMapper(TelemetryMapper):
 
 def _output(fields: Fields, key: str) -> object:
     """Return one member of a tool's JSON output."""
-    return values.member(values.parse_json(fields.get("output")), key)
+    return dig(values.parse_json(fields.get("output")), key)

@@ -8,12 +8,10 @@ import json
 import os
 import time
 
+from headway.client import JsonObject
 from headway.client.delivery import deliver
+from headway.runtimes.claude_code import config_folder
 from headway.runtimes.claude_code.hook.reporter import Reporter
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 POLL_INTERVAL_S = 0.2
 # Another hook, or a permission rule, may answer the request before a person sees it.
@@ -22,7 +20,7 @@ MAX_WATCH_S = 7 * 86400.0
 
 
 def find_status_file(session_id: str) -> str | None:
-    folder = os.path.join(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"), "sessions")
+    folder = os.path.join(config_folder(), "sessions")
     # The folder also holds key files, which Headway must not read.
     names = [name for name in os.listdir(folder) if name.endswith(".json")] if os.path.isdir(folder) else []
     return next((path for name in names if _read_status(path := os.path.join(folder, name), session_id)), None)
@@ -44,7 +42,7 @@ def watch(path: str, session_id: str, run: str, call: str | None, folder: str) -
         deliver(reporter.events, folder=folder)
 
 
-def _await_status(path: str, session_id: str, *, waiting: bool, timeout_s: float) -> "dict[str, Any] | None":
+def _await_status(path: str, session_id: str, *, waiting: bool, timeout_s: float) -> JsonObject | None:
     deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline and (status := _read_status(path, session_id)) is not None:
         if status and (status.get("status") == "waiting") == waiting:
@@ -53,11 +51,11 @@ def _await_status(path: str, session_id: str, *, waiting: bool, timeout_s: float
     return None
 
 
-def _read_status(path: str, session_id: str) -> "dict[str, Any] | None":
+def _read_status(path: str, session_id: str) -> JsonObject | None:
     """Return the status: None if the session or its process is gone, and empty if the file is half written."""
     try:
         with open(path, "rb") as file:
-            status: dict[str, Any] = json.loads(file.read())
+            status: JsonObject = json.loads(file.read())
         if status["sessionId"] != session_id:
             return None
         os.kill(status["pid"], 0)

@@ -4,14 +4,11 @@ No single hook has the whole result. `PostToolUse` says how the call went, and `
 model read, which is what the transcript holds. They may be handled in either order, so the later one reports.
 """
 
+from headway.client import JsonObject
 from headway.detection.fingerprint import Fingerprinter, text_of_blocks, to_text
 from headway.detection.test_output import count_failing_tests
 from headway.runtimes.claude_code.hook.reporter import Reporter, label
 from headway.runtimes.claude_code.hook.state import AgentState, CallState
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 AGENT_TOOLS = ("Agent", "Task")
 QUESTION_TOOLS = {"AskUserQuestion": "a question", "ExitPlanMode": "approval of its plan"}
@@ -24,7 +21,7 @@ class CallTracker:
     def __init__(self, agent: AgentState, reporter: Reporter, fingerprints: Fingerprinter) -> None:
         self._agent, self._reporter, self._fingerprints = agent, reporter, fingerprints
 
-    def start(self, payload: "dict[str, Any]") -> None:
+    def start(self, payload: JsonObject) -> None:
         """Handle `PreToolUse`."""
         id, call = self._call(payload)
         if not call.read:
@@ -36,7 +33,7 @@ class CallTracker:
         if question := QUESTION_TOOLS.get(tool):
             self._reporter.wait_for_user(run, f"{id}:question", id, question)
 
-    def match_permission_request(self, payload: "dict[str, Any]") -> str | None:
+    def match_permission_request(self, payload: JsonObject) -> str | None:
         """Mark and return the open call that a permission request is for. Another hook may have changed its input."""
         tool, input_hash, calls = payload.get("tool_name"), self._input_hash(payload), self._agent.calls
         ids = [id for id, call in calls.items() if call.tool == tool and not (call.asked or call.returned or call.read)]
@@ -45,7 +42,7 @@ class CallTracker:
             calls[id].asked = True
         return id
 
-    def record_outcome(self, payload: "dict[str, Any]", *, failed: bool) -> None:
+    def record_outcome(self, payload: JsonObject, *, failed: bool) -> None:
         """Handle `PostToolUse` or `PostToolUseFailure`."""
         id, call = self._call(payload)
         outcome, duration_ms = as_dict(payload.get("tool_response")), payload.get("duration_ms")
@@ -66,7 +63,7 @@ class CallTracker:
         elif failed:
             self._report(id, call)
 
-    def record_result(self, result: "dict[str, Any]") -> None:
+    def record_result(self, result: JsonObject) -> None:
         """Handle one call of `PostToolBatch`."""
         id, call = self._call(result)
         if not call.reported:
@@ -97,13 +94,13 @@ class CallTracker:
                 call.ok = False
                 self._finish(id)
 
-    def _call(self, payload: "dict[str, Any]") -> tuple[str, CallState]:
+    def _call(self, payload: JsonObject) -> tuple[str, CallState]:
         id = payload["tool_use_id"]
         if id not in self._agent.calls:
             self._agent.calls[id] = CallState(label(payload.get("tool_name")) or "tool", self._input_hash(payload))
         return id, self._agent.calls[id]
 
-    def _input_hash(self, payload: "dict[str, Any]") -> str | None:
+    def _input_hash(self, payload: JsonObject) -> str | None:
         arguments = payload.get("tool_input")
         if payload.get("tool_name") in _SHELL_TOOLS and isinstance(arguments, dict):
             # The model rewords the description on each try, which would hide a repeat.
@@ -134,5 +131,5 @@ class CallTracker:
             call.reported = True
 
 
-def as_dict(value: object) -> "dict[str, Any]":
+def as_dict(value: object) -> JsonObject:
     return value if isinstance(value, dict) else {}

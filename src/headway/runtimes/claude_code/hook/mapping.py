@@ -6,15 +6,12 @@ the same names, so both describe the same run. What a hook cannot tell is left t
 
 import os
 
+from headway.client import JsonObject
 from headway.detection.fingerprint import Fingerprinter
+from headway.runtimes.claude_code import RUNTIME
 from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS, QUESTION_TOOLS, CallTracker, as_dict
 from headway.runtimes.claude_code.hook.reporter import Reporter, label
 from headway.runtimes.claude_code.hook.state import AgentState, SessionState
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _MACHINE_PROMPT_PREFIXES = (
     "<task-notification>",
@@ -32,7 +29,7 @@ class PayloadMapper:
     """Applies one payload to its session's state, and adds its events to the reporter."""
 
     def __init__(
-        self, payload: "dict[str, Any]", session: SessionState, reporter: Reporter, fingerprints: Fingerprinter
+        self, payload: JsonObject, session: SessionState, reporter: Reporter, fingerprints: Fingerprinter
     ) -> None:
         self.permission_request: tuple[AgentState, str | None] | None = None
         """The agent and call that need permission. The payload does not say whether a person is asked."""
@@ -91,7 +88,7 @@ class PayloadMapper:
         from headway.client.git_project import git_project
 
         project = git_project(self._payload.get("cwd"))._asdict()
-        self._reporter.add("started", run, agent=name, runtime="claude-code", **project, **labels)
+        self._reporter.add("started", run, agent=name, runtime=RUNTIME, **project, **labels)
         return AgentState(run)
 
     def _start_child(self, id: str) -> AgentState | None:
@@ -134,7 +131,7 @@ class PayloadMapper:
         self._end_waits(agent)
         agent.in_turn = False
 
-    def _stop(self, agent: AgentState, tasks: "list[dict[str, Any]]") -> None:
+    def _stop(self, agent: AgentState, tasks: list[JsonObject]) -> None:
         """End the agent's turn: with a claim of done, or with a wait for each of its background `tasks`."""
         self._leave_turn(agent)
         # An idle teammate may be done or blocked, and is listed as running either way. Only its transcript can tell.
@@ -247,7 +244,7 @@ class PayloadMapper:
         self._session.children, self._session.teammates = {}, []
 
 
-HANDLERS: "dict[str, Callable[[PayloadMapper], None]]" = {
+HANDLERS = {
     "UserPromptSubmit": PayloadMapper._on_prompt,
     "PreToolUse": PayloadMapper._on_tool_start,
     "PermissionRequest": PayloadMapper._on_permission_request,

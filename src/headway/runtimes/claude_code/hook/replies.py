@@ -9,12 +9,8 @@ import json
 import os
 import time
 
-from headway.client import inbox
+from headway.client import JsonObject, inbox
 from headway.client.spool import discard
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 FLAG_FOLDER = "hook-mail"
 MODE_VARIABLE = "HEADWAY_HOOK_REPLIES"
@@ -31,7 +27,7 @@ def holds_stops(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, _HOLD_STOPS_FLAG))
 
 
-def update_flags(folder: str, payload: "dict[str, Any]") -> None:
+def update_flags(folder: str, payload: JsonObject) -> None:
     """Ask whether a message is ready for the payload's run, and whether stops are held. Record both as flags."""
     if not (run := _run_of(payload)) or not (response := inbox.fetch(folder, "hook", [run], peek=True)):
         return
@@ -42,7 +38,7 @@ def update_flags(folder: str, payload: "dict[str, Any]") -> None:
         _touch(_flag_path(folder, run))
 
 
-def reply_after_call(folder: str, payload: "dict[str, Any]") -> None:
+def reply_after_call(folder: str, payload: JsonObject) -> None:
     """If the payload's run is flagged, give it its message as context. Then remove stale flags."""
     run = _run_of(payload)
     # When several calls end together, only one of their hooks deletes the flag.
@@ -71,7 +67,7 @@ def reply_at_stop(folder: str, run: tuple[str, str], started_at: float) -> None:
         time.sleep(min(_POLL_INTERVAL_S, left))
 
 
-def _run_of(payload: "dict[str, Any]") -> tuple[str, str] | None:
+def _run_of(payload: JsonObject) -> tuple[str, str] | None:
     """Return the payload's operation and run. The server resolves a wake-up's prompt id to the run it continues."""
     run = payload.get("agent_id") or payload.get("prompt_id")
     return (payload["session_id"], run) if run and isinstance(run, str) else None

@@ -11,9 +11,7 @@ import json
 import os
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from headway.client import JsonObject
 
 MAX_AGE_S = 7 * 86400
 _FOLDER = "hook-sessions"
@@ -103,7 +101,7 @@ def _load(data: bytes) -> SessionState:
     return session
 
 
-def _load_agent(fields: "dict[str, Any]") -> AgentState:
+def _load_agent(fields: JsonObject) -> AgentState:
     agent = AgentState(fields["run"])
     vars(agent).update(fields, calls={})
     for id, call in fields["calls"].items():
