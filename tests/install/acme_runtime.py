@@ -10,7 +10,7 @@ from headway.runtimes.capabilities import Finding, TelemetryMapper
 
 class AcmeMapper(TelemetryMapper):
     # Other mappers read `model` and `session.id` too, and the dialects give `session.id` another name.
-    attributes = ("session.id", "model")
+    log_attributes = span_attributes = ("session.id", "model")
     span_prefixes = ("acme.",)
 
     def __init__(self, batch):

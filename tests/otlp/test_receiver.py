@@ -120,7 +120,7 @@ def test_any_spans_give_valid_events(rows):
 
 
 @settings(max_examples=100, deadline=None)
-@given(st.sampled_from(WORDS), st.dictionaries(st.sampled_from(sorted(TABLES.runtime)), VALUES))
+@given(st.sampled_from(WORDS), st.dictionaries(st.sampled_from(sorted(TABLES.log)), VALUES))
 def test_any_log_record_gives_valid_events(event, values):
     named = {"event.name": event, "session.id": "s", "prompt.id": "p", "conversation.id": "t"} | values
     scoped = {"scope": {"name": "com.anthropic.claude_code"}, "logRecords": [{"attributes": attributes(named)}]}

@@ -1,12 +1,11 @@
 """`headway service install` and `headway service remove`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from headway.cli.connect import exit_on_install_error
-from headway.cli.output import fail
+from headway.cli.options import ConfigFile, load_config
 from headway.cli.remote import Data, data_path
 
 service = typer.Typer(
@@ -21,18 +20,12 @@ def install(
     host: Annotated[str | None, typer.Option(help="The address to listen on.  [default: 127.0.0.1]")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.  [default: 4318]")] = None,
     data: Data = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A headway.toml.  [default: the one in your config folder]")
-    ] = None,
+    config: ConfigFile = None,
 ) -> None:
     """Start the server now, and whenever you log in. Run it again to change the options."""
-    from headway.config import load_usual
     from headway.install import service as system
 
-    try:
-        load_usual(config)  # A service that cannot start would report that only in its log.
-    except ValueError as error:
-        fail(str(error))
+    load_config(config)  # Fail now: a service that cannot start would report that only in its log.
     chosen = {"--host": host, "--port": port, "--config": config and config.expanduser().absolute()}
     options = [word for flag, value in chosen.items() if value is not None for word in (flag, str(value))]
     with exit_on_install_error():

@@ -22,9 +22,10 @@ class Tables(Struct, frozen=True):
     resource: Table
     span: Table
     span_event: Table
-    runtime: Table
-    """For log records, and for spans whose names start with one of `runtime_spans`."""
-    runtime_spans: tuple[str, ...]
+    log: Table
+    runtime_span: Table
+    """Used instead of `span` for the spans whose names start with one of `runtime_prefixes`."""
+    runtime_prefixes: tuple[str, ...]
 
 
 class Origin(Struct):

@@ -7,7 +7,7 @@ import msgspec
 from headway.model.events import Instant
 from headway.otlp import from_json
 from headway.otlp.export import TOP_KEYS, Export, Tables
-from headway.otlp.router import Router
+from headway.otlp.router import Router, RuntimeTelemetry
 from headway.otlp.runtime import LENGTH_BYTES, MAX_EXPORT_BYTES, ZSTD_MAGIC, is_binary
 from headway.runtimes import tail
 from headway.runtimes.api import Batch, Environment, File
@@ -20,8 +20,8 @@ class OtlpReader(tail.BoundedReader):
         super().__init__(environment)
         self._router = Router(self._batch, environment.followed)
         self._files: list[tail.JsonLines | _Frames] = []
-        self._deferred: list[tuple[Instant, Export, File, int]] = []
-        """The exports with runtimes' telemetry, each with its latest time, its file and its line."""
+        self._deferred: list[tuple[Instant, list[RuntimeTelemetry], Export, File, int]] = []
+        """For each export with runtimes' telemetry: its latest time, that telemetry, and where it was read."""
 
     def add(self, file: File) -> None:
         with file.path.open("rb") as stream:
@@ -42,8 +42,9 @@ class OtlpReader(tail.BoundedReader):
     def settle(self, now: Instant) -> Batch:
         """Map the runtimes' telemetry. It comes last, because it adds less where a runtime's own log was read."""
         deferred, self._deferred = self._deferred, []
-        for _, export, file, line in sorted(deferred, key=lambda each: each[0]):
-            self._router.map_runtimes(export, None)
+        for _, parts, export, file, line in sorted(deferred, key=lambda each: each[0]):
+            for part in parts:
+                part.map(export, None)
             if export.rejected:
                 self._batch.report(file, line, export.error_message)
         return self._batch.build()
@@ -51,10 +52,11 @@ class OtlpReader(tail.BoundedReader):
     def _map(self, record: object, file: File, line: int) -> None:
         try:
             for export in _decode(record, self._router.tables):
-                self._router.map_frameworks(export, None)
-                if times := [span.end for span in export.spans] + [each.at for each in export.records]:
+                if parts := self._router.map_frameworks(export, None):
+                    times = [span.end for part in parts for span in part.spans]
+                    times += [each.at for part in parts for each in part.records]
                     self._batch.latest = max(self._batch.latest, *times)
-                    self._deferred.append((max(times), export, file, line))
+                    self._deferred.append((max(times), parts, export, file, line))
                 elif export.rejected:
                     self._batch.report(file, line, export.error_message)
         except ValueError as error:

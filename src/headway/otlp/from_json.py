@@ -146,7 +146,7 @@ def _resource(group: _Resource, tables: Tables) -> Fields:
 
 def _span(value: object, origin: Origin, tables: Tables, position: int) -> Span:
     span = _convert(_Span, value)
-    name = span.name or ""
+    name, prefixes = span.name or "", tables.runtime_prefixes
     return Span(
         origin,
         _id(span.trace_id, "traceId"),
@@ -157,7 +157,7 @@ def _span(value: object, origin: Origin, tables: Tables, position: int) -> Span:
         (span.end_time_unix_nano or 0) / 1e9,
         span.flags or 0,
         span.status is not None and span.status.code in (STATUS_ERROR, str(STATUS_ERROR), "STATUS_CODE_ERROR"),
-        _fields(span, tables.runtime if name.startswith(tables.runtime_spans) else tables.span),
+        _fields(span, tables.runtime_span if name.startswith(prefixes) else tables.span),
         [(event.name or "", _fields(event, tables.span_event)) for event in span.events or ()],
         position,
     )
@@ -167,7 +167,7 @@ def _record(value: object, origin: Origin, tables: Tables, position: int) -> Log
     record = _convert(_Record, value)
     at = (record.time_unix_nano or record.observed_time_unix_nano or 0) / 1e9
     trace_id, span_id = _id(record.trace_id, "traceId"), _id(record.span_id, "spanId")
-    return LogRecord(origin, trace_id, span_id, at, _fields(record, tables.runtime), position)
+    return LogRecord(origin, trace_id, span_id, at, _fields(record, tables.log), position)
 
 
 def _metric_times(group: _Resource) -> Iterator[int]:

@@ -48,7 +48,7 @@ def message_of_status(body: bytes) -> str:
 
 
 def _traces(body: bytes, tables: Tables) -> Export:
-    export, position = Export(), count(1)
+    export, position, prefixes = Export(), count(1), tables.runtime_prefixes
     for group in traces.ExportTraceServiceRequest.FromString(body).resource_spans:
         resource = _fields(group.resource.attributes, tables.resource)
         for scoped in group.scope_spans:
@@ -64,7 +64,7 @@ def _traces(body: bytes, tables: Tables) -> Export:
                     span.end_time_unix_nano / 1e9,
                     span.flags,
                     span.status.code == STATUS_ERROR,
-                    _fields(span.attributes, tables.runtime if name.startswith(tables.runtime_spans) else tables.span),
+                    _fields(span.attributes, tables.runtime_span if name.startswith(prefixes) else tables.span),
                     [(each.name, _fields(each.attributes, tables.span_event)) for each in events]
                     if (events := span.events)
                     else [],
@@ -83,7 +83,7 @@ def _logs(body: bytes, tables: Tables) -> Export:
             origin = Origin(resource, scoped.scope.name, scoped.scope.version)
             for record in scoped.log_records:
                 at = (record.time_unix_nano or record.observed_time_unix_nano) / 1e9
-                fields = _fields(record.attributes, tables.runtime)
+                fields = _fields(record.attributes, tables.log)
                 export.records.append(LogRecord(origin, record.trace_id, record.span_id, at, fields, next(position)))
     return export
 

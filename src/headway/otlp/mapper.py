@@ -44,14 +44,14 @@ class SpanMapper:
     def map_spans(self, spans: list[Span], export: Export, received_at: float | None) -> None:
         """Map the spans, children before parents. Record the invalid ones in the export."""
         self._out.received_at = received_at
-        nodes, others, tree = [], [], self._tree
+        nodes, others, tree, traces = [], [], self._tree, self._tree.traces
         for span in spans:
             if (role := dialects.role_of(span)) == "other":
                 others.append(span)
             else:
-                nodes.append(Node(span, role, tree.traces.get(span.trace_id) or tree.trace(span.trace_id)))
+                nodes.append(Node(span, role, traces.get(span.trace_id) or tree.trace(span.trace_id)))
         # A span that has nothing to do with agents matters only as a link in an agent's trace.
-        nodes += [Node(span, "other", trace) for span in others if (trace := tree.traces.get(span.trace_id))]
+        nodes += [Node(span, "other", trace) for span in others if (trace := traces.get(span.trace_id))]
         nodes.sort(key=lambda node: (node.span.end, -node.span.start, node.is_root, node.role == "agent"))
         tree.nodes = {node.name: node for node in nodes}
         for node in nodes:

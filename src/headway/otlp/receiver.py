@@ -35,8 +35,8 @@ class Receiver:
         else:
             export = from_protobuf.decode(signal, body, self._router.tables)
         try:
-            self._router.map_frameworks(export, received_at)
-            self._router.map_runtimes(export, received_at)
+            for part in self._router.map_frameworks(export, received_at):
+                part.map(export, received_at)
         finally:
             # Empty the batch after an error too, or its events would be returned with the next request's.
             events = self._batch.build().events

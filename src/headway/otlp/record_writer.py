@@ -37,14 +37,14 @@ class RecordWriter:
         self._observed_at = at if received_at is None else received_at
 
     def envelope(self, run: str) -> Envelope:
-        return Envelope(
-            id="",
-            run=run,
-            operation=self.operation,
-            source=self._source,
-            observed_at=self._observed_at,
-            event_at=self.at or None,
-        )
+        return {
+            "id": "",
+            "run": run,
+            "operation": self.operation,
+            "source": self._source,
+            "observed_at": self._observed_at,
+            "event_at": self.at or None,
+        }
 
     def add(self, event: ev.Event, *, varies_with: str = "") -> None:
         """Give the event its id and add it. `varies_with` must hold whatever it says that the record alone does not."""

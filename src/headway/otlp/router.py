@@ -1,16 +1,40 @@
 """Give each span and log record of an export to the mapper that knows its sender."""
 
 from collections.abc import Container
+from operator import attrgetter
+
+from msgspec import Struct
 
 from headway.model.events import Instant
 from headway.otlp import dialects
-from headway.otlp.export import Export, Span, Tables
+from headway.otlp.export import Export, LogRecord, Span, Tables
 from headway.otlp.mapper import SpanMapper
 from headway.runtimes.api import BatchBuilder
-from headway.runtimes.capabilities import SendsTelemetry
+from headway.runtimes.capabilities import SendsTelemetry, TelemetryMapper
 from headway.runtimes.registry import load_runtimes
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+
+
+class RuntimeTelemetry(Struct):
+    """One runtime's part of an export."""
+
+    mapper: TelemetryMapper
+    spans: list[Span]
+    records: list[LogRecord]
+
+    def map(self, export: Export, received_at: Instant | None) -> None:
+        """Map the spans, then the log records, both in order of time. Record the invalid ones in the export."""
+        for span in sorted(self.spans, key=lambda span: (span.end, -span.start)):
+            self.mapper.map_span(span, received_at)
+        self.mapper.look_ahead(self.records)
+        for record in sorted(self.records, key=attrgetter("at")):
+            try:
+                if not record.at and received_at is None:
+                    raise ValueError("it has no time")
+                self.mapper.map_record(record, received_at)
+            except ValueError as error:
+                export.reject("log record", record.position, error)
 
 
 class Router:
@@ -20,43 +44,34 @@ class Router:
         self.frameworks = SpanMapper(batch)
         senders = [runtime for runtime in load_runtimes()[0] if isinstance(runtime, SendsTelemetry)]
         self._mappers = [runtime.telemetry_mapper(batch, followed) for runtime in senders]
-        attributes = {name: name for mapper in self._mappers for name in mapper.attributes}
+        log = {name: name for mapper in self._mappers for name in mapper.log_attributes}
+        span = {name: name for mapper in self._mappers for name in mapper.span_attributes}
         prefixes = tuple(prefix for mapper in self._mappers for prefix in mapper.span_prefixes)
-        self.tables = Tables(dialects.RESOURCE, dialects.SPAN, dialects.SPAN_EVENT, attributes, prefixes)
+        self.tables = Tables(dialects.RESOURCE, dialects.SPAN, dialects.SPAN_EVENT, log, span, prefixes)
 
-    def map_frameworks(self, export: Export, received_at: Instant | None) -> None:
-        """Map the spans and metrics of agent frameworks. Leave in the export only what `map_runtimes` reads."""
-        spans, export.spans = export.spans, []
+    def map_frameworks(self, export: Export, received_at: Instant | None) -> list[RuntimeTelemetry]:
+        """Map the spans and metrics of agent frameworks. Empty the export, and return what belongs to runtimes."""
         framework_spans: list[Span] = []
-        for span in spans:
-            if error := _validate(span, needs_time=received_at is None):
+        runtime_spans: list[Span] = []
+        prefixes, needs_time = self.tables.runtime_prefixes, received_at is None
+        for span in export.spans:
+            if error := _validate(span, needs_time):
                 export.reject("span", span.position, error)
             else:
-                (export.spans if span.name.startswith(self.tables.runtime_spans) else framework_spans).append(span)
+                (runtime_spans if span.name.startswith(prefixes) else framework_spans).append(span)
         self.frameworks.map_spans(framework_spans, export, received_at)
         for resource, at in export.metrics:
             self.frameworks.map_metrics(resource, at, received_at)
-        export.records = [each for each in export.records if any(mapper.owns(each) for mapper in self._mappers)]
-
-    def map_runtimes(self, export: Export, received_at: Instant | None) -> None:
-        """Map the runtimes' own telemetry: each runtime's spans, then its log records, both in order of time."""
-        spans = sorted(export.spans, key=lambda span: (span.end, -span.start))
-        for mapper in self._mappers:
-            for span in spans:
-                if span.name.startswith(mapper.span_prefixes):
-                    mapper.map_span(span, received_at)
-            records = sorted(filter(mapper.owns, export.records), key=lambda record: record.at)
-            mapper.look_ahead(records)
-            for record in records:
-                try:
-                    if not record.at and received_at is None:
-                        raise ValueError("it has no time")
-                    mapper.map_record(record, received_at)
-                except ValueError as error:
-                    export.reject("log record", record.position, error)
+        parts = []
+        for mapper in self._mappers if runtime_spans or export.records else ():
+            spans = [span for span in runtime_spans if span.name.startswith(mapper.span_prefixes)]
+            if (records := list(filter(mapper.owns, export.records))) or spans:
+                parts.append(RuntimeTelemetry(mapper, spans, records))
+        export.spans, export.records = [], []
+        return parts
 
 
-def _validate(span: Span, *, needs_time: bool) -> str | None:
+def _validate(span: Span, needs_time: bool) -> str | None:
     """Return why the span cannot be used, or None."""
     if len(span.trace_id) != 16 or span.trace_id == _NO_TRACE:
         return "its trace id must be 16 bytes, not all zero"

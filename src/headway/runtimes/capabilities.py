@@ -24,8 +24,9 @@ class TelemetryMapper(Protocol):
     `received_at` is None when the telemetry is read from a file.
     """
 
-    attributes: Collection[str]
-    """The attributes that it reads. They are in a record's or span's `fields`, under the same names."""
+    log_attributes: Collection[str]
+    """The attributes that it reads. They are in a record's `fields`, under the same names."""
+    span_attributes: Collection[str] = ()
     span_prefixes: tuple[str, ...] = ()
     """It gets the spans whose names start with one of these. Other spans are read as an agent framework's."""
 

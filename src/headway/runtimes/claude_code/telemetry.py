@@ -54,13 +54,13 @@ class _Turn(Struct):
 
 
 class ClaudeCodeMapper(TelemetryMapper):
-    attributes = (
+    log_attributes = (
         *_IDENTITY,
         *_TOKENS,
         *("session.id", "prompt.id", "command_name", "agent_id", "agent.name", "agent_type", "is_async"),
-        *("query_source", "query_source_safe", "model", "cost_usd", "stop_reason", "error.type"),
-        *("tool_name", "decision", "source", "success", "duration_ms"),
+        *("query_source", "model", "cost_usd", "tool_name", "decision", "source", "success", "duration_ms"),
     )
+    span_attributes = ("session.id", "query_source_safe", "stop_reason", "error.type")
     span_prefixes = ("claude_code.",)
 
     def __init__(self, batch: BatchBuilder, followed: Container[str]) -> None:

@@ -35,7 +35,7 @@ class _ThreadState(Struct):
 
 
 class CodexMapper(TelemetryMapper):
-    attributes = (
+    log_attributes = (
         *_TOKENS,
         *("event.name", "conversation.id", "thread_id", "turn_id", "originator", "model"),
         *("tool_name", "call_id", "arguments", "output", "decision", "success", "duration_ms"),
