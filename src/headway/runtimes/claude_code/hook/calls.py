@@ -6,7 +6,6 @@ model read, which is what the transcript holds. They may be handled in either or
 
 from headway.client import JsonObject
 from headway.detection.fingerprint import Fingerprinter, text_of_blocks, to_text
-from headway.detection.test_output import count_failing_tests
 from headway.runtimes.claude_code.hook.reporter import Reporter, label
 from headway.runtimes.claude_code.hook.state import AgentState, CallState
 
@@ -115,6 +114,8 @@ class CallTracker:
         if fingerprint := self._fingerprints.of_output(text):
             call.output_hash = to_text(fingerprint)
         if call.tool in _SHELL_TOOLS:
+            from headway.detection.test_output import count_failing_tests
+
             counted = count_failing_tests(text)
             call.failing_tests = counted or call.failing_tests or counted
         elif call.tool in _POLL_TOOLS:
