@@ -1,6 +1,7 @@
 import json
 import shutil
 from datetime import datetime, timedelta
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import headway
 from headway.model.time import as_datetime
 from headway.runtimes.api import Environment
+from headway.runtimes.logs import Logs
 from headway.server.tailer import CLOSED_AFTER_S, Tailer
 from headway.storage.database import Database, StoreUnavailable
 from tests.runtimes.claude_code.replay import END, check_at, moments
@@ -161,6 +163,51 @@ def test_a_log_whose_evidence_could_not_be_stored_is_read_again(watcher, home, m
             watcher.look(checked.now.timestamp())
     watcher.look()
     assert essence(watcher.runs()) == essence(checked.runs)
+
+
+@pytest.mark.parametrize("name", ["b-loop", "e-team-cycle", "h-resume-compact"])
+def test_a_log_that_is_read_in_batches_is_evaluated_only_once_it_is_whole(name, watcher, home, monkeypatch):
+    checked = check_at(TRIMMED / name, END, home / ".claude", with_status=False, later=timedelta(hours=1))
+    monkeypatch.setattr("headway.runtimes.tail.MAX_BATCH_RECORDS", 3)
+    states = []
+
+    def commit_and_evaluate(work):
+        work(watcher.pipeline, watcher.now)
+        watcher.work()
+        states.append({run.state for run in watcher.runs()})
+
+    watcher.tailer = Tailer(watcher.environment, watcher.data, watcher.diagnostics, commit_and_evaluate)
+    watcher.look(checked.now.timestamp())
+    assert len(states) > 8
+    assert set().union(*states) == {run.state for run in checked.runs}
+    assert {run.key: run.history for run in watcher.runs()} == {run.key: run.history for run in checked.runs}
+
+
+def test_a_log_that_a_stop_cut_short_is_read_whole_at_the_next_start(watcher, home, monkeypatch):
+    checked = check_at(TRIMMED / "b-loop", END, home / ".claude", with_status=False)
+    monkeypatch.setattr("headway.runtimes.tail.MAX_BATCH_RECORDS", 10)
+    watcher.wait_until(checked.now.timestamp() - EPOCH)
+    watcher.tailer.discover(watcher.now, retention_s=1e10)
+    [log] = watcher.tailer.logs_to_read(watcher.now)
+    watcher.tailer.read(log, watcher.now, is_stopping=lambda: watcher.stats.events > 10)
+    watcher.tailer.save()
+    watcher.work()
+    assert (watcher.stats.events > 10, watcher.runs()) == (True, [])
+    watcher.start_tailer()
+    watcher.look()
+    assert essence(watcher.runs()) == essence(checked.runs)
+
+
+def test_a_log_whose_reader_raises_stops_no_other_and_is_tried_again(watcher, home, monkeypatch):
+    checked = check_at(TRIMMED / "h-resume-compact", END, home / ".claude", with_status=False)
+    read, calls = Logs.read, count()
+    with monkeypatch.context() as patch:
+        patch.setattr(Logs, "read", lambda logs, key: read(logs, key) if next(calls) else 1 / 0)
+        watcher.look(checked.now.timestamp())
+    assert watcher.runs()
+    assert watcher.problems == ["a log of claude-code could not be read, so its runs may be missing or out of date"]
+    watcher.look()
+    assert (len({run.operation for run in watcher.runs()}), watcher.problems) == (2, [])
 
 
 def test_a_process_that_dies_makes_its_run_unreachable(watcher, home):
