@@ -64,9 +64,9 @@ def _parse_rate(text: str) -> Fraction:
 
 def _refusals(result: Calibration, rate: Fraction) -> Iterator[str]:
     for group in result.refused[:MAX_REFUSALS]:
-        yield f"too few good runs of {group.name}: {_run_counts(group)}, and {rate * 100.0:g}% needs {group.needed:,}"
+        yield f"too few good runs for {group.name}: {_run_counts(group)}, and {rate * 100.0:g}% needs {group.needed:,}"
     if len(result.refused) > MAX_REFUSALS:
-        yield f"... and of {len(result.refused) - MAX_REFUSALS:,} more; --json lists all"
+        yield f"... and for {len(result.refused) - MAX_REFUSALS:,} more; --json lists all"
     if result.proposed:
         return
     if not result.refused:

@@ -31,7 +31,7 @@ MAX_RUNS = 5
 
 config = typer.Typer(help="Validate headway.toml.", no_args_is_help=True)
 
-File = Annotated[Path | None, typer.Argument(metavar="[FILE]", help=CONFIG_DEFAULT)]
+File = Annotated[Path | None, typer.Argument(metavar="FILE", help=CONFIG_DEFAULT)]
 
 
 def init(file: File = None) -> None:

@@ -12,7 +12,7 @@ from headway.model.records import RunRecord
 
 
 def dismiss(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help=RUN_HELP)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
     dismiss_all: Annotated[bool, typer.Option("--all", help="Dismiss every run that needs attention.")] = False,
     server: Server = None,
     data: Data = None,

@@ -34,7 +34,7 @@ RunName = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
 Paths = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[PATH]...",
+        metavar="PATH",
         help="Log files, folders, .gz files, or - for standard input.  [default: this machine's recent agent logs]",
     ),
 ]
@@ -59,7 +59,7 @@ Window = Annotated[
 ]
 CONFIG_DEFAULT = "[default: HEADWAY_CONFIG, or headway.toml in your config folder]"
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help=f"The configuration file.  {CONFIG_DEFAULT}")]
-ShowAll = Annotated[bool, typer.Option("--all", help="List everything, with no summaries or cuts.")]
+ShowAll = Annotated[bool, typer.Option("--all", help="List everything instead of summarising.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -21,7 +21,7 @@ CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARGUMENT]...", show_default=False)],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The command and its arguments, after `--`.")],
     task: Annotated[str | None, typer.Option(metavar="NAME", help="Apply this task from headway.toml.")] = None,
     expect_file: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="The command must write this file and not leave it blank.")

@@ -37,7 +37,7 @@ def create(
     ],
     source: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="A source that it may send as, such as 'claude-code/*'.  [default: any]"),
+        typer.Option(metavar="PATTERN", help="A source that it may send as, such as 'build/*'.  [default: any]"),
     ] = None,
     as_json: AsJson = False,
     data: Data = None,
@@ -109,7 +109,7 @@ class _LoginReply(msgspec.Struct):
 
 
 def login(server: Server = None, data: Data = None) -> None:
-    """Print a link that logs a browser in, as the operator or as the holder of HEADWAY_TOKEN."""
+    """Print a link that logs a browser in. It acts as the operator, or as the holder of HEADWAY_TOKEN."""
     with connected(server, data) as remote:
         print(remote.url + remote.ask("POST", "logins", _LoginReply).path)
     print("Open it within 5 minutes. It works once.", file=sys.stderr)

@@ -8,6 +8,7 @@ from litestar.di import NamedDependency
 from litestar.params import FromQuery, QueryParameter
 
 from headway.model.verdicts import State
+from headway.runtimes.capabilities import HasHooks
 from headway.runtimes.registry import load_runtimes
 from headway.server import clock
 from headway.server.monitor import Monitor
@@ -46,10 +47,12 @@ def _load(connection: sa.Connection, only: Section | None, wanted: Wanted, page:
     groups = rows.groups(connection, only, wanted, clock.now(), page)
     leads = [row.lead for group in groups for row in group.rows if row.lead.attention]
     is_empty = fleet.is_empty(connection)
+    runtimes = load_runtimes()[0] if is_empty else []
     return {
         "incidents": open_incidents(connection, leads),
         "groups": {group.section: group for group in groups},
         "choices": {"state": get_args(State), **fleet.choices(connection)},
         "is_empty": is_empty,
-        "runtimes": [runtime for runtime in load_runtimes()[0] if runtime.folders()] if is_empty else [],
+        "log_runtimes": [runtime.name for runtime in runtimes if runtime.folders()],
+        "hook_runtimes": [runtime for runtime in runtimes if isinstance(runtime, HasHooks)],
     }
