@@ -18,6 +18,7 @@ from headway.cli.app import app
 from headway.config import Config
 from headway.model.events import KINDS, Event
 from headway.notify.messages import Message
+from headway.runtimes import jsonl
 from tests import live
 from tests.test_docs import PAGES
 
@@ -39,7 +40,10 @@ def parameters(function):
 def python_names():
     yield "python headway", headway.__all__
     functions = {name: getattr(headway, name) for name in headway.__all__}
-    functions |= {f"Run.{name}": member for name, member in vars(headway.Run).items() if not name.startswith("_")}
+    yield "python headway.runtimes.jsonl", dir(jsonl)
+    for owner in (headway.Run, jsonl.JsonlRuntime, jsonl.RunBuilder):
+        methods = inspect.getmembers(owner, inspect.isfunction)
+        functions |= {f"{owner.__name__}.{name}": method for name, method in methods if not name.startswith("_")}
     yield from ((f"python {name}", parameters(each)) for name, each in functions.items() if inspect.isfunction(each))
 
 

@@ -50,7 +50,7 @@ def test_the_demo_reaches_every_state_shows_nothing_of_the_users_and_cleans_up(t
         until(lambda: {run["state"] for run in runs()} == set(get_args(State)), 60)
         assert {run["state"] for run in runs() if run["job"]} == {"verified", "failed", "missed"}
         assert "the-users-own" not in {run["run"] for run in runs()}
-        assert "Not found in ~/.claude/projects" in http.get("/sources").text
+        assert "~/.claude/projects does not exist" in http.get("/sources").text
         for path in ("/", "/incidents", "/incidents/1", "/schedules", "/sources", "/operations/release", "/runs/none"):
             assert "These are scripted processes, not your agents." in http.get(path).text, path
         agents = psutil.Process(process.pid).children()
