@@ -1,0 +1,45 @@
+"""Read what a shell command did from its text and its result: edits, test runs, commits and pushes.
+
+The hook imports this package after every shell call, so the parser is loaded only for a command that may do more
+than read.
+"""
+
+from collections.abc import Sequence
+
+from headway.detection.commands.action import Action
+from headway.detection.commands.paths import patch_paths, path_kind
+
+__all__ = ["Action", "patch_paths", "path_kind", "read_command"]
+
+_READERS = frozenset({"cat", "cd", "echo", "grep", "head", "jq", "ls", "nl", "pwd", "rg", "sort", "tail", "tree", "wc"})
+_READING_PAIRS = ("sed -n ", "git status", "git diff", "git log", "git show", "git branch", "git rev-parse", "gh ")
+_SEPARATORS = str.maketrans(";|&(`", "\n\n\n\n\n")
+
+
+def read_command(
+    command: str | Sequence[str],
+    cwd: str | None,
+    output: str,
+    ok: bool | None,
+    exit_code: int | None = None,
+    *,
+    is_running: bool = False,
+) -> list[Action]:
+    """Return what a command did, in order.
+
+    `ok` is the runtime's success flag, or None if it gave none. `is_running` says that the command has not ended.
+    """
+    if isinstance(command, str) and _only_reads(command):
+        return []
+    from headway.detection.commands.reader import read_actions
+
+    return read_actions(command, cwd, output, ok, exit_code, is_running)
+
+
+def _only_reads(command: str) -> bool:
+    """Recognise the commonest commands without parsing them. Anything doubtful is left to the parser."""
+    command = command.replace("2>&1", "").replace("2>/dev/null", "")
+    if ">" in command or ("sed " in command and " -i" in command):
+        return False
+    parts = filter(None, map(str.strip, command.translate(_SEPARATORS).split("\n")))
+    return all(part.partition(" ")[0] in _READERS or part.startswith(_READING_PAIRS) for part in parts)

@@ -1,0 +1,137 @@
+"""Read whether a commit or a push succeeded, and whether its hooks ran tests."""
+
+from __future__ import annotations
+
+import re
+
+from headway.detection.commands.action import Action
+from headway.detection.commands.paths import resolve
+from headway.detection.commands.runner_output import EMPTY, GREEN, PART, RED, find_reports
+from headway.detection.commands.steps import Step
+from headway.detection.commands.wrappers import split_options
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from headway.detection.commands.action import Result
+
+_MAY_COMMIT = frozenset({"merge", "cherry-pick", "revert", "rebase", "ci", "cm"})
+_COMMITTED = r"(?m)^\[(detached HEAD|[^\s\]]+) (?:\([^)\n]{1,30}\) )?[0-9a-f]{7,40}\] "
+_HOOK_FAILED = r"husky - [\w-]+ (?:script|hook) (?:failed|exited)|- hook id: |FAILED: git "
+_NOT_COMMITTED = (
+    rf"(?m)^(?:{_HOOK_FAILED}|nothing (?:added )?to commit|no changes added to commit|Aborting commit|fatal: |"
+    r"error: (?:pathspec|gpg failed|Committing is not)|Author identity unknown|ok \(nothing to commit)"
+)
+_PUSHED = r"(?m)^[ +*]{0,3}(?:[0-9a-f]{7,40}\.{2,3}[0-9a-f]{7,40}|\[new (?:branch|tag|reference)\]) +\S+ +-> (\S+)"
+_NOT_PUSHED = (
+    r"(?m)^(?: ?! \[(?:remote )?rejected\]|error: (?:failed to push|src refspec)|fatal: |hint: Updates were rejected|"
+    r"husky - pre-push|FAILED: git push|Please make sure you have the correct|and the repository exists)"
+)
+
+
+def split_git(step: Step) -> tuple[str, list[str], str | None]:
+    """Return a git command's subcommand, its arguments and its folder."""
+    words, folder, at = step.words, step.folder, 1
+    while at < min(len(words) - 1, 40) and words[at].startswith("-"):
+        if words[at] == "-C":
+            folder = resolve(words[at + 1], folder)
+        at += 2 if words[at] in ("-C", "-c", "--git-dir", "--work-tree") else 1
+    return "".join(words[at : at + 1]), words[at + 1 :], folder
+
+
+def read_git(step: Step, output: str, is_running: bool) -> Action | None:
+    """Return the commit or push that a step made or attempted."""
+    if step.name != "git":
+        is_tool = step.name in ("jj", "gt", "gh") or ("commit" in step.name and "/" in step.words[0])
+        if is_tool and step.words[1:3] == ["git", "push"]:
+            return Action("push", _by_status(step), step.folder)
+        if step.name == "jj" and step.words[1:2] == ["commit"]:
+            return Action("commit", _by_status(step), step.folder)
+        return _shown_commit(output, step.folder) if is_tool and step.name != "gh" else None
+    verb, words, folder = split_git(step)
+    flags = dict(split_options(words, ("-m", "-am", "--message", "-F", "-o"))[0])
+    if not flags.keys().isdisjoint(("--dry-run", "--help", "-h")):
+        return None
+    if verb in _MAY_COMMIT:
+        if verb == "merge" and "\nMerge made by " in output:
+            return Action("commit", "passed", folder)
+        return _shown_commit(output, folder)
+    if verb == "commit":
+        if commit := _shown_commit(output, folder):
+            return commit
+        is_quiet = not flags.keys().isdisjoint(("-q", "--quiet", "-qm", "-qam", "-aqm"))
+        return _attempt("commit", step, folder, _commit_result(step, output, is_quiet), is_running)
+    if verb == "push" and flags.keys().isdisjoint(("-n", "-d", "--delete")) and not (words and words[-1][:1] == ":"):
+        return _attempt("push", step, folder, _push_result(step, output), is_running)
+    return None
+
+
+def read_hook_tests(action: Action, output: str) -> Action | None:
+    """Return the test run that a commit's or a push's hook made."""
+    reports = [report for report in find_reports(output) if report[1] != EMPTY]
+    if not reports:
+        return None
+    seen = {meaning for _, meaning in reports}
+    is_green = GREEN in seen or PART in seen or action.result == "passed"
+    result: Result = "failed" if RED in seen else "passed" if is_green else "unclear"
+    return Action("test", result, action.folder, runner=next((name for name, _ in reports if name), ""), scope="hook")
+
+
+def _shown_commit(output: str, folder: str | None) -> Action | None:
+    branches = re.findall(_COMMITTED, output)
+    if not branches:
+        return None
+    return Action("commit", "passed", folder, branch=None if " " in branches[-1] else branches[-1])
+
+
+def _by_status(step: Step) -> Result:
+    return "unclear" if step.ok is None else "passed" if step.ok else "failed"
+
+
+def _attempt(kind: str, step: Step, folder: str | None, result: Result, is_running: bool) -> Action:
+    if is_running and result == "failed":
+        result = "unclear"
+    return Action("commit" if kind == "commit" else "push", result, folder)
+
+
+def _commit_result(step: Step, output: str, is_quiet: bool) -> Result:
+    if step.ok and "rtk" not in step.wrappers:
+        return "passed"
+    if re.search(r"(?m)^ \d+ files? changed.*\n (?:create|delete) mode ", output) and step.filters:
+        return "passed"
+    if refusal := re.search(_NOT_COMMITTED, output):
+        # After a quiet commit, these words are as likely to come from `git status`.
+        is_status = refusal[0].startswith("no") and (is_quiet or step.writes) and step.ok is None
+        return "unclear" if is_status else "failed"
+    if step.ok is None and step.has_run and _shows_subject(step, output):
+        return "passed"
+    return _by_status(step)
+
+
+def _shows_subject(step: Step, output: str) -> bool:
+    """Say whether a later `git log --oneline` lists the commit, or `tail` kept the end of its summary."""
+    if step.filters and re.search(r"(?m)^ ?(?:\d+ files? changed, |(?:create|delete) mode \d{6} )", output):
+        return True
+    options, _ = split_options(step.words, ("-m", "-am", "-qm", "-qam", "--message"))
+    message = next((value for option, value in options if option.endswith(("m", "message")) and value), step.stdin)
+    subject = message.strip().partition("\n")[0][:200]
+    return bool(subject) and bool(re.search(rf"(?m)^[0-9a-f]{{7,40}} (?:\(.{{1,200}}\) )?{re.escape(subject)}", output))
+
+
+def _push_result(step: Step, output: str) -> Result:
+    if step.ok and "rtk" not in step.wrappers:
+        return "passed"
+    # A fetch prints the same lines, but names remote-tracking branches after "From".
+    updates = [
+        update.end()
+        for update in re.finditer(_PUSHED, output)
+        if not update[1].startswith(("origin/", "upstream/", "FETCH_HEAD"))
+    ]
+    if updates and "\nFrom " in output and "\nTo " not in output:
+        updates = []
+    updates += [
+        found.end() for found in re.finditer(r"(?m)^(?:Everything up-to-date|[Bb]ranch '\S+' set up to)", output)
+    ]
+    refusals = [found.end() for found in re.finditer(_NOT_PUSHED, output)]
+    if updates and step.ok is not False:
+        return "passed"
+    return "failed" if refusals else _by_status(step)
