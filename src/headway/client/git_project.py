@@ -22,21 +22,29 @@ def git_project(folder: str | None) -> GitProject:
     repository, marker, worktree = folder.replace("\\", "/").partition(_MANAGED_WORKTREES)
     if marker:
         return GitProject(_name(repository), _name(worktree.partition("/")[0]))
-    root = os.path.normpath(folder)
-    while os.path.isabs(root) and os.path.isdir(root):
+    root = work_tree(folder) if os.path.isdir(folder) else None
+    if root and os.path.isfile(git := os.path.join(root, ".git")):
+        try:
+            with open(git, encoding="utf-8") as file:
+                repository, marker, _ = file.read().partition("/.git/worktrees/")
+        except (OSError, ValueError):
+            return GitProject(_name(folder))
+    return GitProject(_name(repository), _name(root)) if root and marker else GitProject(_name(root or folder))
+
+
+def work_tree(folder: str) -> str | None:
+    """Return the top of the git work tree that a folder is in."""
+    repository, marker, worktree = folder.partition(_MANAGED_WORKTREES)
+    if marker and worktree:
+        return repository + marker + worktree.partition("/")[0]
+    root, home = os.path.normpath(folder), os.path.normpath(os.path.expanduser("~"))
+    while os.path.isabs(root):
         git = os.path.join(root, ".git")
-        if os.path.isfile(git):
-            try:
-                with open(git, encoding="utf-8") as file:
-                    repository, marker, _ = file.read().partition("/.git/worktrees/")
-            except (OSError, ValueError):
-                break
-            return GitProject(_name(repository), _name(root)) if marker else GitProject(_name(root))
         # A dotfiles repository in the home folder is not the project of everything below it.
-        if os.path.isdir(git) and root != os.path.normpath(os.path.expanduser("~")):
-            return GitProject(_name(root))
+        if os.path.exists(git) and (root != home or os.path.isfile(git)):
+            return root
         root = os.path.dirname(root) if _name(root) else ""
-    return GitProject(_name(folder))
+    return None
 
 
 def _name(path: str) -> str | None:

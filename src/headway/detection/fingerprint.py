@@ -56,6 +56,12 @@ class Fingerprinter:
         self._hasher = blake2b(key=secret, person=b"digest", digest_size=8)
         self._substitution = _substitution(secret)
 
+    def of_name(self, name: str) -> str:
+        """Return a keyed hash that tells only whether two names, such as paths, are the same."""
+        hasher = self._hasher.copy()
+        hasher.update(b"name:" + name.encode(errors="surrogatepass"))
+        return hasher.hexdigest()
+
     def of_input(self, value: object) -> bytes | None:
         """Return the fingerprint of text or of any JSON value, or None if the content is hidden.
 

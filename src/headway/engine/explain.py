@@ -12,7 +12,7 @@ from headway.engine.run import RunState
 from headway.engine.summary import Summary, whole_sum
 from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import NEXT_PROMPT, Closed, Instant, Progress, SlotMissed
-from headway.model.records import Signal, Signals
+from headway.model.records import Receipt, Signal, Signals
 from headway.model.time import as_datetime, duration_text
 from headway.model.verdicts import Reason, Verdict
 
@@ -125,6 +125,11 @@ def _clause(run: RunState, graph: WaitGraph) -> str:
             return f"Every check passed: {listing(summary.promised_checks or list(summary.independent_checks()))}"
         case "check_pending":
             return _check_pending_clause(summary)
+        case "claim_refuted":
+            lacks = "commit" if run.verdict.subject == "committed" else "push"
+            return f"It said that it {run.verdict.subject}, but the repository shows no such {lacks}"
+        case "no_check_declared" if receipt := run.receipt:
+            return _receipt_clause(run, receipt)
         case "no_check_declared":
             after = f" straight after {summary.claimed_after}" if summary.claimed_after else ""
             return f"It said it was done{after}, and no check was declared to confirm it"
@@ -139,6 +144,54 @@ def _clause(run: RunState, graph: WaitGraph) -> str:
     if reason in _CLAUSES:
         return _CLAUSES[reason].format(window=window, subject=run.verdict.subject)
     return _wait_clause(run, graph, window)
+
+
+_TESTS_TEXT = {
+    "not_run": "no tests ran",
+    "stale": "not tested after the last edit",
+    "failed": "tests failed",
+    "passed": "tests passed",
+    "unclear": "test result unclear",
+}
+_CONTRADICTIONS = {
+    "tests_pass": "said that the tests pass, but its last test run failed",
+    "some_tests_pass": "said that tests pass, but every test run since its last edit failed",
+    "committed": "said that it committed, but its commit failed",
+    "pushed": "said that it pushed, but its push failed",
+}
+
+
+def receipt_text(receipt: Receipt) -> str:
+    """Return a receipt in words, such as "Changed 4 files; tests failed after the last edit; not committed"."""
+    has_changed = receipt.edited or receipt.files_changed
+    parts = ["asks you a question"] if receipt.asks else []
+    if has_changed:
+        files = counted(receipt.files_changed, "file") if receipt.files_changed else "files"
+        parts.append(f"changed {files}" + ("" if receipt.edited else " of documentation"))
+    elif not (receipt.asks or receipt.partial):
+        parts.append("no edits" if receipt.committed or receipt.pushed else "changed no files")
+    if (
+        receipt.tests in ("failed", "passed", "stale")
+        or receipt.edited
+        or (receipt.tests == "unclear" and not receipt.partial)
+    ):
+        after = " after the last edit" if receipt.edited and receipt.tests == "failed" else ""
+        parts.append(_TESTS_TEXT[receipt.tests] + after)
+    if done := [word for word, did in (("committed", receipt.committed), ("pushed", receipt.pushed)) if did]:
+        parts.append(" and ".join(done))
+    elif has_changed and not receipt.partial:
+        parts.append("not committed")
+    if receipt.partial:
+        parts.append("some of its work is not in its log")
+    text = "; ".join(parts)
+    return text[0].upper() + text[1:]
+
+
+def _receipt_clause(run: RunState, receipt: Receipt) -> str:
+    text, after = receipt_text(receipt), run.summary.claimed_after
+    if contradicted := run.contradicted:
+        return f"It {_CONTRADICTIONS[contradicted[0]]}. {text}"
+    return f"{text}; it stopped straight after {after}" if after and receipt.tests != "failed" else text
 
 
 def _call_clause(run: Summary, verdict: Verdict, window: str) -> str:

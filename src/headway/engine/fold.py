@@ -21,6 +21,18 @@ STEPS_THAT_FAILING_TESTS_STAY_FRESH = 2
 POLL_WAIT = "(poll)"
 
 _WORK = (ev.ToolStarted, ev.ToolFinished, ev.Progress)
+_NOT_ACTIVITY = frozenset(
+    {
+        ev.ContactFailed,
+        ev.Dismissed,
+        ev.ContractBound,
+        ev.CheckIgnored,
+        ev.Acted,
+        ev.ClosingMessage,
+        ev.Moved,
+        ev.ClaimRefuted,
+    }
+)
 _LIFECYCLE = (ev.ClaimedDone, ev.Failed, ev.Cancelled, ev.Closed, ev.Resumed, ev.ContactFailed)
 
 Seen = dict[tuple[object, ...], ev.Event]
@@ -66,7 +78,7 @@ class Fold:
             run.trace_id = event.trace_id
         kind = type(event)
         # Finding a process gone, or dismissing a verdict, must not make a week-old run look recent.
-        if kind is ev.ContactFailed or kind is ev.Dismissed or kind is ev.ContractBound or kind is ev.CheckIgnored:
+        if kind in _NOT_ACTIVITY:
             run.evidence_at = max(run.evidence_at, run.began_at)
             return
         if event.observed_at > run.evidence_at:
@@ -109,6 +121,10 @@ class Fold:
         # An exit can arrive before the claim that another source reports.
         if isinstance(run.ending, ev.Closed):
             run.ending = None
+
+    def _on_claim_refuted(self, event: ev.ClaimRefuted) -> None:
+        if (claim := self.run.claim) and any(self.seen.get(("claim", cause)) is claim for cause in event.depends_on):
+            self.run.refutation = claim, event
 
     def _latest_failure(self) -> str | None:
         run = self.run
@@ -391,6 +407,8 @@ _HANDLERS: dict[type[ev.Event], Callable[[Fold, Any], None]] = {
     ev.ListedWait: Fold._on_wait_started,
     ev.WaitEnded: Fold._on_wait_ended,
     ev.ClaimedDone: Fold._on_claimed_done,
+    ev.ClaimRefuted: Fold._on_claim_refuted,
+    ev.Moved: lambda fold, event: fold.run.add_move(event),
     ev.OutcomeChecked: Fold._on_outcome_checked,
     ev.Failed: Fold._on_ended,
     ev.Cancelled: Fold._on_ended,

@@ -7,7 +7,7 @@ clock, so reading a day of logs at once gives the same history as watching them 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
-from itertools import groupby
+from itertools import groupby, islice
 from math import inf
 from operator import attrgetter
 
@@ -26,6 +26,7 @@ from headway.model.verdicts import RESTS_ON_SILENCE, Verdict, verdict
 # evaluated: a small graph is evaluated at every step, and a huge one gets a coarser history.
 EDGE_BUDGET_PER_STEP = 4
 MAX_EDGE_BUDGET = 2000
+MAX_DEPTH = 16  # Of subagents within subagents.
 
 _observed_at = attrgetter("observed_at")
 
@@ -44,6 +45,7 @@ class Judge:
         self.clock: Instant = -inf
         self.graph = WaitGraph((), self._blocker_of, Moment(self.clock))
         self.graph_due: Instant = inf
+        self._orphans: dict[RunKey, dict[RunState, None]] = {}  # By the parent that has not been seen yet.
         self._by_agent: dict[tuple[str, str], dict[RunState, None]] = {}  # By operation and agent name.
         self._deadlines: list[tuple[Instant, RunKey]] = []  # A heap.
         self._waiters: dict[RunState, int] = {}  # With each one's number of waits.
@@ -126,7 +128,30 @@ class Judge:
                     self._by_agent.setdefault((operation, started.agent), {})[run] = None
                     self._graph_outdated |= bool(self._waiters)
                 affected[run] = self._changed[run] = None
+                if started is not before or run.parent:
+                    self._update_family(run)
         return affected
+
+    def _update_family(self, run: RunState) -> None:
+        """Link a run to its parent and children, and mark its ancestors as changed: their receipts cover its work."""
+        started = run.summary.started
+        if started and started.parent and not run.parent:
+            key = self.aliases.true_name(run.operation, started.parent)
+            self._orphans.setdefault(key, {})[run] = None
+            if key in self.runs:
+                self._adopt_orphans(self.runs[key])
+        self._adopt_orphans(run)
+        for ancestor in islice(run.lineage(), MAX_DEPTH):
+            if ancestor.has_receipt:
+                ancestor.forget_work()
+                self._changed[ancestor] = None
+
+    def _adopt_orphans(self, parent: RunState) -> None:
+        for child in self._orphans.pop(parent.key, ()):
+            # A sender may name parents in a circle, or in a chain of any length.
+            ancestors = list(islice(parent.lineage(), MAX_DEPTH))
+            if child not in ancestors and len(ancestors) < MAX_DEPTH:
+                child.parent, parent.children[child] = parent, None
 
     def _evaluate_run(self, run: RunState) -> None:
         """Apply the rules to a run and schedule its next deadline. A waiting run's verdict is left to the graph."""

@@ -24,6 +24,8 @@ MAX_EVIDENCE = 20
 
 _NO_START = Started(id="-", run="-", operation="-", source="-", observed_at=0)
 _FINDING_RESPONSES = {
+    "claim_contradicted": "Do not rely on its summary: look at its last commands.",
+    "ended_on_question": "Resume it with an answer, or put the answer in its instructions.",
     "ended_on_failure": "Check its result before you rely on it.",
     "spend_without_progress": "See what it is spending on.",
 }
@@ -159,6 +161,7 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         host=started.host,
         trace_id=summary.trace_id,
         terminal=None,
+        receipt=run.receipt,
     )
     due = min(run.due, now.next_change, judge.graph_due if edges else inf)
     return Assessment(record, spend.slices if priced else (), due)
@@ -195,6 +198,7 @@ def _evidence(run: Summary, edges: list[Edge]) -> list[str]:
     events: list[Event | None] = [
         *run.proof,
         *run.faults.values(),
+        run.refuted,
         run.ending,
         run.claim,
         run.contact_failed,

@@ -26,7 +26,8 @@ Each rule sees one run. Why a waiting run waits depends on other runs too, so `w
     ended             it failed, was cancelled, or never ran         failed, cancelled, no_run_in_slot
     unreachable       its process is gone, or its heartbeat stopped  contact_failed, heartbeat_lapsed
     waiting           it has an open wait                            (from the wait graph)
-    claimed           it says that it is done                        check_failed, check_pending, no_check_declared
+    claimed           it says that it is done                        check_failed, claim_refuted, check_pending,
+                                                                     no_check_declared
     tool_open         a tool call is open                            tool_running, tool_overdue, tool_silent
     progressing       its window has room                            starting, progress, active
     silent            no sign of life for a window                   silent
@@ -50,7 +51,8 @@ Rule = Callable[[Summary, Moment], Verdict | None]
 
 
 def verified(run: Summary, now: Moment) -> Verdict | None:
-    if run.proof or (run.checks and run.started and not run.ending and run.passed_checks() and not run.open_waits(now)):
+    is_eligible = run.checks and run.started and not (run.ending or run.refuted)
+    if run.proof or (is_eligible and run.passed_checks() and not run.open_waits(now)):
         return verdict("checks_passed")
     return None
 
@@ -98,6 +100,8 @@ def claimed(run: Summary, now: Moment) -> Verdict | None:
     for name, check in run.independent_checks().items():
         if check.counts_as("failed"):
             return verdict("check_failed", name)
+    if run.refuted:
+        return verdict("claim_refuted", run.refuted.claim)
     return verdict("check_pending" if run.promised_checks else "no_check_declared")
 
 

@@ -1,5 +1,6 @@
 """One run's state: its events in causal order, their summary, its verdicts so far, and whether it needs attention."""
 
+from collections.abc import Iterator
 from itertools import takewhile
 from math import inf
 
@@ -7,14 +8,18 @@ from msgspec import Struct
 
 from headway.engine.fold import Fold, Seen
 from headway.engine.order import Entry
+from headway.engine.receipt import Work, preferred
 from headway.engine.summary import Summary
-from headway.model.events import NEXT_PROMPT, Event, Instant, RunKey
+from headway.model.events import NEXT_PROMPT, Acted, Claim, ClosingMessage, Event, Instant, RunKey
+from headway.model.records import Receipt
 from headway.model.time import Moment
 from headway.model.verdicts import ENDED, TROUBLED, Finding, Verdict
 
 CHECKPOINT_EVERY = 128
 MAX_HISTORY = 100
 FORGOTTEN_AFTER_S = 24 * 3600.0
+
+_RECEIPT_EVENTS = (Acted, ClosingMessage)
 
 
 class HistoryEntry(Struct, frozen=True, gc=False):
@@ -34,6 +39,10 @@ class RunState:
         self.root_cause: RunState | None = None
         self.quiet_since: Instant | None = None  # When a person dismissed the verdict, or moved on from it.
         self.latest: HistoryEntry | None = None  # The last recorded verdict.
+        self.parent: RunState | None = None
+        self.children: dict[RunState, None] = {}
+        self._accounts: dict[str, Work] = {}  # By source. A rewind leaves them, since repeats do not matter to them.
+        self._work: Work | None = None
         self._history: list[HistoryEntry] = []
         self._default_window_s = window_s
         self._seen: Seen = {}
@@ -59,6 +68,53 @@ class RunState:
         working = list(takewhile(lambda entry: entry.verdict.state == "working", reversed(self._history)))
         return (working or self._history)[-1].at
 
+    @property
+    def work(self) -> Work | None:
+        """What the run and its subagents did, if a source reports that."""
+        if self._work is None and (own := preferred(self._accounts)):
+            self._work = self._roll_up(own)
+        return self._work
+
+    def _roll_up(self, own: Work) -> Work:
+        total, unvisited = Work(), [self]
+        total.closing = own.closing
+        while unvisited:
+            run = unvisited.pop()
+            if account := preferred(run._accounts):
+                total.include(account)
+                unvisited += run.children
+                if len(account.delegations) > sum(child.has_receipt for child in run.children):
+                    total.mark_unknown(max(account.delegations))
+        return total
+
+    def lineage(self) -> Iterator["RunState"]:
+        """Yield the run, its parent, and so on."""
+        run: RunState | None = self
+        while run:
+            yield run
+            run = run.parent
+
+    @property
+    def has_receipt(self) -> bool:
+        return bool(self._accounts)
+
+    def forget_work(self) -> None:
+        self._work = None
+
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        """What the closing message claims, while the run says that it is done."""
+        closing = self.work.closing if self.summary.claim and self.work else None
+        return closing.claims if closing else ()
+
+    @property
+    def contradicted(self) -> list[Claim]:
+        return [claim for claim in self.claims if self.work and self.work.contradicts(claim)]
+
+    @property
+    def receipt(self) -> Receipt | None:
+        return self.work.receipt(has_claimed=self.summary.claim is not None) if self.work else None
+
     def extend(self, entries: list[Entry], removed: int = 0) -> None:
         """Replace the last `removed` entries with these, and update the summary."""
         proof = self.summary.proof
@@ -69,6 +125,9 @@ class RunState:
         fold = Fold(self.summary, self._seen)
         for entry in entries:
             fold.apply(entry)
+            if isinstance(event := entry.event, _RECEIPT_EVENTS) and not entry.rejected:
+                self._accounts.setdefault(event.source, Work()).add(event)
+                self._work = None
             self.entries.append(entry)
             if len(self.entries) % CHECKPOINT_EVERY == 0:
                 self._checkpoints.append((self.summary.copy(), len(self._seen)))
@@ -127,8 +186,15 @@ def findings(run: RunState) -> list[Finding]:
     found: list[Finding] = []
     if run.verdict.state == "verified":
         return found
-    if run.summary.claimed_after:
+    if run.contradicted:
+        found.append("claim_contradicted")
+    # A person who attends a run reads its receipt. Nobody reads an unattended run's.
+    is_unattended = run.summary.started and run.summary.started.unattended
+    receipt = run.receipt if is_unattended and run.summary.claim else None
+    if run.summary.claimed_after or (receipt and receipt.tests == "failed"):
         found.append("ended_on_failure")
+    if receipt and receipt.asks:
+        found.append("ended_on_question")
     if (limits := run.summary.started) and (
         run.summary.spend.usd_since_progress > (limits.spend_without_progress_usd or inf)
         or run.summary.spend.tokens_since_progress > (limits.spend_without_progress_tokens or inf)
@@ -143,8 +209,13 @@ def has_news(run: RunState) -> bool:
         return True
     found, started = findings(run), run.summary.started
     # Until the run has ended, what it waits on may still fix the failure.
-    failed_unattended = "ended_on_failure" in found and started and started.unattended and run.verdict.state in ENDED
-    return bool(failed_unattended) or "spend_without_progress" in found
+    if started and run.verdict.state in ENDED:
+        # A subagent reports to its parent, whose own closing message is tested too.
+        if "claim_contradicted" in found and not started.parent:
+            return True
+        if started.unattended and ("ended_on_failure" in found or "ended_on_question" in found):
+            return True
+    return "spend_without_progress" in found
 
 
 def needs_attention(run: RunState, now: Moment) -> bool:

@@ -173,6 +173,8 @@ class Summary(Struct):
     claim: ev.ClaimedDone | None = None
     claim_is_tainted: bool = False
     claimed_after: str | None = None  # The failure that came just before the claim.
+    refutation: tuple[ev.ClaimedDone, ev.ClaimRefuted] | None = None  # With the claim that it refutes.
+    moved: ev.Moved | None = None
     ending: ev.Failed | ev.Cancelled | ev.Closed | ev.SlotMissed | None = None
     closed: ev.Closed | None = None
     is_wrapped: bool = False  # It was started by `headway run`.
@@ -193,6 +195,17 @@ class Summary(Struct):
     def add_start(self, event: ev.Started) -> None:
         self.started = merge_starts(self.started, event) if self.started else event
         self.window_s = self.started.window_s or self.window_s
+        if self.moved:
+            self.add_move(self.moved)
+
+    def add_move(self, event: ev.Moved) -> None:
+        """Relabel the run with its latest workspace."""
+        if not self.moved or (event.observed_at, event.number) >= (self.moved.observed_at, self.moved.number):
+            self.moved = event
+            if self.started:
+                self.started = replace(
+                    self.started, project=event.project, worktree=event.worktree, branch=event.branch
+                )
 
     def add_contract(self, contract: ev.ContractBound) -> None:
         if self.started:
@@ -206,9 +219,16 @@ class Summary(Struct):
 
     def finalize_if_verified(self) -> None:
         """Set `proof` if the run claims to be done, waits for nothing, and has passed every promised check."""
-        is_settled = self.claim and self.promised_checks and not (self.proof or self.ending or self.waits)
+        is_settled = (
+            self.claim and self.promised_checks and not (self.proof or self.ending or self.waits or self.refuted)
+        )
         if is_settled and self.claim and (passed := self.passed_checks()):
             self.proof = (self.claim, *passed)
+
+    @property
+    def refuted(self) -> ev.ClaimRefuted | None:
+        """The refutation of the current claim, if it has one."""
+        return self.refutation[1] if self.refutation and self.refutation[0] is self.claim else None
 
     @property
     def alive_at(self) -> Instant:

@@ -158,6 +158,16 @@ def detail_of(event: ev.Event) -> str:
             return f"{event.check} {event.result}"
         case ev.CheckIgnored():
             return f"{event.check}, not from a verifier"
+        case ev.Acted():
+            return event.action.replace("_", " ") + (
+                f" {event.result}" if event.action == "test" or event.result != "passed" else ""
+            )
+        case ev.ClosingMessage():
+            return ", ".join(["asks"] * event.asks + [claim.replace("_", " ") for claim in event.claims])
+        case ev.Moved():
+            return " ".join(filter(None, (event.project, event.worktree, event.branch)))
+        case ev.ClaimRefuted():
+            return event.claim
         case ev.Usage():
             return event.model or ""
         case ev.ClaimedDone() | ev.Failed() | ev.Cancelled() | ev.Closed():

@@ -36,6 +36,8 @@ Period = Annotated[float, Meta(gt=0, le=1e10)]
 Number = Annotated[float, Meta(ge=-1e308, le=1e308)]
 BlockerType = Literal["agent", "human", "external"]
 CheckResult = Literal["passed", "failed", "inconclusive"]
+Action = Literal["begin", "edit", "edit_docs", "test", "commit", "push", "delegate", "unknown"]
+Claim = Literal["tests_pass", "some_tests_pass", "committed", "pushed"]
 
 
 def _snake_case(class_name: str) -> str:
@@ -213,6 +215,42 @@ class Resumed(Event, frozen=True, kw_only=True):
     """The id that the runtime gave to the wake-up. Events under that id belong to this run."""
 
 
+class Acted(Event, frozen=True, kw_only=True):
+    """Something that a run did, for its receipt. `begin` only says that this source reports such actions."""
+
+    action: Action
+    result: CheckResult = "passed"
+    number: Count = 0
+    """Orders the actions that have the same `event_at`."""
+    subjects: Names = ()
+    """Keyed hashes: of the files of an edit, or of a test's runner and then its selection, if it made one."""
+
+
+class ClosingMessage(Event, frozen=True, kw_only=True):
+    """What the run's last words asked and claimed."""
+
+    asks: bool = False
+    claims: Annotated[tuple[Claim, ...], Meta(max_length=8)] = ()
+    has_history: bool = True
+    """Earlier turns came before the run, so a claim may be about their work."""
+    number: Count = 0
+
+
+class Moved(Event, frozen=True, kw_only=True):
+    """The run's workspace or branch changed. These labels replace those of its start."""
+
+    project: Name | None = None
+    worktree: Name | None = None
+    branch: Name | None = None
+    number: Count = 0
+
+
+class ClaimRefuted(Event, frozen=True, kw_only=True):
+    """The repository lacks the commit or push that the closing message claimed. It depends on the `claimed_done`."""
+
+    claim: Literal["committed", "pushed"]
+
+
 class OutcomeChecked(Event, frozen=True, kw_only=True):
     check: Name
     result: CheckResult
@@ -237,6 +275,11 @@ class Dismissed(Event, frozen=True, kw_only=True):
 
 class MonitorBlind(Event, frozen=True, kw_only=True):
     """Headway was down for the `elapsed_s` before this event. It applies to every run, and belongs to none."""
+
+
+def is_hook(source: str) -> bool:
+    """Return whether the source is a runtime's hooks, which report sooner than its log, and know less."""
+    return source.endswith("/hook")
 
 
 def has_contract(event: Event) -> bool:

@@ -11,6 +11,7 @@ from headway.model.verdicts import Confidence, Finding, Reason, State
 Diagnosis = Literal[
     "needs_human", "external_wait", "stale_cycle", "uncertain_cycle", "broken_wait", "normal_wait", "no_wait"
 ]
+TestsState = Literal["not_run", "stale", "failed", "passed", "unclear"]
 
 
 class Signal(Struct, frozen=True):
@@ -79,6 +80,21 @@ class Process(Struct, frozen=True):
     namespace: str | None = None
 
 
+class Receipt(Struct, frozen=True, kw_only=True):
+    """What a run and its subagents are known to have done, from their own logs."""
+
+    edited: bool
+    """It changed a file other than documentation or notes."""
+    files_changed: int
+    tests: TestsState
+    committed: bool
+    pushed: bool
+    asks: bool
+    """It stopped because it needs an answer."""
+    partial: bool
+    """A subagent's log is absent, or a call could not be read, so it may have done more."""
+
+
 class RunRecord(Struct, frozen=True, kw_only=True):
     run: str
     operation: str
@@ -122,6 +138,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     host: str | None
     trace_id: str | None
     terminal: Terminal | None
+    receipt: Receipt | None = None
 
     @property
     def key(self) -> RunKey:

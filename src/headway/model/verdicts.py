@@ -15,13 +15,13 @@ Reason = Literal[
     "needs_human", "human_overdue", "on_agent", "on_external",
     "loop", "no_progress", "tool_overdue", "stale_cycle", "blocker_ended", "wait_overdue",
     "contact_failed", "heartbeat_lapsed",
-    "check_failed", "checks_passed", "no_check_declared", "failed", "cancelled", "no_run_in_slot",
+    "check_failed", "claim_refuted", "checks_passed", "no_check_declared", "failed", "cancelled", "no_run_in_slot",
     "conflicting_evidence", "causal_cycle", "missing_predecessor", "sequence_gap", "monitor_was_blind",
     "check_pending", "tool_silent", "silent", "progress_regressed", "no_progress_signal",
     "fresh_cycle", "cycle_unproven", "blocker_unknown", "wait_without_deadline",
 ]  # fmt: skip
 Confidence = Literal["high", "medium", "low"]
-Finding = Literal["ended_on_failure", "spend_without_progress"]
+Finding = Literal["claim_contradicted", "ended_on_failure", "ended_on_question", "spend_without_progress"]
 
 ENDED: frozenset[State] = frozenset({"verified", "unverified", "false_success", "failed", "cancelled", "missed"})
 TROUBLED: frozenset[State] = frozenset({"stuck", "false_success", "unreachable", "uncertain", "failed", "missed"})
@@ -54,6 +54,7 @@ MEANINGS: dict[Reason, Meaning] = {
     "contact_failed": Meaning("unreachable", "high", "Look at the host before you change its instructions."),
     "heartbeat_lapsed": Meaning("unreachable", "medium", "Look at the host before you change its instructions."),
     "check_failed": Meaning("false_success", "high", "Reopen the run, naming the failed check."),
+    "claim_refuted": Meaning("false_success", "high", "Reopen the run, and say what the repository lacks."),
     "checks_passed": Meaning("verified", "high"),
     "no_check_declared": Meaning("unverified", "medium", missing="an outcome check"),
     "failed": Meaning(

@@ -20,6 +20,7 @@ from headway.model.events import (
     Started,
     WaitEnded,
     has_contract,
+    is_hook,
 )
 from headway.outcomes.binding import Folders, bind, context_for, folder_of, versions_of
 from headway.outcomes.context import CheckContext
@@ -61,7 +62,7 @@ class Binder:
         if self._tried.get(run) == (started, folder, can_check):
             return None
         # A hook may say that a run has started just before its log says where.
-        may_learn_folder = folder is None and started.source.endswith("/hook") and any(map(matches_by_folder, tasks))
+        may_learn_folder = folder is None and is_hook(started.source) and any(map(matches_by_folder, tasks))
         if may_learn_folder and now < began_at + FOLDER_KNOWN_WITHIN_S:
             self._awaiting_folder[run.key] = began_at + FOLDER_KNOWN_WITHIN_S
             return None

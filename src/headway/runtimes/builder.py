@@ -22,6 +22,8 @@ from headway.detection.test_output import count_failing_tests
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
+from headway.runtimes.receipts import ReceiptBuilder
+from headway.runtimes.workspace import Workspace
 
 HEARTBEATS_APART_S = 10.0
 
@@ -79,6 +81,8 @@ class Call(Struct, eq=False):
     tool: str
     arguments: dict[str, Any]
     started: ev.Event
+    text: str = ""
+    """The input, if it is text and not an object."""
     child: str | None = None
     """The run that the call started."""
 
@@ -100,8 +104,10 @@ class RunBuilder:
         self.waits: list[tuple[str, Options]] = []
         """The waits that `end_waits` will end, each with the options of that event."""
         self._batch, self._environment, self._source = batch, batch.environment, source
+        self.receipt = ReceiptBuilder(batch, (operation, run), self._add_receipt_note)
         self._call_counts: dict[str, int] = {}
         self._notes: set[str] = set()
+        self._noted_claim: ev.Event | None = None
 
     def start(
         self, *, folder: str | UnsetType | None = UNSET, version: object = UNSET, **fields: Unpack[StartFields]
@@ -114,6 +120,7 @@ class RunBuilder:
             ev.Started, {**fields, **project, "runtime": runtime, "versions": versions}
         ).observed_at
         self.in_turn = True
+        self.receipt.workspace = Workspace(folder or None, fields.get("branch"))
         if folder:
             self._batch.folders[self.operation, self.id] = folder
 
@@ -137,6 +144,7 @@ class RunBuilder:
     ) -> Call:
         """Open a call. `compare_as` is the part of the input that tells a repeat, if not all of it does."""
         name = call
+        self.receipt.on_call()
         if "id" not in options:
             # Some model servers number the calls of each reply from zero.
             count = self._call_counts[call] = self._call_counts.get(call, 0) + 1
@@ -144,7 +152,9 @@ class RunBuilder:
         fingerprint = self._environment.fingerprints.of_input(input if compare_as is UNSET else compare_as)
         fields = {**options, "call": name, "tool": tool, "timeout_s": timeout_s, "input": fingerprint}
         arguments = input if isinstance(input, dict) else {}
-        opened = self.calls[call] = Call(name, tool, arguments, self._add(ev.ToolStarted, fields))
+        opened = self.calls[call] = Call(
+            name, tool, arguments, self._add(ev.ToolStarted, fields), input if isinstance(input, str) else ""
+        )
         return opened
 
     def tool_finished(
@@ -255,11 +265,25 @@ class RunBuilder:
         self.end(ev.Closed, **fields)
 
     def end(self, kind: Ending, **fields: Unpack[EndFields]) -> None:
-        self._add(kind, fields)
+        event = self._add(kind, fields)
+        if kind is ev.ClaimedDone:
+            self._noted_claim = event if fields.get("note") else None
+            self.receipt.on_claim()
+            self._noted_claim = None
         if not fields.get("note"):
             self.in_turn = False
             if kind is ev.Closed:
+                self.receipt.on_close()
                 self.is_closed, self.calls, self._call_counts, self.waits = True, {}, {}, []
+
+    def _add_receipt_note(self, kind: type[ev.Event], fields: dict[str, object]) -> ev.Instant:
+        """Add a note about the latest step or claim, and return its time."""
+        cause = self._noted_claim or self.last
+        at = cause.observed_at if cause else self.now
+        event = self._add(
+            kind, {"note": True, "at": at, "event_at": at, "depends_on": (cause.id,) if cause else (), **fields}
+        )
+        return event.event_at or at
 
     def _add(self, kind: type[ev.Event], given: Mapping[str, object]) -> ev.Event:
         fields: dict[str, Any] = {**given}

@@ -40,11 +40,15 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.SlotMissed: "",
     ev.Dismissed: "",
     ev.CheckIgnored: "check",
+    ev.Acted: "action result number subjects",
+    ev.ClosingMessage: "asks claims has_history number",
+    ev.Moved: "project worktree branch number",
+    ev.ClaimRefuted: "claim",
 }
 
 _FIELDS: list[tuple[type[ev.Event], list[str]]] = [(kind, f"{COMMON} {own}".split()) for kind, own in LAYOUTS.items()]
 _GETTERS = {kind: (number, attrgetter(*fields)) for number, (kind, fields) in enumerate(_FIELDS)}
-_TUPLES = ("depends_on", "checks", "metrics")
+_TUPLES = ("depends_on", "checks", "metrics", "subjects", "claims")
 
 # Sorted, so that a redelivered event has the same bytes whatever the order of its `versions`.
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode

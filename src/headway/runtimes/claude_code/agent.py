@@ -9,6 +9,7 @@ from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.builder import Call, Ending, RunBuilder
 from headway.runtimes.claude_code import calls
+from headway.runtimes.claude_code.receipts import CallRecorder
 from headway.runtimes.claude_code.rows import Block, Message, Row
 
 SOURCE = "claude-code/transcript"
@@ -48,6 +49,11 @@ class Agent:
         self.prompt_hash: int | None = None
         """Of the prompt that started a subagent, until the call that made it is found."""
         self.reply_id: str | None = None
+        self.recorder = CallRecorder()
+        self.place: tuple[str | None, str | None] = (None, None)
+        """The folder and branch of its latest row."""
+        self.has_history = bool(id)
+        """Something came before its next run: a turn, a fork's original, or a parent's work."""
         self.probed_at: ev.Instant = 0.0
         self._request: str | None = None
         self._row_request_id: str | None = None
@@ -73,6 +79,15 @@ class Agent:
             branch=None if row.git_branch == "HEAD" else label(row.git_branch),
             version=row.version,
         )
+        self.run.receipt.begin()
+        self.run.receipt.has_history, self.has_history = self.has_history, True
+        self.place = row.cwd, row.git_branch
+
+    def follow(self, row: Row) -> None:
+        """Tell the run of a change of folder or branch."""
+        if row.cwd and (row.cwd, row.git_branch) != self.place and self.run.in_turn:
+            self.place = row.cwd, row.git_branch
+            self.run.receipt.move(folder=row.cwd, branch=None if row.git_branch == "HEAD" else label(row.git_branch))
 
     def resume(self, id: str, at: ev.Instant, *, after: ev.Event | None = None, prompt: str | None = None) -> None:
         if self.run.id and not self.run.in_turn:

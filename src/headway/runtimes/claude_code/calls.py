@@ -21,6 +21,8 @@ class Result(NamedTuple):
     text: str
     failing_tests: int | None
     polling: bool
+    is_error: bool
+    """The tool itself failed, whatever its output shows."""
 
     @property
     def ended_by_shutdown(self) -> bool:
@@ -52,4 +54,5 @@ def result_of(tool: str, content: object, is_error: bool | None, details: Result
     elif ok and (details.return_code_interpretation or details.background_task_id):
         # A search that found nothing, or a command that is still running, has neither succeeded nor failed.
         ok = None
-    return Result(ok, text, failing, polling=tool in POLL_TOOLS and "<status>running</status>" in text[:500])
+    polling = tool in POLL_TOOLS and "<status>running</status>" in text[:500]
+    return Result(ok, text, failing, polling, is_error=bool(is_error or details.interrupted is True))

@@ -44,6 +44,7 @@ class Conversation:
         agent = self._agent_of(row, at, meta)
         if agent is None:
             return
+        agent.has_history |= bool(copied or row.is_copy or row.is_compact_summary)
         if copied or row.is_copy:
             agent.in_copied_turn = not agent.run.in_turn
             return
@@ -115,7 +116,7 @@ class Conversation:
     def _prompt(self, lead: Agent, row: Row, at: ev.Instant) -> None:
         id = str(row.uuid)
         if not row.turn_prompt_id and self._first_seen_in(id, at) != self.id:
-            lead.in_copied_turn = True
+            lead.in_copied_turn = lead.has_history = True
             return
         if lead.run.id == row.prompt_id and lead.run.in_turn:
             return
@@ -154,6 +155,12 @@ class Conversation:
             agent.end(ev.Failed, id, at, label(row.error) or "api_error")
             return
         agent.trailing_text = None
+        agent.follow(row)
+        if text := "\n\n".join(block.text for block in row.blocks if block.text):
+            agent.run.receipt.reply(text=text, continues=message.id is not None and message.id == agent.reply_id)
+            if not agent.run.in_turn and isinstance(agent.run.last, ev.ClaimedDone):
+                # The reply that ended the turn has a second row of text.
+                agent.run.receipt.on_claim()
         if message.stop_reason == "tool_use" and not tool_uses:
             # The row of the call follows, and repeats this one's usage.
             return
@@ -190,6 +197,8 @@ class Conversation:
             failing_tests=result.failing_tests,
             polling=result.polling,
         )
+        agent.recorder.on_result(agent.run.receipt, call, result, details)
+        agent.follow(row)
         if result.ended_by_shutdown:
             self.team.close(id, at, "shutdown")
 
@@ -207,5 +216,8 @@ class Conversation:
             self._notices(agent, notice, f"notice@{at:.3f}", at)
 
     def _notices(self, agent: Agent, text: object, id: str, at: ev.Instant) -> ev.Event | None:
-        ends = [self.team.task_ended(agent, name, status, id, at) for name, status in rows.notices_in(text)]
+        notices = rows.notices_in(text)
+        for name, status in notices:
+            agent.recorder.on_notice(agent.run.receipt, name, status, str(text))
+        ends = [self.team.task_ended(agent, name, status, id, at) for name, status in notices]
         return next(filter(None, ends), None)

@@ -21,6 +21,7 @@ _HEADER = re.compile(
     r"(?:(?:Chunk ID|Wall time|Exit code|Original token count|Total output lines|Process|Script)\b.*\n)+(?:Output:\n?)?"
 )
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,12})$", re.MULTILINE)
+_SESSION = re.compile(r" running with \w+ ID (\w+)")
 _REFUSAL = re.compile(
     r"\w+ (?:verification )?failed\b|failed to parse function arguments|unsupported (?:custom tool )?call"
     r"|(?:exec command |patch )?rejected\b|aborted\b|execution error"
@@ -32,6 +33,9 @@ class Result(NamedTuple):
     text: str
     failing_tests: int | None
     polling: bool
+    exit_code: int | None
+    session: str | None
+    """The id under which the command is still running."""
 
 
 def object_in(value: object) -> dict[str, Any]:
@@ -87,7 +91,7 @@ def reported_success(report: Payload | dict[str, Any]) -> bool | None:
 
 
 def result_of(tool: str, arguments: dict[str, Any], output: object, reported: bool | None) -> Result:
-    text, header = _text(output), ""
+    text, header = text_of(output), ""
     # A patch that went through the shell tool has two headers.
     while found := _HEADER.match(text):
         header, text = header + found[0], text[found.end() :]
@@ -97,7 +101,7 @@ def result_of(tool: str, arguments: dict[str, Any], output: object, reported: bo
     running = " running with " in header
     body = object_in(text) if code is None and not running else {}
     if isinstance(wrapped := dig(body, "metadata", "exit_code"), int):
-        code, text = wrapped, _text(body.get("output"))
+        code, text = wrapped, text_of(body.get("output"))
     ok: bool | None
     if code is not None:
         ok = code == 0
@@ -109,12 +113,13 @@ def result_of(tool: str, arguments: dict[str, Any], output: object, reported: bo
         ok = not ("Script failed" in header or ("Output:" not in header and _REFUSAL.match(text)))
     only_polls = tool in ("write_stdin", "wait") and not arguments.get("chars")
     polling = (running and only_polls) or (waits_for_agents(tool, arguments) and body.get("timed_out") is True)
-    return Result(ok, text, count_failing_tests(text) if tool in SHELL_TOOLS else None, polling)
+    session = found[1] if running and (found := _SESSION.search(header)) else None
+    return Result(ok, text, count_failing_tests(text) if tool in SHELL_TOOLS else None, polling, code, session)
 
 
-def _text(content: object) -> str:
+def text_of(content: object) -> str:
     if isinstance(content, list):
-        return "\n".join(map(_text, content))
+        return "\n".join(map(text_of, content))
     if isinstance(content, dict) and isinstance(text := content.get("text", content.get("content")), str):
         return text
     return "" if content is None else str(content)

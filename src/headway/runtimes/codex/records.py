@@ -77,6 +77,10 @@ class Payload(Struct, gc=False):
     exit_code: Any = None
     success: Any = None
     result: Any = None
+    command: Any = None
+    aggregated_output: Any = None
+    changes: Any = None
+    content: Any = None
     new_thread_id: Any = None
     agent_thread_id: Any = None
 

@@ -8,7 +8,8 @@ from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.builder import Call, RunBuilder, WaitFields
-from headway.runtimes.codex import RUNTIME, calls, records
+from headway.runtimes.codex import RUNTIME, calls, receipts, records
+from headway.runtimes.codex.receipts import CallRecorder
 from headway.runtimes.codex.records import Payload, Record, Tokens
 from headway.runtimes.tail import dig
 
@@ -39,6 +40,7 @@ class Thread:
         self._error: str | None = None
         self._may_prompt: set[Call] = set()
         self._reported_ok: dict[Call, bool | None] = {}
+        self._recorder = CallRecorder()
         self._total: Tokens | None = None
         self._has_usage_records = False
         self._unknown_records = 0
@@ -59,7 +61,7 @@ class Thread:
         elif record.type == "turn_context":
             self._context = payload
             if run and run.in_turn and isinstance(payload.cwd, str):
-                self._batch.folders[self.operation, run.id] = payload.cwd
+                run.receipt.move(folder=payload.cwd)
         elif record.type == "token_usage_record":
             self._has_usage_records = True
             self._usage(payload.response_id or f"{self.id[:64]}@{at:.3f}", payload.model, payload.usage)
@@ -98,6 +100,11 @@ class Thread:
             self._prompt(at)
         elif not (run := self.run) or not run.in_turn:
             return
+        elif kind in receipts.REPORTS:
+            call = run.calls.get(str(item.get("id") if item else event.call_id))
+            if call:
+                self._reported_ok[call] = calls.reported_success(item or event)
+            self._recorder.on_report(run, item or event)
         elif kind in ("task_complete", "turn_complete", "turn_aborted"):
             if event.turn_id in (None, self._turn):
                 self._end_turn(run, event)
@@ -144,6 +151,8 @@ class Thread:
             branch=label(dig(meta.git, "branch")),
             version=meta.cli_version,
         )
+        run.receipt.begin()
+        run.receipt.has_history = len(self._turns) > 1 or self.is_child or bool(meta.forked_from_id)
 
     def _prompt(self, at: ev.Instant) -> None:
         """Close the earlier runs. Codex also begins turns by itself, so only a prompt shows that a person saw them."""
@@ -164,6 +173,8 @@ class Thread:
         elif self._prompted and not replied and not records.records_errors(self._meta):
             run.fail(reason="ended_without_a_reply")
         else:
+            if isinstance(event.last_agent_message, str):
+                run.receipt.reply(text=event.last_agent_message)
             run.claim_done(reason=None)  # The empty reason is part of the stored id.
         if self._meta.source == "exec":
             run.close(reason="exit")
@@ -205,6 +216,8 @@ class Thread:
             self._finish_call(run, id, None)
         elif item.type in records.MESSAGE_ITEMS:
             self._answered |= is_work
+            if is_work:
+                run.receipt.reply(text=calls.text_of(item.content))
             run.heartbeat()
         elif item.type not in records.BOOKKEEPING_ITEMS:
             self._skip(item.type)
@@ -230,12 +243,12 @@ class Thread:
         if (call := run.calls.get(id)) is None:
             return
         self._may_prompt.discard(call)
-        ok, text, failing, polling = calls.result_of(
-            call.tool, call.arguments, output, self._reported_ok.pop(call, None)
-        )
+        result = calls.result_of(call.tool, call.arguments, output, self._reported_ok.pop(call, None))
+        text = None if output is None else result.text
         run.tool_finished(
-            call=id, ok=ok, output=None if output is None else text, failing_tests=failing, polling=polling
+            call=id, ok=result.ok, output=text, failing_tests=result.failing_tests, polling=result.polling
         )
+        self._recorder.on_result(run.receipt, id, call, result)
         if call.tool == "spawn_agent" and (child := label(calls.object_in(output).get("agent_id"))):
             self.spawned.setdefault(child, run.id)
         elif call.tool == "close_agent":

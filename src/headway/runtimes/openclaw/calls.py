@@ -4,9 +4,12 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
+from headway.detection.commands import patch_paths
 from headway.detection.test_output import count_failing_tests
 from headway.model.parsing import label
+from headway.runtimes.builder import Call
 from headway.runtimes.openclaw.entries import Block, Message
+from headway.runtimes.receipts import ReceiptBuilder
 from headway.runtimes.tail import dig, seconds
 
 SHELL_TOOLS = frozenset({"exec", "bash", "process"})
@@ -72,6 +75,40 @@ def result_of(tool: str, message: Message) -> Result:
         # Agents look for their optional memory files at every start. A missing one is no failure.
         ok = None
     return Result(ok, text, count_failing_tests(text) if tool in SHELL_TOOLS else None, details)
+
+
+def record(receipt: ReceiptBuilder, call: Call, result: Result) -> None:
+    """Tell the run's receipt what a call did."""
+    tool, arguments, details = call.tool, call.arguments, result.details
+    code = details.get("exitCode") if type(details.get("exitCode")) is int else None
+    session, is_running = label(details.get("sessionId") or arguments.get("sessionId")), result.status in _UNDECIDED
+    if tool == "process":
+        if session and arguments.get("action") in ("poll", "log"):
+            whole, ended = arguments["action"] == "log", result.status in ("completed", "failed")
+            receipt.command_output(
+                name=session, output=result.text, is_whole=whole, ended=ended, ok=result.ok, exit_code=code
+            )
+    elif tool in SHELL_TOOLS:
+        # A command that was refused, or could not be started, has no exit code.
+        if result.ok is not False or code is not None or result.status in (None, "failed", "timeout"):
+            receipt.command(
+                command=arguments.get("command"),
+                folder=arguments.get("workdir") or details.get("cwd"),
+                output="" if is_running else result.text,
+                ok=result.ok,
+                exit_code=code,
+                running_as=[session or call.id] if is_running else (),
+            )
+    elif not result.ok:
+        return
+    elif tool in ("write", "edit"):
+        receipt.edit(paths=[arguments.get("path") or arguments.get("file_path")])
+    elif tool == "apply_patch":
+        receipt.edit(paths=patch_paths(str(arguments.get("input"))))
+    elif tool == "sessions_spawn":
+        receipt.delegate()
+    else:
+        receipt.other_tool(tool=tool)
 
 
 def _as_word(data: object) -> str:

@@ -149,6 +149,7 @@ class OpenClawRun(RunBuilder):
         ok, text, failing, details = result = calls.result_of(call.tool, message)
         polling = self._is_waiting_poll(call, result, at)
         self.tool_finished(at=at, call=id, ok=ok, output=text, failing_tests=failing, polling=polling)
+        calls.record(self.receipt, call, result)
         if call.tool in calls.SHELL_TOOLS:
             command = label(details.get("sessionId") or call.arguments.get("sessionId"))
             if result.status == "approval-pending":

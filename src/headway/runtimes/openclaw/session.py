@@ -157,6 +157,8 @@ class Session:
         knows_agent = self.agent != UNKNOWN_AGENT
         unattended = prompt.trigger in (Trigger.CRON, Trigger.HEARTBEAT)
         run.start(agent=self.name if knows_agent else None, job=job, unattended=unattended, folder=self.folder)
+        run.receipt.begin()
+        run.receipt.has_history = len(self.runs) > 1 or not unattended
         if not knows_agent:
             # A copy of a transcript must not rename the agent that its original names.
             run.amend(at=at + TICK_S, agent=self.name)
@@ -206,6 +208,7 @@ class Session:
         run.model_replied(at)
         self.unfinished[run] = None
         run.abandon_calls(at=at)
+        run.receipt.reply(text=message.text)
         for block in message.tool_calls:
             call = run.open_call(block, at)
             if target := awaited_session(call.tool, call.arguments):

@@ -9,6 +9,7 @@ import os
 from headway.client import JsonObject
 from headway.detection.fingerprint import Fingerprinter
 from headway.runtimes.claude_code import RUNTIME
+from headway.runtimes.claude_code.hook import receipts
 from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS, QUESTION_TOOLS, CallTracker, as_dict
 from headway.runtimes.claude_code.hook.reporter import Reporter, label
 from headway.runtimes.claude_code.hook.state import AgentState, SessionState
@@ -89,7 +90,10 @@ class PayloadMapper:
 
         project = git_project(self._payload.get("cwd"))._asdict()
         self._reporter.add("started", run, agent=name, runtime=RUNTIME, **project, **labels)
-        return AgentState(run)
+        self._reporter.add("acted", run, action="begin")
+        agent = AgentState(run)
+        agent.has_receipt = True
+        return agent
 
     def _start_child(self, id: str) -> AgentState | None:
         # Claude Code's own side work, such as compacting, has no agent type.
@@ -138,6 +142,7 @@ class PayloadMapper:
         is_teammate = agent.run in self._session.teammates
         agent.owes_claim = bool(tasks) and not is_teammate
         self._reporter.add("heartbeat" if tasks or is_teammate else "claimed_done", agent.run)
+        receipts.report_closing(self._payload, agent, self._reporter)
         own = [task for task in tasks if task.get("id") in agent.launched]
         agent.launched = [task["id"] for task in own]
         for task in own:
@@ -179,6 +184,8 @@ class PayloadMapper:
             return
         calls, outcome = self._calls(agent), as_dict(self._payload.get("tool_response"))
         calls.record_outcome(self._payload, failed=self._payload["hook_event_name"] == "PostToolUseFailure")
+        if agent.has_receipt:
+            receipts.report_call(self._payload, agent, self._reporter, self._fingerprints)
         if shell := label(outcome.get("backgroundTaskId")):
             agent.launched.append(shell)
         elif self._payload.get("tool_name") in AGENT_TOOLS and (child := label(outcome.get("agentId"))):

@@ -42,6 +42,9 @@ class AgentState:
         self.in_turn = True
         self.owes_claim = False
         """It stopped with background tasks running. If nothing wakes it, that stop counts as its claim of done."""
+        self.has_receipt = False
+        """Its actions have been reported since its start. That is not so for a run that was under way at an upgrade."""
+        self.did_work = False
         self.calls: dict[str, CallState] = {}
         self.waits: dict[str, str | None] = {}
         """Each open wait, with the id of the call or child that it is about."""
