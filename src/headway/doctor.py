@@ -16,7 +16,7 @@ from headway.model.time import duration_text
 from headway.reading import RECENT_S, read
 from headway.runtimes.api import Runtime
 from headway.runtimes.capabilities import Finding, HasDiagnosis
-from headway.runtimes.registry import load_runtimes
+from headway.runtimes.registry import describe_error, load_runtimes
 from headway.server.diagnostics import SourcesStatus
 
 
@@ -109,7 +109,10 @@ def _check_runtime(runtime: Runtime, last_seen: dict[str, datetime]) -> Iterator
     if last_seen:
         yield Finding(runtime.name, "ok", _last_events(last_seen))
     if isinstance(runtime, HasDiagnosis):
-        yield from runtime.diagnose(last_seen)
+        try:
+            yield from runtime.diagnose(last_seen)
+        except Exception as error:
+            yield Finding(runtime.name, "broken", f"It could not be examined: {describe_error(runtime, error)}.")
 
 
 def _check_problems(status: SourcesStatus | None) -> Iterator[Finding]:

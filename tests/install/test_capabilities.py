@@ -33,6 +33,18 @@ def test_a_record_that_its_mapper_rejects_is_named():
     assert json.loads(sink.reply)["partialSuccess"]["errorMessage"] == "log record 1: it names no model"
 
 
+def test_a_bug_in_its_mapper_costs_one_span():
+    sink = Sink(export(span(1, 0, "invoke_agent", 1, name="acme.turn"), span(2, 0, "invoke_agent", 1)))
+    assert json.loads(sink.reply)["partialSuccess"]["errorMessage"] == "span 1: its runtime's mapper raised KeyError"
+    assert len(sink.tally()) == 1
+
+
+def test_a_bug_in_its_diagnosis_is_a_finding(home, tmp_path, monkeypatch):
+    (home / ".acme").mkdir()
+    monkeypatch.setattr("tests.install.acme_runtime.AcmeRuntime.diagnose", lambda *_: 1 / 0)
+    assert [each.status for each in examine(tmp_path, None, None) if each.subject == "acme"] == ["ok", "broken"]
+
+
 def test_it_is_connected_alone_and_uninstalled_with_the_others(headway, home, tmp_path):
     client_home.key(str(data := tmp_path / "data"))
     assert "Acme Agent is connected" in headway("connect", "acme", "--yes", "--data", data).output

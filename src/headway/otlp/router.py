@@ -26,15 +26,18 @@ class RuntimeTelemetry(Struct):
     def map(self, export: Export, received_at: Instant | None) -> None:
         """Map the spans, then the log records, both in order of time. Record the invalid ones in the export."""
         for span in sorted(self.spans, key=lambda span: (span.end, -span.start)):
-            self.mapper.map_span(span, received_at)
+            try:
+                self.mapper.map_span(span, received_at)
+            except Exception as error:
+                export.reject("span", span.position, _cause(error))
         self.mapper.look_ahead(self.records)
         for record in sorted(self.records, key=attrgetter("at")):
             try:
                 if not record.at and received_at is None:
                     raise ValueError("it has no time")
                 self.mapper.map_record(record, received_at)
-            except ValueError as error:
-                export.reject("log record", record.position, error)
+            except Exception as error:
+                export.reject("log record", record.position, _cause(error))
 
 
 class Router:
@@ -69,6 +72,11 @@ class Router:
                 parts.append(RuntimeTelemetry(mapper, spans, records))
         export.spans, export.records = [], []
         return parts
+
+
+def _cause(error: Exception) -> str:
+    """Say why a mapper rejected an item. A bug's own message is left out, because it can quote the item."""
+    return str(error) if isinstance(error, ValueError) else f"its runtime's mapper raised {type(error).__name__}"
 
 
 def _validate(span: Span, needs_time: bool) -> str | None:

@@ -1,6 +1,5 @@
 """Parse a body of native events, from a request or from the spool."""
 
-from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
 from io import BytesIO
 from itertools import islice
@@ -13,7 +12,7 @@ from headway.runtimes.api import Environment
 from headway.runtimes.body_limits import MAX_RECORDS, TooLarge
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
-from headway.runtimes.tail import decode, is_document, split_document
+from headway.runtimes.tail import decode, is_document, split_document, without_bom
 
 MAX_DEPTH = 100
 MAX_BAD_ITEMS = 1000
@@ -44,7 +43,7 @@ def parse_events(
     body: bytes, environment: Environment, now: Instant, authorize: Authorize, *, behind_s: float | None = None
 ) -> tuple[Receipt, list[Event]]:
     """Return the reply and the admitted events. With `behind_s` they keep their own times, moved by that much."""
-    items = list(islice(_items(body.removeprefix(BOM_UTF8)), MAX_RECORDS + 1))
+    items = list(islice(_items(without_bom(body)), MAX_RECORDS + 1))
     if len(items) > MAX_RECORDS:
         raise TooLarge(f"{MAX_RECORDS:,} events")
     events, places, rejected = [], [], list[Rejection]()

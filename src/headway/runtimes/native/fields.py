@@ -18,6 +18,7 @@ _NAMES = frozenset(
 )
 _LISTS = frozenset({"depends_on", "checks", "metrics"})
 _KEYWORDS = frozenset({"result", "better", "blocker_type"})
+_TYPES = {"int": "a whole number", "float": "a number", "str": "text", "bool": "true or false", "array": "a list"}
 _CONTENT = frozenset({"input", "output"})
 
 
@@ -68,5 +69,7 @@ def convert(fields: Fields, to: type[Target]) -> Target:
     try:
         return msgspec.convert(fields, to, strict=False)
     except msgspec.ValidationError as error:
-        cause = re.sub(r"(.*) - at `\$\.(.*)`", r"`\2`: \1", str(error).removeprefix("Object "), flags=re.DOTALL)
-        raise ValueError(cause[:300]) from None
+        cause, _, field = str(error).removeprefix("Object ").partition(" - at `$.")
+        if (wrong := re.fullmatch(r"Expected `(\w+)(?: \| null)?`(?:, got `\w+`|(.*))", cause)) and wrong[1] in _TYPES:
+            raise ValueError(f"`{field} must be {_TYPES[wrong[1]]}{wrong[2] or ''}"[:300]) from None
+        raise ValueError((f"`{field}: {cause}" if field else cause)[:300]) from None
