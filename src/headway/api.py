@@ -14,7 +14,7 @@ from headway.engine.report import judge_all, report
 from headway.engine.timeline import Timeline, timeline_of
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
 from headway.model.parsing import duration
-from headway.model.records import Report, RunRecord
+from headway.model.records import Report, RunRecord, Terminal
 from headway.model.time import as_datetime
 from headway.outcomes.binding import bind_limits
 from headway.reading import OnProgress, PathName, Reading, read
@@ -47,7 +47,8 @@ def window_seconds(window: timedelta | float | str | None) -> float:
 def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Report:
     batch = reading.batch
     events = batch.events + bind_limits(_seen(reading), reading.config.tasks, batch.folders)
-    found = report(_judges(events, reading.now, window_s, on_progress), reading.now, batch.terminals)
+    terminals = {name: Terminal(each.name, each.pid, each.alive, each.resume) for name, each in batch.terminals.items()}
+    found = report(_judges(events, reading.now, window_s, on_progress), reading.now, terminals)
     if reading.since is not None:
         since = as_datetime(max(reading.since, 0))
         runs = [run for run in found.runs if run.last_evidence_at >= since or run.your_turn or _still_asks(run)]

@@ -27,13 +27,13 @@ def centre(office):
     office.config = Config(channels=(EVERYONE,))
     stories = [Story(name).start(name, heartbeat_s=10, host="box") for name in ("a", "b", "c")]
     office.hear([event for story in stories for event in story.events()])
-    hosts.hear_from(office.pipeline, "box", "box", {"a": Terminal(alive=True)}, office.now)
+    hosts.record_report(office.pipeline, "box", "box", {"a": Terminal(alive=True)}, office.now)
     return office
 
 
 def watch(office, at):
     office.wait_until(at)
-    hosts.notice_silence(office.pipeline, 1e6, office.now)
+    hosts.detect_outages(office.pipeline, 1e6, office.now)
     office.work()
 
 
@@ -46,14 +46,14 @@ def test_a_silent_host_is_one_incident_and_what_stays_silent_after_it_is_another
     watch(centre, "10m")
     assert titles(centre) == []
     centre.hear([event for name in "ab" for event in Story(name).start(name).at("10m").claims_done().events()[1:]])
-    hosts.hear_from(centre.pipeline, "box", "box", {}, centre.now)
+    hosts.record_report(centre.pipeline, "box", "box", {}, centre.now)
     centre.work()
     assert sorted(titles(centre)) == ["Resolved: the host box is unreachable (4 runs)", "c is unreachable"]
 
 
 def test_a_run_that_goes_silent_on_a_live_host_is_its_own_incident(centre):
     centre.wait_until("28s")
-    hosts.hear_from(centre.pipeline, "box", "box", {}, centre.now)
+    hosts.record_report(centre.pipeline, "box", "box", {}, centre.now)
     assert titles(centre, "31s") == ["a is unreachable", "b is unreachable", "c is unreachable"]
 
 
@@ -64,8 +64,8 @@ def test_a_host_is_not_blamed_for_the_server_s_own_absence(centre):
 
 
 def test_one_writer_cannot_keep_another_s_host_alive(centre):
-    with pytest.raises(hosts.AnothersHost):
-        hosts.hear_from(centre.pipeline, "box", "intruder", {}, centre.now)
+    with pytest.raises(hosts.HostNameTaken):
+        hosts.record_report(centre.pipeline, "box", "intruder", {}, centre.now)
 
 
 def test_an_event_arrives_as_it_was_stored():

@@ -6,7 +6,7 @@ from headway.config.schema import Alerts, Channel
 from headway.incidents import repository
 from headway.model.time import as_datetime
 from headway.notify import outbox
-from headway.notify.sender import RateLimiter, next_message, owe_digest
+from headway.notify.sender import RateLimiter, enqueue_digest, next_message
 from tests.story import EPOCH, Story, seconds
 
 EVERYONE = Channel(name="everyone", url="json://localhost")
@@ -196,7 +196,7 @@ def test_one_digest_a_day_also_after_days_away(office):
 
     def digests(at):
         office.wait_until(at)
-        office.query(owe_digest, config, office.now)
+        office.query(enqueue_digest, config, office.now)
         return told(office)
 
     assert digests("1s") == digests("5h 59m") == []

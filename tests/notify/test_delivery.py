@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from headway.cli.app import app
-from headway.notify.messages import inert
+from headway.notify.messages import escaped
 from tests.incidents.test_grouping import deadlock
 from tests.live import Server, until
 from tests.notify.receivers import Webhook, mail_server
@@ -120,9 +120,9 @@ def test_notify_test_tries_every_channel_and_names_each_fault(tmp_path, webhook,
     ],
 )
 def test_an_agent_s_words_stay_text(hostile):
-    assert not set(inert(hostile)) & set("@<>*_`[]\x1b\r\n\u202e")
-    assert "://" not in inert(hostile)
+    assert not set(escaped(hostile)) & set("@<>*_`[]\x1b\r\n\u202e")
+    assert "://" not in escaped(hostile)
 
 
 def test_ordinary_names_are_left_as_they_are():
-    assert inert("read_file in año-2 (nightly)") == "read_file in año-2 (nightly)"
+    assert escaped("read_file in año-2 (nightly)") == "read_file in año-2 (nightly)"

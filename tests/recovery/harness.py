@@ -46,7 +46,7 @@ class Clinic(Office):
 
     def work(self):
         super().work()
-        self.dispatcher.apply_deadlines(self.query(recoveries.due, self.now), self.now)
+        self.dispatcher.apply_deadlines(self.now)
         for key, checks in self.dispatcher.input_checks(self.now).items():
             inputs = {wait: attempt(*each).result == "passed" for wait, each in checks.items()}
             self.dispatcher.propose_release(key, inputs, self.now)
@@ -79,7 +79,7 @@ class Clinic(Office):
         return taken
 
     def messages(self):
-        """Those that are owed by now, each once."""
+        """Send the messages that are due, and return them."""
         sent = []
         while taken := self.query(next_message, self.config.channels[0], None, self.now):
             self.query(outbox.mark_sent, taken[1], self.now)

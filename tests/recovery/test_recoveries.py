@@ -83,7 +83,7 @@ def test_a_deadlock_gets_one_proposal_and_is_verified_by_another_member(clinic):
 @on_sqlite
 def test_a_run_behind_a_collector_is_promised_no_delivery(clinic):
     clinic.follow(looping(host="build-7"))
-    assert clinic.recovery.way.via == "paste"
+    assert clinic.recovery.route.via == "paste"
 
 
 def test_a_delivery_whose_end_is_never_recorded_is_in_doubt_and_not_repeated(clinic):
@@ -157,7 +157,7 @@ class TestProposals:
 
     def test_an_idle_claude_code_has_no_way_in(self, clinic):
         clinic.follow(falsely_done(HOOK))
-        assert (clinic.recovery.way.via, clinic.approve().state) == ("paste", "delivered")
+        assert (clinic.recovery.route.via, clinic.approve().state) == ("paste", "delivered")
         assert clinic.take("a", "stop_hook") == []
 
     def test_no_attempts_means_no_proposals(self, clinic):

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import time
 import tomllib
+from datetime import datetime
 
 import pytest
 
@@ -259,3 +260,62 @@ def test_a_check_that_a_plugin_passes_on_from_its_log_verifies_nothing(install, 
     report = headway.check(now="last", since="100w")
     assert [run.state == "verified" for run in report.runs] == [False]
     assert "is ignored" in report.problems[0].cause
+
+
+DELIVERING = (
+    SIMPLE
+    + """
+        tool_names = ("search",)
+
+        def message_delivery(self):
+            return self
+
+        def describe(self, action, address):
+            return f"The message goes to {address}."
+
+        def command(self, action, address, message, idempotency_key):
+            if address == "broken":
+                raise RuntimeError(message)
+            return ["sh", "-c", 'printf "%s\\\\n" "$@" >> ~/sent', "sh", action, address, message]
+"""
+)
+
+
+def test_a_plug_in_delivers_messages_and_alerts_like_a_built_in_runtime(install, home):
+    install(DELIVERING)
+
+    def step(do, **arguments):
+        return {"do": do, "with": arguments}
+
+    (home / ".simple").mkdir()
+    with live.Server(home / "data") as server:
+        for number, address in enumerate(["desk-1", "broken", "--url=elsewhere"]):
+            calls = [
+                each
+                for call in "abcdefgh"
+                for each in (
+                    step("tool_started", call=call, tool="search", input="invoices"),
+                    step("tool_finished", call=call, output="no match"),
+                )
+            ]
+            start = [step("start", agent=address), step("set_address", address=address)]
+            write(home / f".simple/{number}/events.log", *start, *calls, at=time.time())
+        ask = step("wait", blocker="ana", blocker_type="human")
+        write(home / ".simple/asks/events.log", step("start", agent="asks"), ask, at=time.time())
+
+        def recoveries():
+            return {each["agent"]: each for each in reversed(server.get("recoveries")["recoveries"])}
+
+        routes = {"desk-1": "simple", "broken": "simple", "--url=elsewhere": "paste"}
+        live.until(lambda: {agent: each["way"]["via"] for agent, each in recoveries().items()} == routes)
+        for agent in ("desk-1", "broken"):
+            route = f"/api/v1/recoveries/{recoveries()[agent]['id']}/approve"
+            assert server.http.post(route, headers=server.credential("operator")).status_code == 200
+        live.until(lambda: [recoveries()[a]["state"] for a in ("desk-1", "broken")] == ["delivered", "ineffective"])
+        assert (home / "sent").read_text().splitlines() == ["nudge", "desk-1", recoveries()["desk-1"]["message"]]
+        assert 'a call of "search"' in recoveries()["desk-1"]["message"]
+        assert "the simple plug-in raised RuntimeError" in recoveries()["broken"]["log"][-1]["note"]
+        assert "address" not in server.runs(agent="desk-1")[0]["terminal"]
+        [question] = live.until(lambda: [i for i in server.get("incidents")["incidents"] if i["title"] == "asks"])
+        asked_at, alert_at = (datetime.fromisoformat(question["runs"][0][key]) for key in ("started_at", "alert_at"))
+        assert (alert_at - asked_at).total_seconds() == pytest.approx(60, abs=5)

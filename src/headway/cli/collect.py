@@ -15,7 +15,7 @@ from headway.client import credentials
 def collect(
     server: Annotated[str, typer.Option(metavar="URL", help="The central server. Its token is in HEADWAY_TOKEN.")],
     name: Annotated[str | None, typer.Option(help="What to call this host.  [default: its hostname]")] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Where this host's agents reach it, on loopback.")] = 4318,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The loopback port for this host's agents.")] = 4318,
     data: Data = None,
     config: ConfigFile = None,
 ) -> None:

@@ -10,7 +10,7 @@ from headway.cli.output import fail, print_json
 from headway.cli.remote import Data, Page, Server, connected
 from headway.engine.explain import printable, state_text
 from headway.recovery.actions import facts
-from headway.recovery.model import Recovery, marked
+from headway.recovery.model import Recovery, marked_message
 
 DECLINED = 1
 
@@ -70,7 +70,7 @@ def approve(
 ) -> None:
     """Show a recovery and approve it. Exits with 1 if you decline, and 2 if it cannot be approved."""
     try:
-        edited = None if message is None else marked(message.encode().decode())
+        edited = None if message is None else marked_message(message.encode().decode())
     except ValueError as error:
         fail("the message is not UTF-8 text" if isinstance(error, UnicodeError) else str(error))
     with connected(server, data) as remote:
@@ -81,8 +81,8 @@ def approve(
                 print("Nothing was approved.")
                 raise typer.Exit(DECLINED)
         recovery = remote.ask("POST", f"recoveries/{id}/approve", Recovery, body={"message": edited})
-    once = "It will be run once more." if recovery.way.via == "wrapper" else "It will be sent once."
-    next_step = "Now give the agent the message above." if recovery.way.via == "paste" else once
+    once = "It will be run once more." if recovery.route.via == "wrapper" else "It will be sent once."
+    next_step = "Now give the agent the message above." if recovery.route.via == "paste" else once
     print(f"Approved. {next_step} `headway recover show {id}` shows the result.")
 
 
@@ -110,5 +110,5 @@ def _print_recovery(recovery: Recovery, message: str) -> None:
     rows = {"Run": f"{recovery.operation}/{recovery.run}", "Why": recovery.why, **facts(recovery)}
     for label, text in rows.items():
         print(printable(f"  {label:<9} {text}"))
-    for number, line in enumerate([] if recovery.way.via == "wrapper" else message.splitlines()):
+    for number, line in enumerate([] if recovery.route.via == "wrapper" else message.splitlines()):
         print(printable(f"  {'' if number else 'Message':<9} {line}"))

@@ -1,7 +1,9 @@
-"""Notice a host whose collector has gone silent. Its silence is one run of its own, which leads one incident."""
+"""Record collectors' reports, and detect a host that has gone silent. An outage is one run, and one incident."""
 
 import asyncio
 from collections.abc import Mapping
+
+from msgspec import Struct
 
 from headway.cluster import repository
 from headway.cluster.repository import Host
@@ -15,20 +17,31 @@ from headway.server.pipeline import Pipeline
 from headway.storage import key_value, verdicts
 
 SILENT_AFTER_S = 60.0
-LOOK_EVERY_S = 5.0
+POLL_S = 5.0
 
 
-class AnothersHost(Exception):
-    pass
+class HostReport(Struct):
+    """What a collector posts about its host."""
+
+    terminals: dict[str, Terminal] | None = None
+    """By operation. Without them the report only asks for the time, and the collector may still hold events."""
 
 
-def hear_from(pipeline: Pipeline, name: str, writer: str, terminals: Mapping[str, Terminal], now: Instant) -> None:
-    """A collector says so only once it has sent all that it holds."""
+class HostReply(Struct):
+    now: Instant
+
+
+class HostNameTaken(Exception):
+    """Another writer reports under this host's name."""
+
+
+def record_report(pipeline: Pipeline, name: str, writer: str, terminals: Mapping[str, Terminal], now: Instant) -> None:
+    """Record that a host is alive, and end its outage. A collector reports only once it has sent all its events."""
     with pipeline.database.transaction() as connection:
         key_value.lock(connection)
         before = repository.get(connection, name)
         if before and before.writer != writer and not before.outage:
-            raise AnothersHost
+            raise HostNameTaken
         alive = [operation for operation, terminal in terminals.items() if terminal.alive]
         repository.save(connection, Host(name, writer, now, alive, before.outage if before else None))
         was_quiet = before and now - before.seen_at > repository.QUIET_AFTER_S
@@ -36,44 +49,44 @@ def hear_from(pipeline: Pipeline, name: str, writer: str, terminals: Mapping[str
     with pipeline.database.transaction() as connection:
         verdicts.save_terminals(connection, terminals)
     if before and before.outage:
-        pipeline.ingestor.record([_about(before.outage, ClaimedDone, now, reason="it is back")])
+        pipeline.ingestor.record([_outage_event(before.outage, ClaimedDone, now, reason="it is back")])
         with pipeline.database.transaction() as connection:
             repository.save(connection, Host(name, writer, now, alive))
-    # Whatever is still silent now has a trouble of its own.
+    # A run that is still silent can no longer be blamed on the host.
     pipeline.evaluator.invalidate({member.operation for incident in blamed for member in incident.runs})
 
 
-def notice_silence(pipeline: Pipeline, retention_s: float, now: Instant) -> None:
+def detect_outages(pipeline: Pipeline, retention_s: float, now: Instant) -> None:
     pipeline.downtime.tick(now)
     watching_since = pipeline.downtime.watching_since
     with pipeline.database.transaction() as connection:
-        known = repository.every(connection)
+        known = repository.all_hosts(connection)
     for host in known:
         if host.outage and now - host.seen_at > retention_s:
             with pipeline.database.transaction() as connection:
-                repository.forget(connection, host.name)
+                repository.delete(connection, host.name)
         elif not host.outage and now - max(host.seen_at, watching_since) > SILENT_AFTER_S:
-            _declare_silent(pipeline, host, now)
+            _begin_outage(pipeline, host, now)
 
 
-def _declare_silent(pipeline: Pipeline, host: Host, now: Instant) -> None:
+def _begin_outage(pipeline: Pipeline, host: Host, now: Instant) -> None:
     run = f"host {host.name} since {as_datetime(host.seen_at):%Y-%m-%d %H:%M:%S} UTC"
-    start = _about(run, Started, now, agent=f"the host {host.name}", host=host.name, runtime=repository.RUNTIME)
-    pipeline.ingestor.record([start, _about(run, ContactFailed, now, depends_on=(start.id,))])
+    start = _outage_event(run, Started, now, agent=f"the host {host.name}", host=host.name, runtime=repository.RUNTIME)
+    pipeline.ingestor.record([start, _outage_event(run, ContactFailed, now, depends_on=(start.id,))])
     with pipeline.database.transaction() as connection:
         verdicts.doubt_terminals(connection, host.conversations)
         key_value.lock(connection)
-        # If it spoke meanwhile, its next word ends the outage.
+        # If the host has reported meanwhile, its next report ends the outage.
         latest = repository.get(connection, host.name) or host
         latest.outage = run
         repository.save(connection, latest)
 
 
-def _about(run: str, kind: type[Event], now: Instant, **fields: object) -> Event:
+def _outage_event(run: str, kind: type[Event], now: Instant, **fields: object) -> Event:
     return kind(id=kind.__name__, run=run, operation=run, source=HOST_WATCH, observed_at=now, **fields)  # type: ignore[arg-type]
 
 
 async def watch_hosts(monitor: Monitor) -> None:
     while True:
-        await asyncio.sleep(LOOK_EVERY_S)
-        await monitor.pipeline.call(lambda pipeline, now: notice_silence(pipeline, monitor.config.retention_s, now))
+        await asyncio.sleep(POLL_S)
+        await monitor.pipeline.call(lambda pipeline, now: detect_outages(pipeline, monitor.config.retention_s, now))

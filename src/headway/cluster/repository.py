@@ -1,18 +1,20 @@
-"""The hosts whose collectors report to this server, and the log as a collector reads it."""
+"""Store the hosts whose collectors report to this server, and read what a collector forwards."""
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from headway.model.events import Event, Instant
+from headway.model.records import Terminal
 from headway.storage import key_value
 from headway.storage.codec import decode_event
-from headway.storage.schema import events, operations
-from headway.storage.schema import notes as notes_table
+from headway.storage.queries import decode_terminal
+from headway.storage.schema import events, notes, operations
 
 RUNTIME = "headway collect"
-"""That of the run which stands for a host's silence."""
+"""The runtime of the run that represents a host's outage."""
 QUIET_AFTER_S = 10.0
-"""Past this, a run's silence is put down to its host."""
+"""After this long without a report, a run's silence is blamed on its host."""
 
 _PREFIX = "host:"
 
@@ -22,9 +24,9 @@ class Host(msgspec.Struct):
     writer: str
     seen_at: Instant
     conversations: list[str] = []
-    """The operations whose processes it last said were alive."""
+    """The operations whose processes were alive at the last report."""
     outage: str | None = None
-    """The run that stands for its silence, while that lasts."""
+    """The id of the run that represents the current outage."""
 
 
 def get(connection: sa.Connection, name: str) -> Host | None:
@@ -36,8 +38,8 @@ def is_quiet(connection: sa.Connection, name: str, now: Instant) -> bool:
     return host is not None and now - host.seen_at > QUIET_AFTER_S
 
 
-def every(connection: sa.Connection) -> list[Host]:
-    query = sa.select(notes_table.c.value).where(notes_table.c.name.startswith(_PREFIX))
+def all_hosts(connection: sa.Connection) -> list[Host]:
+    query = sa.select(notes.c.value).where(notes.c.name.startswith(_PREFIX))
     return [msgspec.json.decode(value, type=Host) for value in connection.scalars(query)]
 
 
@@ -45,12 +47,12 @@ def save(connection: sa.Connection, host: Host) -> None:
     key_value.write(connection, _PREFIX + host.name, host)
 
 
-def forget(connection: sa.Connection, name: str) -> None:
-    connection.execute(notes_table.delete().where(notes_table.c.name == _PREFIX + name))
+def delete(connection: sa.Connection, name: str) -> None:
+    connection.execute(notes.delete().where(notes.c.name == _PREFIX + name))
 
 
 def log_after(connection: sa.Connection, number: int, limit: int) -> tuple[list[Event], int]:
-    """The next events of a lone server's log, and the number to go on from."""
+    """Return the events after this row number, and the number to continue from. The database must not be shared."""
     # SQLite uses the highest numbers again once retention has dropped their rows.
     number = min(number, connection.scalar(sa.select(sa.func.max(events.c.id))) or 0)
     query = sa.select(events.c.id, events.c.body, operations.c.name, events.c.observed_at)
@@ -59,7 +61,8 @@ def log_after(connection: sa.Connection, number: int, limit: int) -> tuple[list[
     return [decode_event(body, name, at) for _, body, name, at in rows], rows[-1].id if rows else number
 
 
-def live_terminals(connection: sa.Connection, also: list[str]) -> list[tuple[str, bytes, bool | None]]:
-    chosen = sa.or_(operations.c.alive, operations.c.name.in_(also))
+def live_terminals(connection: sa.Connection, also: list[str]) -> dict[str, Terminal]:
+    """Return the terminals whose process is alive, and those of the operations in `also`, without their addresses."""
     query = sa.select(operations.c.name, operations.c.terminal, operations.c.alive)
-    return list(connection.execute(query.where(chosen, operations.c.terminal.is_not(None))).tuples())
+    query = query.where(sa.or_(operations.c.alive, operations.c.name.in_(also)), operations.c.terminal.is_not(None))
+    return {name: replace(decode_terminal(stored), alive=alive) for name, stored, alive in connection.execute(query)}

@@ -1,19 +1,21 @@
-"""An incident is one root cause, with the runs that suffer from it. It is what a person is told of, once."""
+"""An incident is one root cause with the runs that it affects. People are alerted once for each incident."""
 
 from datetime import datetime, timedelta
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from headway.model.verdicts import Finding, State
+from headway.model.events import RunKey
+from headway.model.verdicts import Finding, Reason, State
 
 PAST_MEMBERS_KEPT = 20
 
 Status = Literal["open", "recovering", "resolved", "dismissed", "superseded"]
-"""`recovering`: it is at work again, but owes a promised outcome, or progress after a recovery.
-`dismissed`: it left attention without getting well. `superseded`: it has another trouble now."""
+"""`recovering`: the run works again, but a promised outcome, or progress after a recovery, is still to come.
+`dismissed`: it left attention without getting better. `superseded`: it now has a different root cause."""
 
-_BY_PRECEDENCE: tuple[Status, ...] = ("open", "recovering", "resolved", "superseded", "dismissed")
+ACTIVE: tuple[Status, ...] = ("open", "recovering")
+_BY_PRECEDENCE: tuple[Status, ...] = (*ACTIVE, "resolved", "superseded", "dismissed")
 
 
 class Member(Struct):
@@ -22,8 +24,12 @@ class Member(Struct):
     status: Status
     started_at: datetime
     alert_at: datetime | None
-    treated_at: datetime | None = None
-    """When a recovery's delivery to it last began."""
+    delivered_at: datetime | None = field(default=None, name="treated_at")
+    """When the latest delivery of a recovery to this run began."""
+
+    @property
+    def key(self) -> RunKey:
+        return self.operation, self.run
 
 
 class Incident(Struct, kw_only=True):
@@ -33,47 +39,47 @@ class Incident(Struct, kw_only=True):
     opened_at: datetime
     closed_at: datetime | None = None
     closed_on: Literal["outcome", "progress"] | None = None
-    """What proved it over, where something did. Progress is the proof only where no check was promised."""
-    # These describe its leading run, as that was while in trouble.
+    """The evidence that resolved it, if any. Progress is enough only if no check was promised."""
+    # These fields describe the primary run, as it was when it last needed attention.
     title: str
     operation: str
     run: str
     state: State
-    reason: str
+    reason: Reason
     findings: list[Finding]
     why: str
     response: str | None
     owner: str | None
     runs: list[Member] = []
     occurrences: int = 0
-    """How many runs it has had in all. `runs` forgets the oldest that are over."""
+    """The number of runs that it has had. `runs` drops the oldest closed ones."""
     holds_up: int = 0
-    """How many other runs are queued behind it."""
+    """The number of other runs that are blocked by it."""
     overdue_at: datetime | None = None
     acknowledged_at: datetime | None = None
     snoozed_until: datetime | None = None
 
     @property
     def is_active(self) -> bool:
-        return self.status in ("open", "recovering")
+        return self.status in ACTIVE
 
     @property
     def alert_at(self) -> datetime | None:
         return min((run.alert_at for run in self.runs if run.status == "open" and run.alert_at), default=None)
 
-    def settle(self, now: datetime) -> None:
-        """Take its status from its runs'."""
+    def update_status(self, now: datetime) -> None:
+        """Derive the status from the members', and drop the oldest closed members."""
         statuses = {run.status for run in self.runs}
         self.status = next(status for status in _BY_PRECEDENCE if status in statuses)
         self.closed_at = None if self.is_active else now
         if self.status in ("open", "superseded", "dismissed"):
             self.closed_on = None
-        over = [id(run) for run in self.runs if run.status not in ("open", "recovering")]
-        if forgotten := set(over[:-PAST_MEMBERS_KEPT]):
+        closed = [id(run) for run in self.runs if run.status not in ACTIVE]
+        if forgotten := set(closed[:-PAST_MEMBERS_KEPT]):
             self.runs = [run for run in self.runs if id(run) not in forgotten]
 
-    def messages(self, escalate_after_s: float | None) -> dict[str, datetime]:
-        """By kind, when each message about it is due."""
+    def alerts_due(self, escalate_after_s: float | None) -> dict[str, datetime]:
+        """Return when each kind of alert about the incident is due."""
         if self.status == "resolved" and self.closed_at:
             return {"resolved": self.closed_at}
         if self.acknowledged_at or not (alert_at := self.alert_at):

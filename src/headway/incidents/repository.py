@@ -1,4 +1,4 @@
-"""Keep and find incidents."""
+"""Store and query incidents."""
 
 from collections.abc import Iterable, Sequence
 
@@ -24,7 +24,7 @@ def find_incidents(
     limit: int = 100,
     before: int | None = None,
 ) -> list[Incident]:
-    """The newest first."""
+    """Return the matching incidents, the newest first."""
     query = _RECORDS.order_by(incidents.c.id.desc()).limit(limit)
     if active is not None:
         query = query.where(_ACTIVE if active else ~_ACTIVE)
@@ -43,10 +43,10 @@ def get_incident(connection: sa.Connection, id: int) -> Incident | None:
 def active_among(
     connection: sa.Connection, operations: Iterable[str], causes: Iterable[Sequence[str]]
 ) -> list[Incident]:
-    """The active incidents that touch one of these operations or have one of these causes."""
+    """Return the active incidents that involve one of these operations or have one of these causes."""
     conditions = [
         *(incidents.c.id.in_(_ids_of(chunk)) for chunk in chunks(operations)),
-        *(incidents.c.active_cause.in_(chunk) for chunk in chunks(map(_key, causes))),
+        *(incidents.c.active_cause.in_(chunk) for chunk in chunks(map(_cause_hash, causes))),
     ]
     query = sa.select(incidents.c.id, incidents.c.record).where(incidents.c.active_cause.is_not(None))
     found = {id: record for condition in conditions for id, record in connection.execute(query.where(condition)).all()}
@@ -57,8 +57,8 @@ def _ids_of(operations: list[str]) -> sa.Select[int]:
     return sa.select(incident_operations.c.incident_id).where(incident_operations.c.operation.in_(operations))
 
 
-def _key(cause: Sequence[str]) -> str:
-    # Two long names are more than PostgreSQL can index.
+def _cause_hash(cause: Sequence[str]) -> str:
+    # Hashed, because two long names exceed the size that PostgreSQL can index.
     return xxh3_128_hexdigest(msgspec.msgpack.encode(cause))
 
 
@@ -70,7 +70,7 @@ def save(connection: sa.Connection, changed: Sequence[Incident]) -> None:
     rows = [
         {
             "id": each.id,
-            "active_cause": _key(each.cause) if each.is_active else None,
+            "active_cause": _cause_hash(each.cause) if each.is_active else None,
             "closed_at": each.closed_at and each.closed_at.timestamp(),
             "record": msgspec.msgpack.encode(each),
         }

@@ -1,4 +1,6 @@
-"""What a run that needs attention has in common with others, and how soon a person should be told of it."""
+"""Find the root cause of a run that needs attention, and decide when to alert on it."""
+
+from collections.abc import Container
 
 from msgspec import Struct
 
@@ -8,25 +10,25 @@ from headway.model.events import Instant
 from headway.model.verdicts import TROUBLED
 
 # In real transcripts, 61 of 72 likely prompts were answered within this time.
-PROMPT_SETTLES_S = 60.0
-CONVERSATIONAL_RUNTIMES = frozenset({"claude-code", "codex", "openclaw"})
+PROMPT_ALERT_DELAY_S = 60.0
 
 Cause = tuple[str, ...]
-"""A kind (`question`, `job`, `cycle`, `process` or `run`) and the names that single one out."""
+"""A kind (`question`, `job`, `cycle`, `process`, `host` or `run`), followed by the names that identify it."""
 
 
 class RootCause(Struct, frozen=True):
     cause: Cause
     alert_at: Instant | None
-    """None if it pages nobody."""
+    """None if no alert is sent."""
     owner: str | None
 
 
-def root_cause_of(run: RunState, graph: WaitGraph) -> RootCause:
-    settling_s = _settling_s(run)
+def root_cause_of(run: RunState, graph: WaitGraph, conversational: Container[str]) -> RootCause:
+    """Return the run's root cause. `conversational` names the runtimes at which a person usually answers prompts."""
+    delay_s = _alert_delay_s(run, conversational)
     waits = [wait.event for wait in run.summary.waits.values() if wait.event.needs_person]
     owners = [each.owner for each in (*waits, run.summary.started) if each and each.owner]
-    alert_at = None if settling_s is None else run.since + settling_s
+    alert_at = None if delay_s is None else run.since + delay_s
     return RootCause(_cause(run, graph), alert_at, next(iter(owners), None))
 
 
@@ -45,13 +47,13 @@ def _cause(run: RunState, graph: WaitGraph) -> Cause:
     return ("process", run.operation) if run.verdict.reason == "contact_failed" else ("run", *run.key)
 
 
-def _settling_s(run: RunState) -> float | None:
+def _alert_delay_s(run: RunState, conversational: Container[str]) -> float | None:
     summary, verdict, started = run.summary, run.verdict, run.summary.started
     if "spend_without_progress" in findings(run):
         return 0.0
     if verdict.needs_person:
-        conversing = started and started.runtime in CONVERSATIONAL_RUNTIMES and not started.unattended
-        return PROMPT_SETTLES_S if conversing else 0.0
+        is_attended = started and started.runtime in conversational and not started.unattended
+        return PROMPT_ALERT_DELAY_S if is_attended else 0.0
     if verdict.state == "uncertain":
         has_contract = started and (started.checks or started.metrics or "contract" in (started.versions or ()))
         return summary.window_s if has_contract and verdict.reason != "monitor_was_blind" else None

@@ -68,6 +68,13 @@ class Terminal(Struct, frozen=True):
     resume: str | None = None
 
 
+class AddressedTerminal(Terminal, frozen=True):
+    """A terminal as a log reader states it. The address is stored with it, but is in no reply, report or upload."""
+
+    address: str | None = None
+    """What the runtime calls the conversation when it is given a message to deliver."""
+
+
 class Process(Struct, frozen=True):
     """A process, as identified in a runtime's files."""
 

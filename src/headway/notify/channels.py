@@ -1,4 +1,4 @@
-"""Hand a message to a channel. A channel's address is often a secret, so no error repeats it."""
+"""Send a message to a channel. A channel's address is often a secret, so no error quotes it."""
 
 import hmac
 import time
@@ -13,15 +13,15 @@ TIMEOUT_S = 10.0
 
 
 class Undelivered(Exception):
-    pass
+    """The message was not accepted."""
 
 
 class Unanswered(Undelivered):
-    """It was sent, and may have arrived."""
+    """The request was sent but not answered, so the message may have arrived."""
 
 
-def fault_of(channel: Channel) -> str | None:
-    """What is sure to stop every message, found without sending one."""
+def configuration_problem(channel: Channel) -> str | None:
+    """Return a problem that would stop every message, without sending one."""
     try:
         for text in filter(None, (channel.url, channel.webhook, channel.secret)):
             expanded(text)
@@ -31,25 +31,25 @@ def fault_of(channel: Channel) -> str | None:
 
 
 def send(channel: Channel, message: Message) -> None:
-    if fault := fault_of(channel):
-        raise Undelivered(fault)
+    if problem := configuration_problem(channel):
+        raise Undelivered(problem)
     if channel.webhook:
-        secret = channel.secret and expanded(channel.secret)
-        post(expanded(channel.webhook), secret, message.id, msgspec.json.encode(message), {})
+        post(channel.webhook, channel.secret, message.id, msgspec.json.encode(message), {})
     else:
-        _notify(expanded(channel.url or ""), message)
+        _send_with_apprise(expanded(channel.url or ""), message)
 
 
 def post(url: str, secret: str | None, id: str, body: bytes, more_headers: dict[str, str]) -> None:
-    timestamp = str(int(time.time()))
+    """Post signed JSON to a webhook. Raise ValueError if the URL or the secret names a variable that is not set."""
+    url, secret, timestamp = expanded(url), secret and expanded(secret), str(int(time.time()))
     headers = {"Content-Type": "application/json", "Headway-Id": id, "Headway-Timestamp": timestamp, **more_headers}
     if secret:
         signed = hmac.digest(secret.encode(), f"{timestamp}.".encode() + body, "sha256")
         headers["Headway-Signature"] = f"sha256={signed.hex()}"
-    call("POST", url, body, headers)
+    request("POST", url, body, headers)
 
 
-def call(method: str, url: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> None:
+def request(method: str, url: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> None:
     try:
         with httpx.stream(method, url, content=body, headers=headers, timeout=TIMEOUT_S) as reply:
             status = reply.status_code
@@ -65,7 +65,7 @@ def call(method: str, url: str, body: bytes | None = None, headers: dict[str, st
         raise Undelivered(f"it answered with status {status}")
 
 
-def _notify(url: str, message: Message) -> None:
+def _send_with_apprise(url: str, message: Message) -> None:
     import apprise
 
     service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="Headway", app_desc="Headway", image_url_mask=""))

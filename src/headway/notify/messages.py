@@ -1,4 +1,4 @@
-"""What a message says. Names and reasons come from agents, and stay text in whatever shows them."""
+"""Write alerts and digests. Names and reasons come from agents, so they are escaped to stay plain text."""
 
 import re
 import unicodedata
@@ -13,13 +13,13 @@ from headway.model.time import duration_text
 from headway.recovery.model import Recovery
 
 LINES_LISTED = 15
-LONGEST_TEXT = 600
+MAX_TEXT = 600
 
 # Chat services differ in what they take for markup or a mention, and none offers one way to escape it all.
 _LOOKALIKES = str.maketrans("@<>*`~[]|\\#", "＠‹›∗ˋ∼［］ǀ∖＃")  # noqa: RUF001
 _EMPHASIS = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
 _PREFIXES = {"escalated": "Overdue: ", "reminder": "Still open: ", "resolved": "Resolved: "}
-_PROOFS = {"outcome": ["Its checks passed."], "progress": ["It closed on progress alone: no check was promised."]}
+_CLOSED_ON = {"outcome": ["Its checks passed."], "progress": ["It closed on progress alone: no check was promised."]}
 
 
 class Alert(Struct, frozen=True):
@@ -27,13 +27,13 @@ class Alert(Struct, frozen=True):
     """`opened`, `escalated`, `reminder`, `resolved`, or `recovery` for one that failed or is in doubt."""
     incident: Incident
     recovery: Recovery | None = None
-    """The one that it is about, or that awaits approval."""
+    """The recovery that the alert is about, or the one that awaits approval."""
     setback: str | None = None
 
 
 class Message(Struct, frozen=True):
     id: str
-    """The same when a message is sent again."""
+    """It stays the same when the message is sent again."""
     kind: str
     """An alert's kind, or `summary` for several, `digest` or `test`."""
     title: str
@@ -45,15 +45,15 @@ def message_id(*parts: object) -> str:
     return xxh3_128_hexdigest(repr(parts).encode())
 
 
-def inert(text: str) -> str:
+def escaped(text: str) -> str:
     visible = "".join(" " if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") else char for char in text)
-    short = visible if len(visible) <= LONGEST_TEXT else visible[:LONGEST_TEXT] + "…"
+    short = visible if len(visible) <= MAX_TEXT else visible[:MAX_TEXT] + "…"
     return _EMPHASIS.sub("＿", short.translate(_LOOKALIKES)).replace("://", "∶//")  # noqa: RUF001
 
 
 def headline(incident: Incident) -> str:
     if incident.cause[0] == "cycle" and incident.state == "stuck":
-        return f"{inert(incident.title)} is in a deadlock of {counted(incident.occurrences, 'agent')}"
+        return f"{escaped(incident.title)} is in a deadlock of {counted(incident.occurrences, 'agent')}"
     predicates = {
         "stuck": "is stuck",
         "unreachable": "is unreachable",
@@ -70,63 +70,60 @@ def headline(incident: Incident) -> str:
     else:
         predicate = "ended on a failure" if incident.findings else f"is {state_text(incident.state)}"
     again = f" ({incident.occurrences:,} runs)" if incident.occurrences > 1 else ""
-    return f"{inert(incident.title)} {predicate}{again}"
+    return f"{escaped(incident.title)} {predicate}{again}"
 
 
-def of_alerts(id: str, alerts: Sequence[Alert], link: str | None) -> Message:
+def alert_message(id: str, alerts: Sequence[Alert], link: str | None) -> Message:
     if len(alerts) == 1:
-        return _of_one(id, alerts[0], link)
+        return _single_alert(id, alerts[0], link)
     resolved = sum(alert.kind == "resolved" for alert in alerts)
-    counts = [
-        f"{len(alerts) - resolved:,} open" if resolved < len(alerts) else "",
-        resolved and f"{resolved:,} resolved",
-    ]
-    title = f"{counted(len(alerts), 'incident')}: {', '.join(map(str, filter(None, counts)))}"
+    counts = {"open": len(alerts) - resolved, "resolved": resolved}
+    title = f"{counted(len(alerts), 'incident')}: " + ", ".join(f"{n:,} {word}" for word, n in counts.items() if n)
     lines = [_title(alert) for alert in alerts]
-    return Message(id, "summary", title, "\n".join([*_listed(lines), *_linked(link, "/incidents")]), alerts)
+    return Message(id, "summary", title, "\n".join([*_shortened(lines), *_link_line(link, "/incidents")]), alerts)
 
 
 def _title(alert: Alert) -> str:
     if not (alert.setback and (recovery := alert.recovery)):
         return _PREFIXES.get(alert.kind, "") + headline(alert.incident)
-    fate = {"ineffective": "was ineffective", "expired": "was not delivered"}.get(recovery.state, "is in doubt")
-    return f"The recovery of {inert(alert.incident.title)} {fate}"
+    result = {"ineffective": "was ineffective", "expired": "was not delivered"}.get(recovery.state, "is in doubt")
+    return f"The recovery of {escaped(alert.incident.title)} {result}"
 
 
-def _of_one(id: str, alert: Alert, link: str | None) -> Message:
+def _single_alert(id: str, alert: Alert, link: str | None) -> Message:
     incident = alert.incident
     if alert.kind == "resolved" and incident.closed_at:
         lines = [f"It lasted {duration_text((incident.closed_at - incident.opened_at).total_seconds())}."]
-        lines += _PROOFS.get(incident.closed_on or "", [])
+        lines += _CLOSED_ON.get(incident.closed_on or "", [])
     elif alert.setback and alert.recovery:
-        lines = [inert(alert.setback), f"It was for this: {inert(alert.recovery.why)}"]
+        lines = [escaped(alert.setback), f"It was for this: {escaped(alert.recovery.why)}"]
     else:
-        lines = [inert(incident.why)]
+        lines = [escaped(incident.why)]
         lines += [f"It holds up {counted(incident.holds_up, 'other run')}."] if incident.holds_up else []
-        lines += [f"Next: {inert(incident.response)}"] if incident.response else []
+        lines += [f"Next: {escaped(incident.response)}"] if incident.response else []
         if proposal := alert.recovery:
             lines.append(f"Proposed: {proposal.action}. To see it and decide: headway recover approve {proposal.id}")
-        lines += [f"Owner: {inert(incident.owner)}"] if incident.owner else []
-    text = "\n".join([*lines, *_linked(link, f"/incidents/{incident.id}")])
+        lines += [f"Owner: {escaped(incident.owner)}"] if incident.owner else []
+    text = "\n".join([*lines, *_link_line(link, f"/incidents/{incident.id}")])
     return Message(id, alert.kind, _title(alert), text, [alert])
 
 
 def digest(id: str, by_state: dict[str, int], active: Sequence[Incident], closed: int, link: str | None) -> Message:
-    """The counts are of the last day."""
+    """Write the daily digest. `by_state` and `closed` count the last 24 hours."""
     tally = ", ".join(f"{number:,} {state_text(state)}" for state, number in sorted(by_state.items()))
     lines = [
         f"{counted(sum(by_state.values()), 'run')} in the last day" + (f": {tally}." if tally else "."),
         f"{counted(closed, 'incident')} closed.",
-        *_listed([f"Open: {headline(incident)}" for incident in active]),
+        *_shortened([f"Open: {headline(incident)}" for incident in active]),
     ]
     title = f"Daily digest: {counted(len(active), 'open incident') if active else 'no open incident'}"
-    return Message(id, "digest", title, "\n".join([*lines, *_linked(link, "/")]))
+    return Message(id, "digest", title, "\n".join([*lines, *_link_line(link, "/")]))
 
 
-def _listed(lines: list[str]) -> list[str]:
+def _shortened(lines: list[str]) -> list[str]:
     more = [f"and {len(lines) - LINES_LISTED:,} more"] if len(lines) > LINES_LISTED else []
     return lines[:LINES_LISTED] + more
 
 
-def _linked(link: str | None, path: str) -> list[str]:
+def _link_line(link: str | None, path: str) -> list[str]:
     return [link.rstrip("/") + path] if link else []

@@ -1,7 +1,7 @@
-"""Messages that are owed. Each is written with the change that calls for it, and marked after it is sent.
+"""The transactional outbox: an entry is written with the change that causes it, and marked once it is sent.
 
-A row that has been attempted is never withdrawn, for it may have arrived. That is also what makes each kind of
-message go to each channel once.
+An attempted entry is never withdrawn, because it may have arrived. Keeping it also ensures that each kind of alert
+goes to each channel only once.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from headway.storage.schema import outbox
 
 NO_INCIDENT = 0
 SETBACK = "recovery"
-"""The kind, before a recovery's id and an entry's number, of a message that no change to its incident takes back."""
+"""Begins the kind `recovery:<id>:<log entry>`. No change to the incident withdraws such an entry."""
 GIVEN_UP_AFTER_S = 24 * 3600.0
 
 
@@ -27,19 +27,19 @@ class OutboxEntry(NamedTuple):
 
 
 def withdraw(connection: sa.Connection, incident_ids: Iterable[int]) -> dict[int, set[str]]:
-    """Take back what has not been attempted. Return, by incident, the channels that may have heard of it."""
-    told: dict[int, set[str]] = {}
+    """Delete the entries not yet attempted. Return the channels that may have been notified, by incident."""
+    notified: dict[int, set[str]] = {}
     for chunk in chunks(incident_ids):
         own = outbox.c.incident_id.in_(chunk)
         connection.execute(outbox.delete().where(own, outbox.c.attempts == 0, ~outbox.c.kind.startswith(SETBACK)))
         for id, channel in connection.execute(sa.select(outbox.c.incident_id, outbox.c.channel).where(own)):
-            told.setdefault(id, set()).add(channel)
-    return told
+            notified.setdefault(id, set()).add(channel)
+    return notified
 
 
-def enqueue(connection: sa.Connection, messages: Sequence[OutboxEntry]) -> None:
-    if messages:
-        rows = [message._asdict() | {"attempts": 0} for message in messages]
+def enqueue(connection: sa.Connection, entries: Sequence[OutboxEntry]) -> None:
+    if entries:
+        rows = [entry._asdict() | {"attempts": 0} for entry in entries]
         connection.execute(insert(connection, outbox).on_conflict_do_nothing(), rows)
 
 
@@ -47,7 +47,7 @@ def _due(now: Instant) -> sa.ColumnElement[bool]:
     return sa.and_(outbox.c.sent_at.is_(None), outbox.c.due_at <= now, outbox.c.due_at > now - GIVEN_UP_AFTER_S)
 
 
-def channels_owed(connection: sa.Connection, now: Instant) -> set[str]:
+def channels_due(connection: sa.Connection, now: Instant) -> set[str]:
     return set(connection.scalars(sa.select(outbox.c.channel).where(_due(now)).distinct()))
 
 
@@ -57,16 +57,16 @@ def due(connection: sa.Connection, channel: str, now: Instant) -> list[OutboxEnt
     return [OutboxEntry(*row) for row in connection.execute(query).all()]
 
 
-def mark_attempted(connection: sa.Connection, messages: Sequence[OutboxEntry]) -> None:
-    _update(connection, messages, attempts=outbox.c.attempts + 1)
+def mark_attempted(connection: sa.Connection, entries: Sequence[OutboxEntry]) -> None:
+    _update(connection, entries, attempts=outbox.c.attempts + 1)
 
 
-def mark_sent(connection: sa.Connection, messages: Sequence[OutboxEntry], now: Instant) -> None:
-    _update(connection, messages, sent_at=now)
+def mark_sent(connection: sa.Connection, entries: Sequence[OutboxEntry], now: Instant) -> None:
+    _update(connection, entries, sent_at=now)
 
 
-def _update(connection: sa.Connection, messages: Sequence[OutboxEntry], **values: object) -> None:
+def _update(connection: sa.Connection, entries: Sequence[OutboxEntry], **values: object) -> None:
     names = OutboxEntry._fields[:3]
     statement = outbox.update().where(*(outbox.c[name] == sa.bindparam(f"its_{name}") for name in names))
-    rows = [{f"its_{name}": getattr(message, name) for name in names} for message in messages]
+    rows = [{f"its_{name}": getattr(entry, name) for name in names} for entry in entries]
     connection.execute(statement.values(values), rows)

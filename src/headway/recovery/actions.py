@@ -1,4 +1,4 @@
-"""Which step suits a run's trouble, and what to tell the agent."""
+"""Choose the action that suits a run's verdict, and write the message for the agent."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -11,13 +11,14 @@ from headway.engine.summary import whole_sum
 from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import RECOVERY_MARK, Instant
 from headway.model.time import Moment, duration_text
-from headway.recovery.model import Action, Promise, Recovery
+from headway.model.verdicts import Reason
+from headway.recovery.model import Action, ExpectedOutcome, Recovery, TargetWait
 
-# A verdict that comes and goes must not fill the record.
-PROPOSALS_FOR_A_RUN = 20
-LONGEST_NAME = 80
+# A flapping verdict must not fill the database with proposals.
+MAX_PROPOSALS_PER_RUN = 20
+MAX_QUOTED_NAME = 80
 
-ACTIONS: dict[str, Action] = {
+ACTIONS: dict[Reason, Action] = {
     "loop": "nudge",
     "no_progress": "nudge",
     "tool_overdue": "nudge",
@@ -27,18 +28,24 @@ ACTIONS: dict[str, Action] = {
     "stale_cycle": "release",
     "failed": "retry",
 }
-"""By a verdict's reason. Any other verdict gets no recovery."""
+"""A verdict with any other reason gets no recovery."""
 
 
-class Remedy(Struct, frozen=True):
+class PlannedAction(Struct, frozen=True):
     action: Action
     run: RunState
     edge: Edge | None = None
     input_exists: bool | None = None
 
     @property
-    def trouble_began_at(self) -> Instant:
-        """What tells this trouble from the run's next of the same kind."""
+    def target(self) -> TargetWait | None:
+        if not (edge := self.edge):
+            return None
+        return TargetWait(edge.wait.event.wait, blocker_name(edge), edge.wait.event.reason, self.input_exists)
+
+    @property
+    def problem_began_at(self) -> Instant:
+        """When the problem began, which tells it apart from the run's next problem of the same kind."""
         summary = self.run.summary
         if self.edge:
             return self.edge.wait.since
@@ -46,10 +53,10 @@ class Remedy(Struct, frozen=True):
         return end.observed_at if end else summary.progress_at or summary.began_at
 
 
-def remedy_for(
+def plan_action(
     run: RunState, graph: WaitGraph, now: Instant, *, may_repeat: bool, wait: str | None = None
-) -> Remedy | None:
-    """`wait` is the one to end, where that is chosen already."""
+) -> PlannedAction | None:
+    """Return the action for the run's verdict, if there is one. Pass `wait` if the wait to end is already chosen."""
     action = ACTIONS.get(run.verdict.reason)
     if action == "reopen" and may_repeat:
         action = "retry"
@@ -58,24 +65,24 @@ def remedy_for(
     if any(each.event.needs_person for each in run.summary.open_waits(Moment(now))):
         return None
     if action not in ("wake", "release"):
-        return Remedy(action, run)
+        return PlannedAction(action, run)
     wanted = wait or run.verdict.subject
     edge = next((each for each in graph.edges.get(run, ()) if each.wait.event.wait == wanted), None)
-    return Remedy(action, run, edge) if edge else None
+    return PlannedAction(action, run, edge) if edge else None
 
 
-def next_attempt(remedy: Remedy, earlier: Sequence[Recovery], limit: int) -> int | None:
-    """Its number, if one may be proposed. `earlier` are those of its run, or of every member of its cycle."""
-    if len(earlier) >= PROPOSALS_FOR_A_RUN or any(each.is_live for each in earlier):
+def next_attempt(plan: PlannedAction, earlier: Sequence[Recovery], limit: int) -> int | None:
+    """Return the next attempt's number, or None if none is allowed. `earlier` covers the run, or its whole deadlock."""
+    if len(earlier) >= MAX_PROPOSALS_PER_RUN or any(each.is_live for each in earlier):
         return None
-    alike = [each for each in earlier if each.action == remedy.action]
-    for each in alike:
-        is_same_trouble = remedy.trouble_began_at <= each.proposed_at.timestamp()
-        came_to_nothing = each.state in ("expired", "ineffective") and each.baseline is None
-        if each.state == "rejected" or (is_same_trouble and came_to_nothing):
+    same_action = [each for each in earlier if each.action == plan.action]
+    for each in same_action:
+        is_same_problem = plan.problem_began_at <= each.proposed_at.timestamp()
+        was_never_sent = each.state in ("expired", "ineffective") and each.baseline is None
+        if each.state == "rejected" or (is_same_problem and was_never_sent):
             return None
-    made = sum(each.baseline is not None for each in alike)
-    return made + 1 if made < limit else None
+    sent = sum(each.baseline is not None for each in same_action)
+    return sent + 1 if sent < limit else None
 
 
 def failed_checks(run: RunState) -> list[str]:
@@ -83,9 +90,9 @@ def failed_checks(run: RunState) -> list[str]:
     return [name for name, check in checks.items() if check.counts and check.event.result == "failed"]
 
 
-def promises(runs: Sequence[RunState]) -> list[Promise]:
-    owed = ((run, list(run.summary.promised_checks) or failed_checks(run)) for run in runs)
-    return [Promise(run.operation, run.id, checks) for run, checks in owed if checks]
+def expected_outcomes(runs: Sequence[RunState]) -> list[ExpectedOutcome]:
+    checks_of = ((run, list(run.summary.promised_checks) or failed_checks(run)) for run in runs)
+    return [ExpectedOutcome(run.operation, run.id, checks) for run, checks in checks_of if checks]
 
 
 def expected_progress(run: RunState) -> str:
@@ -96,16 +103,16 @@ def expected_progress(run: RunState) -> str:
     return f"new progress in {listing(metrics)}" if metrics else "new declared progress"
 
 
-def message_for(remedy: Remedy, now: Instant, known_names: Collection[str] | None = None) -> str:
-    """Names come from agents, so each is quoted. With `known_names`, any other is left out."""
-    run, edge, summary = remedy.run, remedy.edge, remedy.run.summary
+def message_for(plan: PlannedAction, now: Instant, known_names: Collection[str] | None = None) -> str:
+    """Write the message. Names come from agents, so they are quoted, or left out if they are not in `known_names`."""
+    run, edge, summary = plan.run, plan.edge, plan.run.summary
 
     def named(name: str | None, form: str = " {}", otherwise: str = "") -> str:
         return form.format(_quoted(name)) if name and (known_names is None or name in known_names) else otherwise
 
     if edge:
         awaited = named(blocker_name(edge), "{}", "another party") + named(edge.wait.event.reason, " for {}")
-        text = _about_a_wait(remedy, edge, awaited)
+        text = _wait_message(plan, edge, awaited)
     elif run.verdict.reason == "failed":
         text = "The last attempt failed. This is its one retry."
     elif run.verdict.reason == "check_failed":
@@ -121,37 +128,38 @@ def message_for(remedy: Remedy, now: Instant, known_names: Collection[str] | Non
         else:
             text = "You seem to have stalled."
         usd = whole_sum(summary.spend.usd_since_progress, summary.spend.unpriced_since_progress)
-        lost = duration_text(now - remedy.trouble_began_at) + (f" and {dollars(usd)}" if usd else "")
+        lost = duration_text(now - plan.problem_began_at) + (f" and {dollars(usd)}" if usd else "")
         text += f" Since your last progress, {lost} went by. Try another approach, or say what is in your way."
         text += " If you have moved on already, ignore this."
     return f"{RECOVERY_MARK} {text}"
 
 
-def _about_a_wait(remedy: Remedy, edge: Edge, awaited: str) -> str:
-    if remedy.action == "release":
-        advice = "What you wait for exists already: use it" if remedy.input_exists else "Go on with what you have"
+def _wait_message(plan: PlannedAction, edge: Edge, awaited: str) -> str:
+    if plan.action == "release":
+        advice = "What you wait for exists already: use it" if plan.input_exists else "Go on with what you have"
         return f"You wait on {awaited}, but that is a deadlock: the wait leads back to you. {advice}, and stop waiting."
-    if remedy.run.verdict.reason == "blocker_ended" and edge.blocker:
+    if plan.run.verdict.reason == "blocker_ended" and edge.blocker:
         state = state_text(edge.blocker.own.state)
         return f"You still wait on {awaited}, which has ended ({state}). Look at its result, and go on."
     return f"Your wait on {awaited} is past its due time. See where that stands, and go on or say what you need."
 
 
 def _quoted(name: str) -> str:
-    return json.dumps("".join(each if each.isprintable() else " " for each in name[:LONGEST_NAME]), ensure_ascii=False)
+    return json.dumps(
+        "".join(each if each.isprintable() else " " for each in name[:MAX_QUOTED_NAME]), ensure_ascii=False
+    )
 
 
 def facts(recovery: Recovery) -> dict[str, str]:
-    """By label, what a person should know before approving."""
+    """Return what a person should know before approving, as text by label."""
     edge, limits, found = recovery.edge, recovery.limits, {}
     if edge:
         exists = {True: "; that exists already", False: "; that was not found", None: ""}[edge.input_exists]
-        found["Edge"] = (
-            f"{recovery.agent} waits on {edge.blocker}" + (f" for {edge.reason}" if edge.reason else "") + exists
-        )
+        purpose = f" for {edge.reason}" if edge.reason else ""
+        found["Edge"] = f"{recovery.agent} waits on {edge.blocker}{purpose}{exists}"
     checks = listing([name for each in recovery.outcome for name in each.checks])
     return found | {
-        "Action": recovery.way.description,
+        "Action": recovery.route.description,
         "Expects": f"{recovery.expected_progress}, within {duration_text(limits.progress_s)}",
         "Outcome": f"every check passes: {checks}" if checks else "no check was promised, so it closes on progress",
         "Limits": f"attempt {recovery.attempt} of {limits.attempts}; {dollars(limits.cost_usd)} without progress",

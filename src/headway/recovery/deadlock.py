@@ -1,4 +1,4 @@
-"""Which wait of a deadlock to break."""
+"""Find the deadlocks in stored operations, and choose the wait to break in each."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from headway.engine.graphs import strongly_connected_components
+from headway.model.events import RunKey
 from headway.model.records import EdgeRecord, OperationRecord
 
-# Each try walks the whole tangle.
+# Each try searches the whole deadlock for cycles.
 EDGES_TRIED = 25
-
-RunKey = tuple[str, str]
-"""An operation, and a run in it."""
 
 
 class Deadlock(Struct, frozen=True):
@@ -31,26 +29,29 @@ def blocker_of(edge: EdgeRecord) -> RunKey:
 
 
 def deadlocks(operations: Sequence[OperationRecord]) -> list[Deadlock]:
-    """The cycles of operations that are judged together. A record names their members without their operations."""
+    """Return the deadlocks of operations that are judged together.
+
+    They are computed from the edges, because a record lists a cycle's members without their operations.
+    """
     edges = []
     for operation in operations:
         members = {member for cycle in operation.cycles for member in cycle}
         edges += [e for e in operation.edges if e.blocker_type == "agent" and {e.waiter, e.blocker} <= members]
-    found = [Deadlock(knot, []) for knot in _knots(edges)]
-    tangle_of = {member: tangle for tangle in found for member in tangle.members}
+    found = [Deadlock(members, []) for members in _cycles(edges)]
+    deadlock_of = {member: deadlock for deadlock in found for member in deadlock.members}
     for edge in edges:
-        if (tangle := tangle_of.get(waiter_of(edge))) and tangle is tangle_of.get(blocker_of(edge)):
-            tangle.edges.append(edge)
+        if (deadlock := deadlock_of.get(waiter_of(edge))) and deadlock is deadlock_of.get(blocker_of(edge)):
+            deadlock.edges.append(edge)
     return found
 
 
 def edge_to_break(
     edges: Sequence[EdgeRecord], drawbacks: Callable[[EdgeRecord], tuple[bool, ...]] = lambda _: ()
 ) -> EdgeRecord | None:
-    """Rank the waits of one cycle. A wait on a person, or for a person's authority, is never the answer.
+    """Return the best wait of a deadlock to end. It is never a wait on a person, or for a person's authority.
 
-    Best is a wait whose end leaves no cycle. Next, the one with the least `drawbacks`, and one that alone holds its
-    waiter. Then the newest, which closed the cycle and has had the least built on it.
+    Prefer a wait whose end leaves no cycle, then the fewest `drawbacks`, then a waiter's only wait. Among equals take
+    the newest, which closed the cycle and has the least work depending on it.
     """
     held_by = Counter(map(waiter_of, edges))
     ranked = sorted(
@@ -64,12 +65,12 @@ def edge_to_break(
         ),
     )
     for edge in ranked[:EDGES_TRIED]:
-        if not _knots([other for other in edges if other is not edge]):
+        if not _cycles([other for other in edges if other is not edge]):
             return edge
     return next(iter(ranked), None)
 
 
-def _knots(edges: Sequence[EdgeRecord]) -> list[list[RunKey]]:
+def _cycles(edges: Sequence[EdgeRecord]) -> list[list[RunKey]]:
     blockers: dict[RunKey, list[RunKey]] = {}
     for edge in edges:
         blockers.setdefault(waiter_of(edge), []).append(blocker_of(edge))

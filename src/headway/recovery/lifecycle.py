@@ -1,23 +1,23 @@
-"""Follow a recovery once its delivery has begun. Only what the run did afterwards counts."""
+"""Advance a recovery after its delivery has begun. Only what the run did since then counts."""
 
 from collections.abc import Mapping
 
 from headway.engine.explain import dollars, listing, state_text
 from headway.engine.run import RunState
-from headway.model.events import Instant
+from headway.model.events import Instant, RunKey
 from headway.model.time import as_datetime, duration_text
 from headway.recovery.model import Baseline, Recovery
 
-# What agents did while Headway was away takes a moment to arrive.
-CATCHES_UP_IN_S = 60.0
+# Evidence from Headway's downtime takes a moment to arrive.
+GRACE_AFTER_DOWNTIME_S = 60.0
 
-Runs = Mapping[tuple[str, str], RunState]
+Runs = Mapping[RunKey, RunState]
 
 
 def advance(recovery: Recovery, runs: Runs, now: Instant, watching_since: Instant) -> None:
-    """`runs` are those that are judged with the recovery's."""
-    before, run = recovery.baseline, runs.get(recovery.key)
-    assert before
+    """Update the recovery from `runs`, which holds its run and those that are judged with it."""
+    baseline, run = recovery.baseline, runs.get(recovery.key)
+    assert baseline
     assert recovery.due_at
     if recovery.state == "approved":
         if now < recovery.due_at.timestamp():
@@ -26,19 +26,21 @@ def advance(recovery: Recovery, runs: Runs, now: Instant, watching_since: Instan
     if run is None:
         recovery.close("superseded", now, "The run is no longer known by this name.")
         return
-    _take_rungs(recovery, before, run, runs, now)
+    _advance_stages(recovery, baseline, run, runs, now)
     if recovery.is_live:
-        _note_an_ending(recovery, before, run, runs, now)
+        _close_if_ended(recovery, baseline, run, runs, now)
     if recovery.is_live:
-        _enforce_limits(recovery, before, run, now, watching_since)
+        _enforce_limits(recovery, baseline, run, now, watching_since)
 
 
-def _take_rungs(recovery: Recovery, before: Baseline, run: RunState, runs: Runs, now: Instant) -> None:
-    began_at, summary = before.at.timestamp(), run.summary
+def _advance_stages(recovery: Recovery, baseline: Baseline, run: RunState, runs: Runs, now: Instant) -> None:
+    began_at, summary = baseline.at.timestamp(), run.summary
     has_progressed = (summary.progress_at or 0) > began_at
     promised = [runs.get((each.operation, each.run)) for each in recovery.outcome]
     is_verified = bool(promised) and all(each and each.verdict.state == "verified" for each in promised)
-    if recovery.state == "delivered" and (note := _clearing(recovery, before, run, has_progressed=has_progressed)):
+    if recovery.state == "delivered" and (
+        note := _cleared_note(recovery, baseline, run, has_progressed=has_progressed)
+    ):
         recovery.move("edge_cleared", now, note)
     if recovery.state == "edge_cleared" and has_progressed and summary.progress:
         note = f"It made progress (event {summary.progress.id})."
@@ -52,23 +54,25 @@ def _take_rungs(recovery: Recovery, before: Baseline, run: RunState, runs: Runs,
             recovery.close("superseded", now, f"The checks passed ({checks}), with no sign that the run acted on it.")
         else:
             recovery.close("verified", now, f"Every check passed: {checks}.")
-    elif recovery.state == "progress_seen" or (recovery.state == "edge_cleared" and _owes_only_an_end(recovery, run)):
+    elif recovery.state == "progress_seen" or (
+        recovery.state == "edge_cleared" and _awaits_only_its_end(recovery, run)
+    ):
         recovery.due_at = as_datetime(began_at + max(recovery.limits.outcome_s, recovery.limits.progress_s))
 
 
-def _clearing(recovery: Recovery, before: Baseline, run: RunState, *, has_progressed: bool) -> str | None:
-    """Being woken renews a run's window, so a better verdict alone may be the delivery's own doing."""
-    summary, has_called = run.summary, run.summary.steps > before.steps
+def _cleared_note(recovery: Recovery, baseline: Baseline, run: RunState, *, has_progressed: bool) -> str | None:
+    """Return a log note if the problem has cleared. A better verdict is not enough: a wake-up renews the window."""
+    summary, has_called = run.summary, run.summary.steps > baseline.steps
     if recovery.edge:
         wait = summary.waits.get(recovery.edge.wait)
-        has_ended = wait is None or wait.since > before.at.timestamp()
+        has_ended = wait is None or wait.since > baseline.at.timestamp()
         return "The wait ended." if has_ended and not summary.ending else None
     if recovery.action == "nudge":
         is_free = run.verdict.state != "stuck" and not (summary.loop and summary.steps_since_progress)
         return "It is no longer stuck." if is_free and (has_called or has_progressed) else None
     if recovery.action == "retry":
-        return "The command ran again." if _has_ended_anew(run, before) or not _has_ended(run) else None
-    is_withdrawn = _has_ended_anew(run, before) or not summary.claim
+        return "The command ran again." if _has_ended_since(run, baseline) or not _has_ended(run) else None
+    is_withdrawn = _has_ended_since(run, baseline) or not summary.claim
     has_worked = has_called or has_progressed or bool(summary.calls) or run.verdict.state == "verified"
     return "It went back to work." if is_withdrawn and has_worked else None
 
@@ -77,23 +81,23 @@ def _has_ended(run: RunState) -> bool:
     return bool(run.summary.ending or run.summary.claim)
 
 
-def _has_ended_anew(run: RunState, before: Baseline) -> bool:
+def _has_ended_since(run: RunState, baseline: Baseline) -> bool:
     end = run.summary.ending or run.summary.claim
-    return end is not None and end.observed_at > before.at.timestamp()
+    return end is not None and end.observed_at > baseline.at.timestamp()
 
 
-def _owes_only_an_end(recovery: Recovery, run: RunState) -> bool:
-    """A plain command shows no progress however well it goes, nor does a run whose checks are under way."""
+def _awaits_only_its_end(recovery: Recovery, run: RunState) -> bool:
+    """Return whether no progress can be expected: a retried command reports none, nor does a run being checked."""
     return recovery.action == "retry" or _has_ended(run)
 
 
-def _note_an_ending(recovery: Recovery, before: Baseline, run: RunState, runs: Runs, now: Instant) -> None:
+def _close_if_ended(recovery: Recovery, baseline: Baseline, run: RunState, runs: Runs, now: Instant) -> None:
     is_cleared = recovery.state != "delivered"
     others = (runs.get((each.operation, each.run)) for each in recovery.outcome)
     for each in dict.fromkeys([run, *filter(None, others)]):
         state, who = each.verdict.state, "The run" if each is run else "A run whose outcome it awaits"
-        has_relapsed = state == "stuck" and is_cleared and each is run and _is_stuck_anew(recovery, run)
-        if has_relapsed or (state in ("false_success", "failed") and _has_ended_anew(each, before)):
+        has_relapsed = state == "stuck" and is_cleared and each is run and _is_stuck_again(recovery, run)
+        if has_relapsed or (state in ("false_success", "failed") and _has_ended_since(each, baseline)):
             ended = {"stuck": "is stuck again", "failed": "failed"}.get(state, "claimed a success that a check denies")
             recovery.close("ineffective", now, f"{who} {ended}.")
             return
@@ -104,21 +108,23 @@ def _note_an_ending(recovery: Recovery, before: Baseline, run: RunState, runs: R
         recovery.close("superseded", now, f"The run ended {run.verdict.state}, with no progress to show for this.")
 
 
-def _is_stuck_anew(recovery: Recovery, run: RunState) -> bool:
-    """A run whose wait has ended may need a moment for the progress that its window has long been owed."""
+def _is_stuck_again(recovery: Recovery, run: RunState) -> bool:
+    """Return whether being stuck is a relapse. Just after a long wait, a lack of progress is not one."""
     return recovery.state == "progress_seen" or recovery.action == "nudge" or run.verdict.reason != "no_progress"
 
 
-def _enforce_limits(recovery: Recovery, before: Baseline, run: RunState, now: Instant, watching_since: Instant) -> None:
+def _enforce_limits(
+    recovery: Recovery, baseline: Baseline, run: RunState, now: Instant, watching_since: Instant
+) -> None:
     spend, limits = run.summary.spend, recovery.limits
-    if (wasted := min(spend.usd - before.cost_usd, spend.usd_since_progress)) > limits.cost_usd:
+    if (wasted := min(spend.usd - baseline.cost_usd, spend.usd_since_progress)) > limits.cost_usd:
         note = f"It has since spent {dollars(wasted)} without progress; the limit is {dollars(limits.cost_usd)}."
         recovery.close("ineffective", now, note)
     elif recovery.due_at and now >= recovery.due_at.timestamp():
-        if now < watching_since + CATCHES_UP_IN_S:
-            recovery.due_at = as_datetime(watching_since + CATCHES_UP_IN_S)
+        if now < watching_since + GRACE_AFTER_DOWNTIME_S:
+            recovery.due_at = as_datetime(watching_since + GRACE_AFTER_DOWNTIME_S)
             return
         missing = {"delivered": "nothing has changed", "edge_cleared": "it has shown no progress"}
-        waited = duration_text(now - before.at.timestamp())
+        waited = duration_text(now - baseline.at.timestamp())
         note = f"After {waited} {missing.get(recovery.state, 'its outcome is not verified')}"
         recovery.close("ineffective", now, f"{note}; the run is {state_text(run.verdict.state)}.")

@@ -1,60 +1,55 @@
-"""A recovery is one small step for one run, and the record of what came of it.
+"""A recovery is one bounded action for one run, with the log of what came of it.
 
     proposed -> approved -> delivered -> edge_cleared -> progress_seen -> verified
 
-Until its delivery begins it can end `rejected`, `expired` or `superseded`. A delivery begins once, and is never
-repeated: where its end is unknown, it counts as delivered and is in doubt. From there on only evidence moves it
-(see `ladder`), and past a limit it ends `ineffective`.
+Before its delivery begins, it can end as `rejected`, `expired` or `superseded`. Delivery is at most once: if the
+result is unknown, the recovery counts as delivered and is marked as in doubt. After that, only the run's evidence
+advances it (see `lifecycle`), and it ends as `ineffective` when it exceeds a limit.
 """
 
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from headway.model.events import RECOVERY_MARK, Instant
+from headway.model.events import RECOVERY_MARK, Instant, RunKey
 from headway.model.time import as_datetime, duration_text
+from headway.model.verdicts import Reason
 
 HEADWAY = "headway"
-STANDING_APPROVAL = "standing approval"
-LONGEST_MESSAGE = 4000
+MAX_MESSAGE = 4000
 CONFIRMED_WITHIN_S = 45.0
 
 Action = Literal["nudge", "reopen", "wake", "release", "retry"]
-Via = Literal["hook", "stop_hook", "inbox", "wrapper", "openclaw", "command", "webhook", "paste"]
 Stage = Literal[
-    "proposed",
-    "approved",
-    "delivered",
-    "edge_cleared",
-    "progress_seen",
-    "verified",
-    "rejected",
-    "expired",
-    "superseded",
-    "ineffective",
-]
-Result = Literal["taken", "refused", "unknown"]
+    "proposed", "approved", "delivered", "edge_cleared", "progress_seen", "verified",
+    "rejected", "expired", "superseded", "ineffective",
+]  # fmt: skip
+InboxVia = Literal["hook", "stop_hook", "inbox", "wrapper"]
+"""The routes on which the agent's own process fetches the message."""
+DeliveryStatus = Literal["taken", "refused", "unknown"]
 
 
 class Refused(Exception):
-    """Nothing was changed. The message says why."""
+    """The recovery's state does not allow the change. Nothing was changed, and the message says why."""
 
 
-class Way(Struct, frozen=True):
-    via: Via
+class Route(Struct, frozen=True):
+    """How a message reaches a run. An approval holds only while the whole route, with its wording, stays the same."""
+
+    via: str
+    """An `InboxVia`, `command`, `webhook`, `paste`, or the name of a runtime that delivers messages."""
     description: str
-    """What will be done with the message."""
     version: str = ""
-    """Of the command, address or session. An approval does not outlive an edit of it."""
+    """A hash of the configured command or webhook, or the run's address in its runtime."""
 
 
-class Edge(Struct, frozen=True):
+class TargetWait(Struct, frozen=True):
     wait: str
     blocker: str
     reason: str | None
     input_exists: bool | None = None
-    """None where no check for it is declared."""
+    """Whether the awaited input exists, or None if the task has no check for it."""
 
 
 class Limits(Struct, frozen=True):
@@ -67,29 +62,29 @@ class Limits(Struct, frozen=True):
     """What the run may spend after the delivery without progress."""
 
 
-class Promise(Struct, frozen=True):
+class ExpectedOutcome(Struct, frozen=True):
     operation: str
     run: str
     checks: list[str]
 
 
 class Baseline(Struct, frozen=True):
-    """The run as it was when the delivery began."""
+    """The run's totals when the delivery began."""
 
     at: datetime
     steps: int
     cost_usd: float
 
 
-class Entry(Struct, frozen=True):
+class LogEntry(Struct, frozen=True):
     at: datetime
     state: Stage
     by: str
     note: str
     message: str | None = None
-    """As it was proposed, and as it was approved."""
+    """The message's text, on the entries for the proposal and the approval."""
     is_setback: bool = False
-    """A person is told of it."""
+    """Whether this entry causes an alert."""
 
 
 class Recovery(Struct, kw_only=True):
@@ -100,30 +95,30 @@ class Recovery(Struct, kw_only=True):
     agent: str
     state: Stage = "proposed"
     action: Action
-    edge: Edge | None
-    reason: str
+    edge: TargetWait | None
+    reason: Reason
     why: str
     evidence: list[str]
     message: str
-    way: Way
+    route: Route = field(name="way")
     idempotency_key: str
     attempt: int
     limits: Limits
     expected_progress: str
-    outcome: list[Promise]
-    """With none, it closes on progress."""
+    outcome: list[ExpectedOutcome]
+    """The checks that must pass. If there are none, progress closes the recovery."""
     proposed_at: datetime
     approved_by: str | None = None
     is_standing: bool = False
     baseline: Baseline | None = None
     in_doubt: bool = False
     due_at: datetime | None = None
-    """When its present limit on time runs out."""
+    """The deadline of the current stage."""
     closed_at: datetime | None = None
-    log: list[Entry] = []
+    log: list[LogEntry] = []
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> RunKey:
         return self.operation, self.run
 
     @property
@@ -136,7 +131,7 @@ class Recovery(Struct, kw_only=True):
 
     @property
     def is_ready(self) -> bool:
-        """It may be delivered."""
+        """Whether it is approved and its delivery has not begun."""
         return self.state == "approved" and self.baseline is None
 
     def move(
@@ -150,7 +145,7 @@ class Recovery(Struct, kw_only=True):
         is_setback: bool = False,
     ) -> None:
         self.state = state
-        self.log.append(Entry(as_datetime(now), state, by, note, message, is_setback))
+        self.log.append(LogEntry(as_datetime(now), state, by, note, message, is_setback))
 
     def close(self, state: Stage, now: Instant, note: str, *, by: str = HEADWAY, is_setback: bool = False) -> None:
         self.move(state, now, note, by=by, is_setback=is_setback or state == "ineffective")
@@ -158,28 +153,28 @@ class Recovery(Struct, kw_only=True):
 
     def approve(self, by: str, now: Instant, message: str | None = None) -> None:
         if self.state != "proposed":
-            raise Refused(self._standing())
-        text = self.message if message is None else marked(message)
+            raise Refused(self._status_text())
+        text = self.message if message is None else marked_message(message)
         note = "Approved." if text == self.message else "Approved, with the message edited."
         self.message, self.approved_by, self.due_at = text, by, as_datetime(now + self.limits.delivery_s)
         self.move("approved", now, note, by=by, message=text)
 
     def reject(self, by: str, now: Instant) -> None:
         if self.state != "proposed" and not self.is_ready:
-            raise Refused(self._standing())
+            raise Refused(self._status_text())
         self.close("rejected", now, "Rejected.", by=by)
 
     def begin(self, baseline: Baseline) -> None:
         if not self.is_ready:
-            raise Refused(self._standing())
+            raise Refused(self._status_text())
         now = baseline.at.timestamp()
         self.baseline, self.due_at = baseline, as_datetime(now + CONFIRMED_WITHIN_S)
         self.move("approved", now, "Its delivery began.")
 
-    def finish(self, result: Result, note: str, now: Instant) -> None:
-        """Say how the delivery went. That it was taken clears nothing."""
+    def finish(self, result: DeliveryStatus, note: str, now: Instant) -> None:
+        """Record the delivery's result. Whether the message helped is for the run's evidence to show."""
         if self.state != "approved" or self.baseline is None:
-            raise Refused(self._standing())
+            raise Refused(self._status_text())
         if result == "refused":
             self.close("ineffective", now, f"It could not be delivered: {note}.")
             return
@@ -195,7 +190,7 @@ class Recovery(Struct, kw_only=True):
             note = f"Nothing took it within {waited}: the agent is idle or out of reach. Give it the message yourself."
             self.close("expired", now, note, is_setback=True)
 
-    def _standing(self) -> str:
+    def _status_text(self) -> str:
         if self.approved_by and self.is_live:
             stage = "" if self.is_ready else ", and its delivery has begun"
             return f"recovery {self.id} is approved already, by {self.approved_by}{stage}"
@@ -204,11 +199,11 @@ class Recovery(Struct, kw_only=True):
         return f"recovery {self.id} has ended as {self.state.replace('_', ' ')}. {self.log[-1].note}"
 
 
-def marked(message: str) -> str:
-    """Raise ValueError for a message that cannot be sent."""
-    text = message.lstrip("\ufeff").replace("\r\n", "\n").strip().removeprefix(RECOVERY_MARK).strip()
+def marked_message(message: str) -> str:
+    """Return a person's message, trimmed and with Headway's mark in front. Raise ValueError if it cannot be sent."""
+    text = message.encode().decode("utf-8-sig").replace("\r\n", "\n").strip().removeprefix(RECOVERY_MARK).strip()
     if not text:
         raise ValueError("the message is empty")
-    if len(text) > LONGEST_MESSAGE:
-        raise ValueError(f"the message is longer than {LONGEST_MESSAGE:,} characters")
+    if len(text) > MAX_MESSAGE:
+        raise ValueError(f"the message is longer than {MAX_MESSAGE:,} characters")
     return f"{RECOVERY_MARK} {text}"

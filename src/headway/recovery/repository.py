@@ -1,4 +1,4 @@
-"""Keep and find recoveries. Their log is only ever added to."""
+"""Store and query recoveries. A recovery's log is append-only."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,15 +7,17 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from headway.model.events import Instant
-from headway.recovery.model import Entry, Recovery, Via
-from headway.storage.database import chunks, insert
+from headway.model.records import AddressedTerminal
+from headway.recovery.model import LogEntry, Recovery
+from headway.storage.database import chunks, insert, select_in
 from headway.storage.schema import operations, recoveries, recovery_log
 
-RATE_IS_OVER_S = 3600.0
+RATE_PERIOD_S = 3600.0
 
 _decode = msgspec.msgpack.Decoder(Recovery).decode
-_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_entry = msgspec.msgpack.Decoder(LogEntry).decode
 _RECORDS = sa.select(recoveries.c.record)
+_ENTRIES = sa.select(recovery_log.c.recovery_id, recovery_log.c.entry).order_by(recovery_log.c.number)
 _LIVE = recoveries.c.due_at.is_not(None)
 _OF_OPERATIONS = _RECORDS.where(recoveries.c.operation.in_(sa.bindparam("names", expanding=True)))
 _LIVE_OF_OPERATIONS = _OF_OPERATIONS.where(_LIVE)
@@ -26,10 +28,8 @@ _READY = sa.select(recoveries.c.id, recoveries.c.operation).where(
 
 def _with_logs(connection: sa.Connection, records: Iterable[bytes]) -> list[Recovery]:
     found = {each.id: each for each in map(_decode, records)}
-    for chunk in chunks(found):
-        entries = sa.select(recovery_log.c.recovery_id, recovery_log.c.entry).order_by(recovery_log.c.number)
-        for id, entry in connection.execute(entries.where(recovery_log.c.recovery_id.in_(chunk))):
-            found[id].log.append(_decode_entry(entry))
+    for id, entry in select_in(connection, _ENTRIES, recovery_log.c.recovery_id, found):
+        found[id].log.append(_decode_entry(entry))
     return list(found.values())
 
 
@@ -47,7 +47,7 @@ def find_recoveries(
     limit: int = 100,
     before: int | None = None,
 ) -> list[Recovery]:
-    """The newest first."""
+    """Return the matching recoveries, the newest first."""
     query = _RECORDS.order_by(recoveries.c.id.desc()).limit(limit)
     if live is not None:
         query = query.where(_LIVE if live else ~_LIVE)
@@ -64,22 +64,28 @@ def find_recoveries(
 
 def of_operations(connection: sa.Connection, names: Iterable[str], *, only_live: bool = False) -> list[Recovery]:
     query = _LIVE_OF_OPERATIONS if only_live else _OF_OPERATIONS
-    return _with_logs(
-        connection, [row for chunk in chunks(names) for row in connection.scalars(query, {"names": chunk})]
-    )
+    records = [row for chunk in chunks(names) for row in connection.scalars(query, {"names": chunk})]
+    return _with_logs(connection, records)
 
 
 def due(connection: sa.Connection, now: Instant) -> list[Recovery]:
     return _with_logs(connection, connection.scalars(_RECORDS.where(recoveries.c.due_at <= now)))
 
 
-def ready(connection: sa.Connection, vias: Sequence[Via]) -> dict[int, str]:
-    """By id, the operation of each that is approved and has not begun."""
+def ready(connection: sa.Connection, vias: Sequence[str]) -> dict[int, str]:
+    """Return the operation of each recovery that is ready for delivery on these routes, by the recovery's id."""
     return dict(sorted(connection.execute(_READY, {"vias": vias}).tuples()))
 
 
-def sent_lately(connection: sa.Connection, now: Instant) -> int:
-    return connection.scalar(sa.select(sa.func.count()).where(recoveries.c.sent_at > now - RATE_IS_OVER_S)) or 0
+def count_recently_sent(connection: sa.Connection, now: Instant) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(recoveries.c.sent_at > now - RATE_PERIOD_S)) or 0
+
+
+def addresses(connection: sa.Connection, names: Iterable[str]) -> dict[str, str | None]:
+    """Return the address that a log reader on the server stated for each of these operations."""
+    query = sa.select(operations.c.name, operations.c.terminal).where(operations.c.terminal.is_not(None))
+    rows = select_in(connection, query, operations.c.name, names)
+    return {name: msgspec.msgpack.decode(terminal, type=AddressedTerminal).address for name, terminal in rows}
 
 
 def save(connection: sa.Connection, changed: Sequence[Recovery]) -> None:
@@ -92,8 +98,8 @@ def save(connection: sa.Connection, changed: Sequence[Recovery]) -> None:
             "operation": each.operation,
             "state": each.state,
             "due_at": each.due_at and each.due_at.timestamp(),
-            "ready_via": each.way.via if each.is_ready else None,
-            "sent_at": each.baseline.at.timestamp() if each.baseline and each.way.via != "paste" else None,
+            "ready_via": each.route.via if each.is_ready else None,
+            "sent_at": each.baseline.at.timestamp() if each.baseline and each.route.via != "paste" else None,
             "record": msgspec.msgpack.encode(replace(each, log=[])),
         }
         for each in changed
@@ -110,9 +116,9 @@ def save(connection: sa.Connection, changed: Sequence[Recovery]) -> None:
 
 
 def drop_orphans(connection: sa.Connection, before: Instant) -> None:
-    """A recovery counts against its run's attempts, so it stays for as long as the run does."""
+    """Delete old recoveries whose operation is gone. Until then they count against their run's attempts."""
     is_stored = sa.exists().where(operations.c.name == recoveries.c.operation)
-    is_old = sa.func.coalesce(recoveries.c.sent_at, 0) < before - RATE_IS_OVER_S
+    is_old = sa.func.coalesce(recoveries.c.sent_at, 0) < before - RATE_PERIOD_S
     for chunk in chunks(connection.scalars(sa.select(recoveries.c.id).where(~_LIVE, is_old, ~is_stored)).all()):
         for column in (recovery_log.c.recovery_id, recoveries.c.id):
             connection.execute(sa.delete(column.table).where(column.in_(chunk)))

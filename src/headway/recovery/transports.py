@@ -1,4 +1,4 @@
-"""The deliveries that the server makes itself. What is run or called comes from the configuration alone."""
+"""Make the server's own deliveries. What is run or called comes only from the configuration or an installed runtime."""
 
 import os
 import signal
@@ -9,52 +9,48 @@ from contextlib import suppress
 import msgspec
 
 from headway.config import Task
-from headway.config.schema import expanded
 from headway.notify.channels import Unanswered, Undelivered, post
-from headway.recovery.model import Recovery, Result
-from headway.recovery.routing import openclaw_method
+from headway.recovery.model import DeliveryStatus, Recovery
+from headway.recovery.routing import Router
+from headway.runtimes.registry import describe_error
 
 TIMEOUT_S = 30.0
 
-Report = tuple[Result, str]
+DeliveryResult = tuple[DeliveryStatus, str]
+"""A status, and a note for the recovery's log."""
 
 
-def deliver(recovery: Recovery, task: Task | None) -> Report:
-    if recovery.way.via == "openclaw":
-        return _to_openclaw(recovery)
+def deliver(router: Router, recovery: Recovery, task: Task | None) -> DeliveryResult:
+    route = recovery.route
+    if runtime := router.delivering.get(route.via):
+        try:
+            delivery = runtime.message_delivery()
+            argv = delivery.command(recovery.action, route.version, recovery.message, recovery.idempotency_key)
+            return _run(argv, recovery, b"", None)
+        except Exception as error:
+            return "refused", describe_error(runtime, error)
     assert task
     body = msgspec.json.encode(recovery) + b"\n"
-    if recovery.way.via == "webhook":
-        return _to_webhook(task, recovery, body)
+    if route.via == "webhook":
+        return _post_to_webhook(task, recovery, body)
     program, *arguments = task.recovery.command
     folder = task.folder if task.folder and "*" not in task.folder else None
     return _run([os.path.expanduser(program), *arguments], recovery, body, folder)
 
 
-def _to_openclaw(recovery: Recovery) -> Report:
-    method, key = openclaw_method(recovery.action), recovery.way.version
-    address = {"sessionKey": key, "queueMode": "steer"} if method == "chat.send" else {"key": key}
-    params = msgspec.json.encode(address | {"message": recovery.message, "idempotencyKey": recovery.idempotency_key})
-    return _run(["openclaw", "gateway", "call", method, "--params", params.decode(), "--json"], recovery, b"", None)
-
-
-def _to_webhook(task: Task, recovery: Recovery, body: bytes) -> Report:
+def _post_to_webhook(task: Task, recovery: Recovery, body: bytes) -> DeliveryResult:
     terms, key = task.recovery, recovery.idempotency_key
     try:
-        post(
-            expanded(terms.webhook or ""), terms.secret and expanded(terms.secret), key, body, {"Idempotency-Key": key}
-        )
-    except Unanswered as error:
-        return "unknown", f"the webhook was called, and {error}"
+        post(terms.webhook or "", terms.secret, key, body, {"Idempotency-Key": key})
     except Undelivered as error:
-        return "refused", f"the webhook was called, and {error}"
+        return "unknown" if isinstance(error, Unanswered) else "refused", f"the webhook was called, and {error}"
     except ValueError as error:
         return "refused", str(error)
     return "taken", "the webhook accepted it"
 
 
-def _run(argv: Sequence[str], recovery: Recovery, stdin: bytes, folder: str | None) -> Report:
-    """What it leaves running stays: starting something may be its very purpose."""
+def _run(argv: Sequence[str], recovery: Recovery, stdin: bytes, folder: str | None) -> DeliveryResult:
+    """Run a delivery command. Its children are left running, since starting one may be its purpose."""
     known = {"HEADWAY_RECOVERY": str(recovery.id), "HEADWAY_IDEMPOTENCY_KEY": recovery.idempotency_key}
     try:
         process = subprocess.Popen(

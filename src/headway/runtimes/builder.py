@@ -21,6 +21,7 @@ from headway.client.git_project import git_project
 from headway.detection.test_output import count_failing_tests
 from headway.model import events as ev
 from headway.model.parsing import label
+from headway.model.records import AddressedTerminal
 from headway.runtimes.api import BatchBuilder
 
 HEARTBEATS_APART_S = 10.0
@@ -116,6 +117,10 @@ class RunBuilder:
         self.in_turn = True
         if folder:
             self._batch.folders[self.operation, self.id] = folder
+
+    def set_address(self, *, address: str) -> None:
+        """State the address at which the runtime delivers messages to this operation's top-level runs."""
+        self._batch.terminals[self.operation] = msgspec.convert({"address": address}, AddressedTerminal)
 
     def amend(self, **fields: Unpack[StartFields]) -> None:
         """Note what was learned about the run after its start, such as its parent."""

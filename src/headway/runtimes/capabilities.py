@@ -71,6 +71,33 @@ class HasHooks(Protocol):
     def hook_installer(self) -> HookInstaller: ...
 
 
+@runtime_checkable
+class HookFetchesMessages(Protocol):
+    """The runtime's hook fetches recovery messages from the inbox, after a tool call and before a stop."""
+
+    title: str
+    hook_source: str
+    """The `source` of the hook's events."""
+
+
+class MessageDelivery(Protocol):
+    """Builds the command with which the server gives a recovery message to the conversation at an address."""
+
+    tool_names: Sequence[str]
+    """The runtime's own tools. A message goes on a command line, so it names no tool that an agent made up."""
+
+    def describe(self, action: str, address: str) -> str | None:
+        """Return a sentence for the approver on what will be done, or None if this cannot be delivered."""
+
+    def command(self, action: str, address: str, message: str, idempotency_key: str) -> Sequence[str]:
+        """Return the program and its arguments. It is run once, without a shell."""
+
+
+@runtime_checkable
+class DeliversMessages(Protocol):
+    def message_delivery(self) -> MessageDelivery: ...
+
+
 class Finding(Struct, frozen=True):
     """One line of `headway doctor`."""
 

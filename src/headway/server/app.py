@@ -18,11 +18,12 @@ from headway.notify import sender
 from headway.outcomes.context import CallSoon
 from headway.outcomes.contracts import Contracts, apply_contracts
 from headway.recovery import repository as recoveries
-from headway.recovery.dispatch import Dispatcher
 from headway.recovery.reconciler import Reconciler
-from headway.recovery.worker import run_recoveries
+from headway.recovery.routing import Router
+from headway.recovery.worker import Dispatcher, run_recoveries
 from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
+from headway.runtimes.registry import load_runtimes
 from headway.server import clock
 from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
@@ -46,8 +47,9 @@ class Features:
 
     def __init__(self, pipeline: Pipeline, call_soon: CallSoon, hash_key: bytes, *, is_collector: bool = False) -> None:
         self._pipeline = pipeline
-        self.incidents = Incidents(lambda: pipeline.configs.latest, pipeline.downtime.first_started_at)
-        self.reconciler = Reconciler(lambda: pipeline.configs.latest, pipeline.downtime)
+        runtimes, _ = load_runtimes()
+        self.incidents = Incidents(lambda: pipeline.configs.latest, pipeline.downtime.first_started_at, runtimes)
+        self.reconciler = Reconciler(lambda: pipeline.configs.latest, pipeline.downtime, Router(runtimes))
         self.dispatcher = Dispatcher(pipeline, self.reconciler, self.incidents)
         self.contracts = Contracts(pipeline, call_soon, hash_key, watches_schedules=not is_collector)
         subscribers = pipeline.evaluator.subscribers
@@ -107,13 +109,13 @@ class App:
             "spool": partial(drain_spool, monitor, self.receiver),
             "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
             "retention": leadership.job(self._drop_old_history),
-            "recoveries": leadership.job(partial(run_recoveries, monitor, self.dispatcher)),
+            "recoveries": leadership.job(partial(run_recoveries, self.dispatcher)),
         }
         if upstream:
             self.jobs["forwarding"] = partial(forward, monitor, upstream)
             return
         self.jobs |= {
-            "alerts": leadership.job(partial(sender.send_alerts, monitor), partial(sender.copy_faults, monitor)),
+            "alerts": leadership.job(partial(sender.send_alerts, monitor), partial(sender.copy_problems, monitor)),
             "digests": leadership.job(partial(sender.enqueue_digests, monitor)),
             "pings": leadership.job(partial(sender.send_pings, monitor)),
             "hosts": leadership.job(partial(watch_hosts, monitor)),

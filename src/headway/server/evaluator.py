@@ -55,7 +55,7 @@ class Evaluator:
             return verdicts.due(connection, now, self.is_leader)
 
     def evaluate(self, operations: Operations, now: Instant, *, wait: bool = False) -> bool:
-        """Judge operations, store their verdicts, and call the subscribers. Return whether none of those raised.
+        """Judge operations, store their verdicts, and call the subscribers. Return whether all of that succeeded.
 
         Operations that another replica is evaluating are skipped, unless `wait` is set.
         """
@@ -78,7 +78,7 @@ class Evaluator:
             self._cache.forget(operations.values())
             raise
         self._publish(transitions, now)
-        return not failed
+        return not failed and len(transitions) == len(loaded)
 
     def _advance(self, cached: CachedJudge, now: Instant) -> bool:
         name = next(iter(cached.operations.values()))

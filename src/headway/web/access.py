@@ -1,25 +1,14 @@
-"""Who may use which route.
+"""Authenticate requests, and decide who may use which route.
 
-Every route is registered in `routes.py` under the least that it needs, and one that is not is refused to all:
-
-    *needs(APPROVE, recoveries.approve, recoveries.reject),
-
-    level     roles                 on loopback with no token
-    ANYONE    none                  yes
-    SEND      writer, verifier      yes, as a writer
-    READ      viewer, operator      yes
-    TRIAGE    operator              yes
-    LOG_IN    viewer, operator      no
-    VERIFY    verifier, operator    no
-    APPROVE   operator              no
-
-A handler that takes `request: AnyRequest` learns who is calling from `caller_of(request)`: its `name` is for the
-record. `Remote` shows the local operator's credential by itself, and a page does so once `headway login` has let it
-in. A route that gives a writer something about a run asks `await speaks_for(request, operation, run)` first.
+`app.py` registers each route with the least level that it needs. A route without a level is refused to everyone.
+A handler gets its caller from `principal_of`, and calls `is_writer_of` before it gives a writer anything about a run.
 Add each new route to the table in tests/web/test_access.py.
 """
 
+import asyncio
+import time
 from hmac import compare_digest
+from math import inf
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -27,11 +16,14 @@ from litestar.connection import ASGIConnection
 from litestar.exceptions import HTTPException
 from litestar.handlers import BaseRouteHandler
 
-from headway.auth import ownership
-from headway.auth.principals import ON_LOOPBACK, Principal
-from headway.auth.tokens import LOCAL, Role, digest_of
-from headway.web.authenticator import Authenticator
-from headway.web.bodies import refusal
+from headway.auth import ownership, tokens
+from headway.auth.principals import LOCAL_OPERATOR, LOCAL_VERIFIER, LOCAL_WRITER, ON_LOOPBACK, Principal, Principals
+from headway.auth.tokens import LOCAL, LoginSession, Role, digest_of
+from headway.client import credentials
+from headway.model.events import RunKey
+from headway.server import clock
+from headway.server.monitor import Monitor
+from headway.web.bodies import http_error
 from headway.web.middleware import is_loopback
 
 Connection = ASGIConnection[Any, Any, Any, Any]
@@ -40,6 +32,7 @@ Connection = ASGIConnection[Any, Any, Any, Any]
 class Level(NamedTuple):
     roles: tuple[Role, ...]
     is_open_on_loopback: bool
+    """Whether a local caller needs no token. Such a caller sends events as a writer."""
 
 
 ANYONE = Level((), True)
@@ -53,9 +46,52 @@ APPROVE = Level(("operator",), False)
 LEVEL = "level"
 CSRF_HEADER = "X-CSRF-Token"
 
-_LEFT_BY_A_PROXY = frozenset(
+_PROXY_HEADERS = frozenset(
     [b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"]
 )
+
+
+TOKENS_CACHED_FOR_S = 2.0
+"""How long tokens are cached, and so how long a revoked one may still work on a replica."""
+
+
+class Authenticator:
+    def __init__(self, monitor: Monitor, *, require_token: bool) -> None:
+        """Write this host's credentials to the data folder. Raise OSError if that fails."""
+        self.require_token = require_token
+        self._monitor = monitor
+        self._principals, self._read_at = Principals(), -inf
+        self._lock = asyncio.Lock()
+        self._local: dict[str, Principal] = {}
+        # New at each start: after a crash, a command may have sent the old ones to whatever took over the port.
+        for role, caller in (("operator", LOCAL_OPERATOR), ("verifier", LOCAL_VERIFIER), ("writer", LOCAL_WRITER)):
+            secret = tokens.new_secret() if require_token or role != "writer" else None
+            credentials.keep(str(monitor.data), role, secret)
+            if secret:
+                self._local[digest_of(secret)] = caller
+
+    async def principals(self, *, within_s: float = TOKENS_CACHED_FOR_S) -> Principals:
+        since = time.monotonic() - within_s
+        if self._read_at < since:
+            async with self._lock:
+                if self._read_at < since:
+                    began = time.monotonic()
+                    self._principals, self._read_at = Principals(await self._monitor.query(tokens.every)), began
+        return self._principals
+
+    async def by_token(self, secret: str) -> Principal | None:
+        digest = digest_of(secret)
+        known = self._local.get(digest) or (await self.principals()).by_digest.get(digest)
+        if known or not credentials.id_of(secret):
+            return known
+        # Bypass the cache, so that a new token works at once.
+        return (await self.principals(within_s=0)).by_digest.get(digest)
+
+    async def by_session(self, session: LoginSession) -> Principal | None:
+        """Return the principal that opened a session, or None if its token has been revoked."""
+        if (id := session.token_id) is None:
+            return LOCAL_OPERATOR
+        return (await self.principals()).by_id.get(id) or (await self.principals(within_s=0)).by_id.get(id)
 
 
 def needs(level: Level, *handlers: Any) -> tuple[Any, ...]:
@@ -70,73 +106,72 @@ def principal_of(request: Connection) -> Principal:
 
 
 def authenticator_of(request: Connection) -> Authenticator:
-    keyring: Authenticator = request.app.state["keyring"]
-    return keyring
+    authenticator: Authenticator = request.app.state["authenticator"]
+    return authenticator
 
 
-async def speaks_for(request: Connection, operation: str, run: str) -> bool:
-    """Whether the caller is the writer of this run."""
+async def is_writer_of(request: Connection, key: RunKey) -> bool:
     caller = principal_of(request)
     if "writer" not in caller.roles:
         return False
-    if not (await authenticator_of(request).callers()).are_several_writers:
+    if not (await authenticator_of(request).principals()).are_several_writers:
         return True
-    return caller.name == (await request.app.state["monitor"].query(ownership.writer_of, operation, run) or LOCAL)
+    return caller.name == (await request.app.state["monitor"].query(ownership.writer_of, *key) or LOCAL)
 
 
-async def admit(request: Connection, handler: BaseRouteHandler) -> None:
-    """The guard of every route. It runs before the body is read."""
+async def authorize(request: Connection, handler: BaseRouteHandler) -> None:
+    """Refuse a caller that lacks the route's level. This guards every route, before the body is read."""
     level: Level | None = handler.opt.get(LEVEL)
     if level is None:
-        raise refusal(403, "this route is open to nobody")
+        raise http_error(403, "this route is open to nobody")
     if level == ANYONE:
         return
-    keyring = authenticator_of(request)
-    is_open = level.is_open_on_loopback and not keyring.require_token and _is_local(request)
+    authenticator = authenticator_of(request)
+    is_open = level.is_open_on_loopback and not authenticator.require_token and _is_local(request)
     scheme, _, secret = request.headers.get("authorization", "").strip().partition(" ")
     if scheme.lower() == "bearer":
-        if not (caller := await keyring.holder_of(secret.strip())):
-            raise unknown_caller("the token is unknown or revoked; `headway token list` shows those in force")
+        if not (caller := await authenticator.by_token(secret.strip())):
+            raise unauthenticated("the token is unknown or revoked; `headway token list` shows those in force")
     else:
-        caller = ON_LOOPBACK if is_open else await _by_session(request, keyring)
+        caller = ON_LOOPBACK if is_open else await _by_cookie(request, authenticator)
     if caller is not ON_LOOPBACK and caller.roles.isdisjoint(level.roles):
         has = " and ".join(sorted(caller.roles))
-        raise refusal(403, f"this needs the role {' or '.join(level.roles)}, and {caller.name!r} has {has}")
+        raise http_error(403, f"this needs the role {' or '.join(level.roles)}, and {caller.name!r} has {has}")
     request.scope["user"] = caller
 
 
-async def is_still_admitted(request: Connection) -> bool:
-    """For a reply that goes on: its caller's token may be revoked meanwhile."""
+async def is_still_authorized(request: Connection) -> bool:
+    """Check the caller again during a streamed reply, since its token may have been revoked."""
     try:
-        await admit(request, request.route_handler)
+        await authorize(request, request.route_handler)
     except HTTPException:
         return False
     return True
 
 
-def unknown_caller(cause: str) -> HTTPException:
+def unauthenticated(cause: str) -> HTTPException:
     return HTTPException(status_code=401, detail=cause, headers={"WWW-Authenticate": 'Bearer realm="Headway"'})
 
 
 def cookie_name(request: Connection) -> str:
-    """A browser keeps cookies by host alone, and two servers on one host must not log each other out."""
+    """Return a name that includes the port. Cookies are kept by host, and two servers must not share one."""
     return f"headway_{urlsplit('//' + request.headers.get('host', '')).port or 0}"
 
 
-async def _by_session(request: Connection, keyring: Authenticator) -> Principal:
+async def _by_cookie(request: Connection, authenticator: Authenticator) -> Principal:
     cookie = request.cookies.get(cookie_name(request))
-    session = await keyring.session(cookie) if cookie else None
-    if not (session and (caller := await keyring.opener_of(session))):
-        raise unknown_caller("this needs a token: set HEADWAY_TOKEN, or for a browser run `headway login`")
-    # The cookie also goes to every other port of this host, an agent's development server included. So it only
-    # reads, and a change needs the second secret, which the browser keeps for this port alone.
+    session = await request.app.state["monitor"].query(tokens.find_session, cookie, clock.now()) if cookie else None
+    if not (session and (caller := await authenticator.by_session(session))):
+        raise unauthenticated("this needs a token: set HEADWAY_TOKEN, or for a browser run `headway login`")
+    # The browser also sends the cookie to this host's other ports, such as an agent's development server. So the
+    # cookie alone allows only reading. A change needs the CSRF token too, which is kept for this port alone.
     is_reading = request.scope.get("method") in ("GET", "HEAD")
     if not (is_reading or compare_digest(digest_of(request.headers.get(CSRF_HEADER, "")), session.csrf_digest or "")):
-        raise refusal(403, f"the {CSRF_HEADER} header is missing or wrong; log in again with `headway login`")
+        raise http_error(403, f"the {CSRF_HEADER} header is missing or wrong; log in again with `headway login`")
     return caller
 
 
 def _is_local(request: Connection) -> bool:
     client = request.scope["client"]
-    is_forwarded = any(name in _LEFT_BY_A_PROXY for name, _ in request.scope["headers"])
+    is_forwarded = any(name in _PROXY_HEADERS for name, _ in request.scope["headers"])
     return client is not None and is_loopback(client[0]) and not is_forwarded

@@ -1,4 +1,4 @@
-"""Put the routes and the monitor together."""
+"""Build the ASGI application: every route with the access level that it needs, and the replies to errors."""
 
 import logging
 from importlib.metadata import version
@@ -10,34 +10,60 @@ from litestar.di import Provide
 from litestar.exceptions import HTTPException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
-from litestar.types import ASGIApp
+from litestar.types import ASGIApp, ControllerRouterHandler
 
 from headway.server.app import App
 from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
-from headway.web.access import LEVEL, READ, admit
-from headway.web.authenticator import Authenticator
-from headway.web.bodies import AnyRequest
-from headway.web.middleware import guarded
-from headway.web.routes import ROUTES
+from headway.web.access import (
+    ANYONE,
+    APPROVE,
+    LEVEL,
+    LOG_IN,
+    READ,
+    SEND,
+    TRIAGE,
+    VERIFY,
+    Authenticator,
+    authorize,
+    needs,
+)
+from headway.web.api import health, incidents, ingest, login, recoveries, runs
+from headway.web.bodies import AnyRequest, plain_cause
+from headway.web.middleware import check_origin
+from headway.web.pages import PAGES, STATIC_FILES
 
 _log = logging.getLogger(__name__)
 
+ROUTES: list[ControllerRouterHandler] = [
+    *needs(ANYONE, health.healthz, STATIC_FILES, login.login_page, login.log_in, login.log_out),
+    *needs(SEND, ingest.add_events, ingest.export_traces, ingest.export_logs, ingest.export_metrics),
+    *needs(SEND, ingest.report_host),
+    *needs(READ, runs.list_runs, runs.get_run, runs.stream_changes, runs.get_operation, runs.get_timeline),
+    *needs(READ, incidents.list_incidents, incidents.get_incident),
+    *needs(READ, health.get_stats, health.get_sources, health.metrics, *PAGES),
+    *needs(TRIAGE, runs.dismiss_run, incidents.acknowledge, incidents.snooze, incidents.dismiss_incident),
+    *needs(READ, recoveries.list_recoveries, recoveries.get_recovery),
+    *needs(SEND, recoveries.fetch_inbox, recoveries.acknowledge_message),
+    *needs(APPROVE, recoveries.approve, recoveries.reject),
+    *needs(LOG_IN, login.make_link),
+    *needs(VERIFY, runs.verify_run),
+]
+
 
 def create_app(app: App, *, require_token: bool = False) -> ASGIApp:
-    return guarded(routed_app(app, require_token=require_token), loopback_only=not require_token)
+    return check_origin(routed_app(app, require_token=require_token), loopback_only=not require_token)
 
 
 def routed_app(app: App, *, require_token: bool) -> Litestar:
     monitor = app.monitor
     return Litestar(
         ROUTES,
-        guards=[admit],
-        state=State({"monitor": monitor, "keyring": Authenticator(monitor, require_token=require_token)}),
+        guards=[authorize],
+        state=State({"monitor": monitor, "authenticator": Authenticator(monitor, require_token=require_token)}),
         dependencies={
             "monitor": Provide(lambda: monitor, sync_to_thread=False),
             "app": Provide(lambda: app, sync_to_thread=False),
-            "incidents": Provide(lambda: app.incidents, sync_to_thread=False),
         },
         lifespan=[lambda _: monitor.running(app.jobs)],
         exception_handlers={Exception: _error_reply},
@@ -61,7 +87,7 @@ def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, ob
             asked = request.scope["raw_path"].decode("latin-1").partition("?")[0] + (query and f"?{query}")
             status, headers = 303, {"Location": f"/login?{urlencode({'next': asked})}"}
         elif isinstance(error.extra, list):
-            detail = "; ".join(f"`{each.get('key')}`: {each.get('message')}" for each in error.extra)
+            detail = "; ".join(plain_cause(f"{each.get('message')} - at `$.{each.get('key')}`") for each in error.extra)
     elif isinstance(error, StoreUnavailable):
         status, detail = 503, f"the database cannot be used: {error}"
     else:

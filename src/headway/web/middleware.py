@@ -1,4 +1,4 @@
-"""What happens to a request before it is routed."""
+"""Refuse requests from other sites before they are routed."""
 
 from contextlib import suppress
 from ipaddress import ip_address
@@ -17,23 +17,22 @@ def is_loopback(host: str) -> bool:
     return host == "localhost" or host.endswith(".localhost")
 
 
-def guarded(app: ASGIApp, *, loopback_only: bool) -> ASGIApp:
+def check_origin(app: ASGIApp, *, loopback_only: bool) -> ASGIApp:
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == ScopeType.HTTP:
-            # A run's id may hold a slash, which would split the path if it were decoded before routing.
+            # Route on the encoded path, since a run's id may hold a slash. Handlers decode the names in it.
             scope["path"] = scope["raw_path"].partition(b"?")[0].decode("latin-1")
-            if cause := _foreign(Headers.from_scope(scope), loopback_only):
+            if cause := _why_refused(Headers.from_scope(scope), loopback_only):
                 body = msgspec.json.encode({"status_code": 403, "detail": cause})
-                return await ASGIResponse(body=body, status_code=403, media_type="application/json")(
-                    scope, receive, send
-                )
+                reply = ASGIResponse(body=body, status_code=403, media_type="application/json")
+                return await reply(scope, receive, send)
         return await app(scope, receive, send)
 
     return handle
 
 
-def _foreign(headers: Headers, loopback_only: bool) -> str | None:
-    """A web page can make its reader's browser call a local port: directly, or under a name of its own."""
+def _why_refused(headers: Headers, loopback_only: bool) -> str | None:
+    """Check Host and Origin: a web page can make a browser call a local port, directly or by DNS rebinding."""
     host, origin = headers.get("host", "localhost"), headers.get("origin")
     try:
         address = urlsplit(f"//{host}")
@@ -41,7 +40,7 @@ def _foreign(headers: Headers, loopback_only: bool) -> str | None:
             raise ValueError
         if loopback_only and not is_loopback(address.hostname or ""):
             return "this server answers only to localhost and loopback addresses; behind a proxy, use --require-token"
-        # No page can add a header to a request for another site, so a proxy's word for the host can be taken.
+        # A page cannot add headers to a cross-site request, so X-Forwarded-Host can be trusted here.
         if origin and urlsplit(origin).netloc not in (host, headers.get("x-forwarded-host")):
             return "requests from other sites' pages are refused"
         return None

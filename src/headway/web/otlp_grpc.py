@@ -1,4 +1,4 @@
-"""OTLP/gRPC. Each export is handed to its HTTP route, so that access, limits and replies are the same."""
+"""Serve OTLP/gRPC by passing each export to its HTTP route, so that access, limits and replies are the same."""
 
 import asyncio
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -12,7 +12,7 @@ from litestar.types import ASGIApp
 from headway.otlp.from_protobuf import message_of_status
 
 MAX_MESSAGE = 16 << 20
-# A message is read only once it has a thread, so this also bounds what strangers can make the server hold.
+# A message is read only once it has a thread, so this also bounds the memory that unknown callers can take.
 EXPORTS_AT_ONCE = 4
 
 _SERVICES = {
@@ -33,7 +33,7 @@ _PROTOBUF = "application/x-protobuf"
 
 class GrpcPort:
     def __init__(self, host: str, port: int, certificate: Path | None, key: Path | None) -> None:
-        """Raise RuntimeError if the port cannot be had."""
+        """Raise RuntimeError if the port cannot be bound."""
         options = [("grpc.max_receive_message_length", MAX_MESSAGE), ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(EXPORTS_AT_ONCE, "grpc"), options=options)
         host = f"[{host}]" if ":" in host else host
@@ -45,7 +45,7 @@ class GrpcPort:
         self.address = f"{host}:{port}"
 
     async def serve(self, app: ASGIApp) -> None:
-        # The caller passes for a local one. Where it may not be, the server asks everyone for a token.
+        # Every caller appears local. That is safe, since a server beyond loopback requires a token from all.
         transport = httpx.ASGITransport(app, client=("127.0.0.1", 0))  # type: ignore[arg-type]
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             for service, route in _SERVICES.items():
@@ -63,8 +63,8 @@ class GrpcPort:
 def _export(
     loop: asyncio.AbstractEventLoop, client: httpx.AsyncClient, route: str, body: bytes, context: grpc.ServicerContext
 ) -> bytes:
-    shown = {name: value for name, value in context.invocation_metadata() if isinstance(value, str)}
-    headers = shown | {"content-type": _PROTOBUF, "content-encoding": "identity", "content-length": str(len(body))}
+    metadata = {name: value for name, value in context.invocation_metadata() if isinstance(value, str)}
+    headers = metadata | {"content-type": _PROTOBUF, "content-encoding": "identity", "content-length": str(len(body))}
     try:
         reply = asyncio.run_coroutine_threadsafe(client.post(route, content=body, headers=headers), loop).result()
     except CancelledError:

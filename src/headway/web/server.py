@@ -32,10 +32,10 @@ OTLP_HTTP_PORT, OTLP_GRPC_PORT = 4318, 4317
 
 
 class CannotServe(Exception):
-    pass
+    """The server cannot start. The message says why, and what to do."""
 
 
-class Exposure(NamedTuple):
+class ListenOptions(NamedTuple):
     require_token: bool = False
     certificate: Path | None = None
     key: Path | None = None
@@ -59,73 +59,76 @@ def serve(
     config_path: Path,
     database: str | None,
     on_ready: Callable[[str, str | None], None],
-    exposure: Exposure | None = None,
+    options: ListenOptions | None = None,
     upstream: Upstream | None = None,
 ) -> None:
-    """`on_ready` is given the server's URL, and the address for OTLP/gRPC if that is served."""
-    exposure = exposure or Exposure()
+    """Serve until stopped. `on_ready` gets the server's URL, and the OTLP/gRPC address if there is one."""
+    options = options or ListenOptions()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    _check_certificate(exposure)
-    with _claimed(data), _listening(host, port) as listener:
-        grpc = _grpc_port(host, port, exposure)
+    _check_certificate(options)
+    with ExitStack() as stack:
         try:
+            stack.enter_context(claimed(data))
+            listener = stack.enter_context(_listening(host, port))
+            grpc = _grpc_port(host, port, options)
             parts = App(data, config, config_path, database, upstream)
             monitor = parts.monitor
             note_database(data, is_shared=monitor.database.is_shared)
-            if require_token := exposure.require_token or not is_loopback(host):
-                _check_for_a_token(monitor, "with --require-token" if is_loopback(host) else "beyond loopback")
+            if require_token := options.require_token or not is_loopback(host):
+                _require_a_token(monitor, "with --require-token" if is_loopback(host) else "beyond loopback")
             app = create_app(parts, require_token=require_token)
             if grpc:
                 parts.jobs["OTLP/gRPC"] = partial(grpc.serve, app)
+            # uvicorn raises the signal again once it has stopped, and the default handler would skip the cleanup.
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            monitor.url = url = stack.enter_context(_published_url(data, listener, options))
+        except FolderInUse:
+            advice = "`headway status` asks it, and another needs its own --data"
+            raise CannotServe(f"a server is already running on {data}; {advice}") from None
         except StoreUnavailable as error:
             raise CannotServe(f"cannot use the database: {error}") from None
         except OSError as error:
             raise CannotServe(f"cannot use the data folder {data}: {error.strerror}") from None
-        server = _Server(
-            uvicorn.Config(
-                app,
-                lifespan="on",
-                log_config=None,
-                access_log=False,
-                ws="none",
-                timeout_graceful_shutdown=5,
-                proxy_headers=False,
-                ssl_certfile=exposure.certificate,
-                ssl_keyfile=exposure.key,
-            )
+        settings = uvicorn.Config(
+            app,
+            lifespan="on",
+            log_config=None,
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=5,
+            proxy_headers=False,
+            ssl_certfile=options.certificate,
+            ssl_keyfile=options.key,
         )
+        server = _Server(settings)
         server.monitor = monitor
         _tune_interpreter()
-        # uvicorn sends the signal again once it has stopped, and the default would skip the cleaning up.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        with _announced(data, listener, "https" if exposure.certificate else "http") as url:
-            monitor.url = url
-            on_ready(url, grpc.address if grpc else None)
-            server.run([listener])
+        on_ready(url, grpc.address if grpc else None)
+        server.run([listener])
 
 
-def _grpc_port(host: str, http_port: int, exposure: Exposure) -> "GrpcPort | None":
-    """Unless it is asked for, it is served only where the extra is installed and OTLP's usual ports are to be had."""
-    is_asked_for = exposure.grpc_port is not None
-    if not (is_asked_for or http_port == OTLP_HTTP_PORT):
+def _grpc_port(host: str, http_port: int, options: ListenOptions) -> "GrpcPort | None":
+    """Bind the gRPC port. Unless it is requested, that takes the installed extra and OTLP's usual ports."""
+    is_requested = options.grpc_port is not None
+    if not (is_requested or http_port == OTLP_HTTP_PORT):
         return None
-    port = OTLP_GRPC_PORT if exposure.grpc_port is None else exposure.grpc_port
+    port = OTLP_GRPC_PORT if options.grpc_port is None else options.grpc_port
     try:
         from headway.web.otlp_grpc import GrpcPort
 
-        return GrpcPort(host, port, exposure.certificate, exposure.key)
+        return GrpcPort(host, port, options.certificate, options.key)
     except ImportError:
-        if is_asked_for:
+        if is_requested:
             raise CannotServe("--grpc-port needs the extra: pip install '.[grpc]' in Headway's checkout") from None
     except RuntimeError:
-        complaint = f"cannot listen for OTLP/gRPC on port {port}; choose with --grpc-port"
-        if is_asked_for:
-            raise CannotServe(complaint) from None
-        logging.warning(complaint)
+        problem = f"cannot listen for OTLP/gRPC on port {port}; choose with --grpc-port"
+        if is_requested:
+            raise CannotServe(problem) from None
+        logging.warning(problem)
     return None
 
 
-def _check_for_a_token(monitor: Monitor, where: str) -> None:
+def _require_a_token(monitor: Monitor, where: str) -> None:
     with monitor.database.transaction() as connection:
         if any(token.revoked_at is None for token in tokens.every(connection)):
             return
@@ -136,13 +139,13 @@ def _check_for_a_token(monitor: Monitor, where: str) -> None:
     )
 
 
-def _check_certificate(exposure: Exposure) -> None:
-    if exposure.certificate is None:
-        if exposure.key:
+def _check_certificate(options: ListenOptions) -> None:
+    if options.certificate is None:
+        if options.key:
             raise CannotServe("--tls-key goes with --tls-cert")
         return
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(exposure.certificate, exposure.key, password="")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(options.certificate, options.key, password="")
     except ssl.SSLError:
         raise CannotServe("--tls-cert and --tls-key must be a certificate and its unencrypted key, as PEM") from None
     except OSError as error:
@@ -150,48 +153,31 @@ def _check_certificate(exposure: Exposure) -> None:
 
 
 def _tune_interpreter() -> None:
-    # Judges are many small objects that stay alive, and the collector would walk them over and over.
+    # Judges are many small objects that stay alive, and the garbage collector would walk them over and over.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     # A reader gives up the interpreter lock at every row, and by default waits 5 ms to get it back from the writer.
     sys.setswitchinterval(0.001)
 
 
-@contextmanager
-def _claimed(data: Path) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(claimed(data))
-        except FolderInUse:
-            raise CannotServe(
-                f"a server is already running on {data}; `headway status` asks it, and another needs its own --data"
-            ) from None
-        except OSError as error:
-            raise CannotServe(f"cannot use the data folder {data}: {error.strerror}") from None
-        yield
-
-
 def _listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0].lower()
         raise CannotServe(f"cannot listen on {host} port {port}: {cause}; choose with --host and --port") from None
 
 
 @contextmanager
-def _announced(data: Path, listener: socket.socket, scheme: str) -> Iterator[str]:
-    """Hooks and commands on this host find the server through its data folder."""
+def _published_url(data: Path, listener: socket.socket, options: ListenOptions) -> Iterator[str]:
+    """Keep the server's URL in the data folder while it runs, where hooks and commands on this host find it."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    scheme = "https" if options.certificate else "http"
     url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
-    try:
-        (data / "url").touch(0o600)
-        (data / "url").write_text(url + "\n")
-    except OSError as error:
-        raise CannotServe(f"cannot use the data folder {data}: {error.strerror}") from None
+    (data / "url").touch(0o600)
+    (data / "url").write_text(url + "\n")
     try:
         yield url
     finally:

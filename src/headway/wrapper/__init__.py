@@ -1,6 +1,6 @@
-"""`headway run`: make a run of any command."""
+"""`headway run`: watch any command as a run."""
 
 RUN_VARIABLE = "HEADWAY_RUN"
-"""The id of the run, which is also that of its operation."""
+"""Holds the run's id, which is also its operation's."""
 INBOX_VARIABLE = "HEADWAY_INBOX"
-"""A file in which `headway emit` leaves its wrapper a copy of each event."""
+"""Names the file to which `headway emit` copies each event for the wrapper."""

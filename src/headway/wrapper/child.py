@@ -7,24 +7,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
-_ENDS_A_PROCESS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = (*_ENDS_A_PROCESS, signal.SIGUSR1, signal.SIGUSR2)
-_SIGNALS_HEEDED_WITHIN_S = 0.1
+_TERMINATING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2)
+_SIGNAL_POLL_S = 0.1
 
 
 class Child:
     def __init__(self) -> None:
         self.interrupted = Event()
-        """A signal told the wrapper to stop while there was no command to pass it to."""
+        """Set when a terminating signal arrives while no command is running."""
         self.interrupted_by = 0
         self._process: subprocess.Popen[bytes] | None = None
 
     @contextmanager
     def passing_signals(self) -> Iterator[None]:
-        # What `nohup` or a shell's `&` has set to be ignored stays so, for the command too.
-        heeded = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
-        before = {number: signal.signal(number, self._on_signal) for number in heeded}
+        # A signal that `nohup` or a shell's `&` ignores stays ignored, for the command too.
+        handled = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
+        before = {number: signal.signal(number, self._on_signal) for number in handled}
         try:
             yield
         finally:
@@ -33,11 +33,11 @@ class Child:
 
     def _on_signal(self, number: int, _: object) -> None:
         if self._process is None or self._process.returncode is not None:
-            if number in _ENDS_A_PROCESS:
+            if number in _TERMINATING:
                 self.interrupted_by = number
                 self.interrupted.set()
         # The terminal has sent it to the command already, and many agents quit on a second Ctrl-C.
-        elif not (number in _FROM_THE_KEYBOARD and _has_the_keyboard()):
+        elif not (number in _FROM_KEYBOARD and _is_in_foreground()):
             with suppress(ProcessLookupError):
                 os.kill(self._process.pid, number)
 
@@ -48,15 +48,15 @@ class Child:
         self._process = subprocess.Popen(argv, env=environment, close_fds=False)
         if self.interrupted_by:
             self._process.send_signal(self.interrupted_by)
-        # A signal that lands on another thread does not wake this one, the only one that can handle it.
+        # Poll, because only this thread runs signal handlers, and a signal sent to another thread does not wake it.
         waiting = Thread(target=self._process.wait, name="headway-wait", daemon=True)
         waiting.start()
         while waiting.is_alive():
-            waiting.join(_SIGNALS_HEEDED_WITHIN_S)
+            waiting.join(_SIGNAL_POLL_S)
         return self._process.returncode
 
 
-def _has_the_keyboard() -> bool:
+def _is_in_foreground() -> bool:
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

@@ -1,4 +1,4 @@
-"""A wrapped run's evidence: kept for the wrapper's own verdict, and passed to a server if there is one."""
+"""Keep a wrapped run's events for the wrapper's own verdict, and send them to the server if there is one."""
 
 import os
 import time
@@ -18,17 +18,17 @@ Kind = TypeVar("Kind", bound=Event)
 
 
 class Journal:
-    """Sending has a thread of its own, so that a slow server delays neither the command nor its checks."""
+    """Sends events on its own thread, so that a slow server delays neither the command nor its checks."""
 
     def __init__(self, started: Started, warn: Callable[[str], None]) -> None:
         self.started = started
         self._warn = warn
-        self._verifiers_token = credentials.stated_token(credentials.VERIFIER_VARIABLE)
-        # Neither the command nor a check, which runs the command's code, may inherit it.
+        self._verifier_token = credentials.stated_token(credentials.VERIFIER_VARIABLE)
+        # The command must not inherit the token, nor may a check, which often runs the command's code.
         os.environ.pop(credentials.VERIFIER_VARIABLE, None)
         self.events: list[Event] = []
         self._numbers = count(1)
-        self._outbox: SimpleQueue[Event | None] = SimpleQueue()
+        self._queue: SimpleQueue[Event | None] = SimpleQueue()
         self._start_sending()
         self.add([started])
 
@@ -40,7 +40,7 @@ class Journal:
         return f"{self.started.run}:{next(self._numbers):06}"
 
     def make(self, kind: type[Kind], *, after: Event | None = None, **fields: Any) -> Kind:
-        """The events carry no counter: a full spool drops old heartbeats, and the hole would outlast the outage."""
+        """Build an event. It has no sequence number: a full spool drops old heartbeats, which would leave a gap."""
         own, now, cause = self.started, time.time(), after or self.started
         return kind(
             id=self.next_id(),
@@ -56,27 +56,27 @@ class Journal:
     def add(self, events: Iterable[Event]) -> None:
         for event in events:
             self.events.append(event)
-            self._outbox.put(event)
+            self._queue.put(event)
 
     def flush(self) -> None:
         self.close()
         self._start_sending()
 
     def close(self) -> None:
-        self._outbox.put(None)
+        self._queue.put(None)
         self._sender.join()
 
     def _send(self) -> None:
         is_behind = has_warned = False
         while True:
-            batch = [self._outbox.get()]
-            while not self._outbox.empty():
-                batch.append(self._outbox.get())
+            batch = [self._queue.get()]
+            while not self._queue.empty():
+                batch.append(self._queue.get())
             if events := [_native(event) for event in batch if event and not isinstance(event, OutcomeChecked)]:
                 is_behind = deliver(events) == "spooled"
             if checks := [_native(event) for event in batch if isinstance(event, OutcomeChecked)]:
                 # A check must not overtake the claim that it tests.
-                fate = deliver_checks(checks, self._verifiers_token, timeout_s=0 if is_behind else TIMEOUT_S)
+                fate = deliver_checks(checks, self._verifier_token, timeout_s=0 if is_behind else TIMEOUT_S)
                 if fate == "refused" and not has_warned:
                     has_warned = True
                     self._warn(f"the server does not count these checks; set {credentials.VERIFIER_VARIABLE}")

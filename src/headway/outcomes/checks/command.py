@@ -1,4 +1,4 @@
-"""Run a program to its end, within a time limit, and leave nothing of it behind."""
+"""Run a check's program within a time limit, and end every process that it leaves behind."""
 
 import os
 import selectors
@@ -18,6 +18,8 @@ _SHOWN_LINES = 15
 _POLL_S = 0.05
 _SHELL_COULD_NOT_RUN = (126, 127)
 _KILLED_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+# Kept from the program, because a check often runs code that the agent wrote.
+_SECRETS = ("HEADWAY_TOKEN", "HEADWAY_VERIFIER_TOKEN", "HEADWAY_DATABASE")
 
 
 class Exit(Struct, frozen=True):
@@ -58,10 +60,6 @@ def run_configured(command: CommandCheck | CommandProbe | JudgmentCheck, context
     return ended
 
 
-# A check often runs code that the agent wrote.
-_OUR_SECRETS = ("HEADWAY_TOKEN", "HEADWAY_VERIFIER_TOKEN", "HEADWAY_DATABASE")
-
-
 def execute(
     argv: Sequence[str],
     context: CheckContext,
@@ -73,7 +71,7 @@ def execute(
     with subprocess.Popen(
         argv,
         cwd=folder,
-        env={name: value for name, value in (environment or os.environ).items() if name not in _OUR_SECRETS},
+        env={name: value for name, value in (environment or os.environ).items() if name not in _SECRETS},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -99,7 +97,7 @@ def _collect(process: subprocess.Popen[bytes], context: CheckContext) -> Exit:
         pipes.register(process.stderr, selectors.EVENT_READ, stderr)
         while pipes.get_map():
             context.time_left()
-            # A child that it left running holds the pipes open, so their end is not its end.
+            # A child that is still running would hold the pipes open after the program has exited.
             if has_exited := process.poll() is not None:
                 _kill_group(process)
             ready = pipes.select(_POLL_S)

@@ -1,4 +1,4 @@
-"""Look at the files that a run should have written."""
+"""Check the files that a run should have written."""
 
 import glob
 import hashlib
@@ -20,15 +20,16 @@ from headway.outcomes.context import (
     passed,
     unicode_forms,
 )
+from headway.runtimes.tail import without_bom
 
 MAX_PARSED = 64 << 20
 _CHUNK = 1 << 20
-# File times come from a clock that ticks, and on some file systems only every other second.
+# The resolution of file times, which is two seconds on some file systems.
 _TICK_S, _COARSE_TICK_S = 0.01, 2.0
 
 
 def matching(pattern: str, context: CheckContext) -> list[Path]:
-    """Newest first. Only `*` is special: brackets and question marks are common in real names."""
+    """Return the matching files, newest first. Only `*` is a wildcard, since `[` and `?` are common in names."""
     pattern = os.path.expanduser(pattern)
     base = Path("/") if os.path.isabs(pattern) else context.require_folder()
     names = [pattern]
@@ -64,11 +65,11 @@ def has_changed(path: Path, pattern: str, context: CheckContext) -> bool:
 
 
 def _is_dated_within_run(status: os.stat_result, context: CheckContext) -> bool:
-    # Anyone can set the time of writing, even to tomorrow. Nobody can set the inode's.
+    # Anyone can set mtime, even to the future, but nobody can set ctime.
     written_at = min(status.st_mtime, status.st_ctime)
     if written_at >= context.began_at:
         if status.st_mtime > status.st_ctime + _COARSE_TICK_S:
-            raise CannotTellError("the file's time of writing is in the future")
+            raise CannotTellError("the file's modification time is in the future")
         return True
     if written_at + (_TICK_S if status.st_mtime_ns % 10**9 else _COARSE_TICK_S) > context.began_at:
         raise CannotTellError("the file was written too close to the run's start to tell which came first")
@@ -78,7 +79,7 @@ def _is_dated_within_run(status: os.stat_result, context: CheckContext) -> bool:
 
 
 def check_file(check: FileCheck, context: CheckContext) -> CheckReport:
-    """Of several files that fit a pattern, one that passes is enough."""
+    """Pass if any file that matches the pattern passes."""
     reports = []
     for path in matching(check.path, context):
         context.time_left()
@@ -88,8 +89,8 @@ def check_file(check: FileCheck, context: CheckContext) -> CheckReport:
             reports.append(CheckReport("inconclusive", str(cause)))
         if reports[-1].result == "passed":
             return reports[-1]
-    doubts = [report for report in reports if report.result == "inconclusive"]
-    return next(iter(doubts or reports), failed("the file does not exist"))
+    inconclusive = [report for report in reports if report.result == "inconclusive"]
+    return next(iter(inconclusive or reports), failed("the file does not exist"))
 
 
 def _check_one(path: Path, check: FileCheck, context: CheckContext) -> CheckReport:
@@ -107,9 +108,9 @@ def _check_one(path: Path, check: FileCheck, context: CheckContext) -> CheckRepo
 
 
 def _is_blank(path: Path) -> bool:
-    """`echo "$nothing" > report` writes a line break."""
+    """Return whether the file holds only white space, as after `echo "$nothing" > report`."""
     with path.open("rb") as file:
-        return not file.read(_CHUNK).removeprefix(b"\xef\xbb\xbf").strip() and not file.read(1)
+        return not without_bom(file.read(_CHUNK)).strip() and not file.read(1)
 
 
 def sha256(path: Path, context: CheckContext) -> str:

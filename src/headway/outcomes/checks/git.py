@@ -1,4 +1,4 @@
-"""Ask git about an agent's repository, without running anything that the repository's configuration names.
+"""Check an agent's git repository, without running anything that the repository's configuration names.
 
 Git starts programs for a file-system monitor, hooks, content filters, signatures, submodules and missing objects.
 Each of those is switched off here, and no command that shows a diff or reaches a remote is used.
@@ -17,7 +17,7 @@ from headway.outcomes.checks.command import Exit, execute
 from headway.outcomes.checks.file import sha256
 from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, failed, passed
 
-_HARMLESS = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "log.showSignature=false", "color.ui=false")
+_SAFE_SETTINGS = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "log.showSignature=false", "color.ui=false")
 _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "none",
     "GIT_NO_LAZY_FETCH": "1",
@@ -36,7 +36,7 @@ def _git(context: CheckContext, *arguments: str, may_fail: bool = False) -> Exit
     if not (program := shutil.which("git")):
         raise CannotTellError("git is not installed")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _ENVIRONMENT
-    settings = [word for setting in _HARMLESS for word in ("-c", setting)]
+    settings = [word for setting in _SAFE_SETTINGS for word in ("-c", setting)]
     argv = [program, "--no-pager", "-C", str(context.require_folder()), *settings, *arguments]
     ended = execute(argv, context, environment=environment)
     if b"not a git repository" in ended.stderr:
@@ -44,18 +44,18 @@ def _git(context: CheckContext, *arguments: str, may_fail: bool = False) -> Exit
     if b"dubious ownership" in ended.stderr:
         raise CannotTellError("the repository belongs to another user, and git's `safe.directory` does not list it")
     if ended.is_cut:
-        raise CannotTellError("git's answer was too long")
+        raise CannotTellError("git's output was too long")
     if ended.code and not (may_fail and ended.code == 1):
         raise CannotTellError(f"git exited with {ended.code}")
     return ended
 
 
-def _path(context: CheckContext, *question: str) -> Path:
-    return context.require_folder() / os.fsdecode(_git(context, "rev-parse", *question).stdout.removesuffix(b"\n"))
+def _path(context: CheckContext, *arguments: str) -> Path:
+    return context.require_folder() / os.fsdecode(_git(context, "rev-parse", *arguments).stdout.removesuffix(b"\n"))
 
 
 def head_tree(context: CheckContext) -> str | None:
-    """The content of the latest commit. An empty commit or a reworded one leaves it as it was."""
+    """Return the hash of HEAD's tree, which an empty or reworded commit does not change."""
     return _git(context, "rev-parse", "--quiet", "--verify", "HEAD^{tree}", may_fail=True).last_line or None
 
 
@@ -78,7 +78,7 @@ def tree_content(context: CheckContext) -> str:
 
 
 def _has_new_commit(context: CheckContext) -> bool:
-    """Checking out a branch or pulling other people's work moves HEAD too. The reflog tells what was made here."""
+    """Return whether the run made a commit. Only the reflog tells that apart from a checkout or a pull."""
     log = [line.split() for line in _git(context, "rev-list", _RECENT, "--timestamp", "HEAD", "--").text.splitlines()]
     objects = _path(context, "--git-path", "objects")
     made, rewritten = set(), set()
@@ -97,7 +97,7 @@ def _has_new_commit(context: CheckContext) -> bool:
 
 
 def _written_at(objects: Path, commit: str, otherwise: float) -> float:
-    """Git's own times are whole seconds, and can be set by whoever commits."""
+    """Return when a commit's object was written. Git's own times are whole seconds, and the committer sets them."""
     try:
         return (objects / commit[:2] / commit[2:]).stat().st_mtime
     except FileNotFoundError:
@@ -114,4 +114,4 @@ def check_git(check: GitCheck, context: CheckContext) -> CheckReport:
     if check.new_commit and not _has_new_commit(context):
         return failed("no commit was made during this run")
     found = {"a new commit": check.new_commit, "a clean tree": check.clean, "everything pushed": check.pushed}
-    return passed(", ".join(words for words, asked in found.items() if asked))
+    return passed(", ".join(words for words, is_required in found.items() if is_required))

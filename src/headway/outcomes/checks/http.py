@@ -1,8 +1,6 @@
-"""Ask a web server whether the result is there."""
+"""Check a web page, a JSON reply or a sitemap."""
 
 import json
-import os
-import re
 import ssl
 import zlib
 from collections.abc import Mapping
@@ -13,6 +11,7 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
+from headway.config import schema
 from headway.config.checks import HttpCheck, SitemapCheck
 from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, failed, passed, unicode_forms
 
@@ -22,7 +21,7 @@ MAX_SITEMAPS = 50
 ABSENT = object()
 
 _REDIRECTS = (301, 302, 303, 307, 308)
-_NOT_LET_IN = (401, 403, 407, 429)
+_ACCESS_DENIED = (401, 403, 407, 429)
 _THIS_HOST = ("localhost", "127.0.0.1", "::1")
 
 
@@ -42,20 +41,17 @@ class Page(Struct, frozen=True):
 
 
 def expanded(text: str) -> str:
-    """`${NAME}` is read when it is needed, so that a secret is in no stored definition."""
-
-    def value(name: re.Match[str]) -> str:
-        if not (found := os.environ.get(name[1])):
-            raise CannotTellError(f"the environment variable {name[1]} is not set")
-        return found
-
-    return re.sub(r"\$\{(\w+)\}", value, text)
+    """Expand each `${NAME}` only when the check runs, so that no stored definition holds a secret."""
+    try:
+        return schema.expanded(text)
+    except ValueError as error:
+        raise CannotTellError(str(error)) from None
 
 
 def fetch(
     url: str, headers: Mapping[str, str], context: CheckContext, *, anywhere_on_host: bool, follow: bool = True
 ) -> Page:
-    """A redirect to a login or a home page also answers 200. Only a check that reads the page can tell."""
+    """Get a page. A login page also answers 200, so only a check of the content should set `anywhere_on_host`."""
     first = url
     for _ in range(MAX_REDIRECTS + 1):
         page = _get(url, headers, context)
@@ -81,8 +77,8 @@ def _same_server(url: str, other: str) -> bool:
 
 
 @cache
-def _trusted_authorities() -> ssl.SSLContext:
-    """Loading them costs more than most requests."""
+def _ssl_context() -> ssl.SSLContext:
+    """Return a shared context, since loading the certificates costs more than most requests."""
     import httpx
 
     return httpx.create_ssl_context()
@@ -100,7 +96,7 @@ def _get(url: str, headers: Mapping[str, str], context: CheckContext) -> Page:
             url,
             headers=sent,
             timeout=context.time_left(),
-            verify=_trusted_authorities(),
+            verify=_ssl_context(),
             # To a proxy, `localhost` is another host.
             trust_env=urlsplit(url).hostname not in _THIS_HOST,
         ) as reply:
@@ -121,10 +117,12 @@ def _get(url: str, headers: Mapping[str, str], context: CheckContext) -> Page:
 
 
 def check_http(check: HttpCheck, context: CheckContext) -> CheckReport:
-    reads_it, expects_redirect = bool(check.contains or check.json), any(s in _REDIRECTS for s in check.status)
-    page = fetch(expanded(check.url), check.headers, context, anywhere_on_host=reads_it, follow=not expects_redirect)
+    checks_content, expects_redirect = bool(check.contains or check.json), any(s in _REDIRECTS for s in check.status)
+    page = fetch(
+        expanded(check.url), check.headers, context, anywhere_on_host=checks_content, follow=not expects_redirect
+    )
     if not (page.status in check.status if check.status else page.is_ok):
-        if page.status in _NOT_LET_IN:
+        if page.status in _ACCESS_DENIED:
             raise CannotTellError(f"the server did not let Headway look (status {page.status})")
         return failed(f"the server answered with status {page.status}")
     text = page.text.replace("\r\n", "\n") if check.contains else ""
@@ -132,9 +130,10 @@ def check_http(check: HttpCheck, context: CheckContext) -> CheckReport:
         return failed("the page lacks the expected text")
     if check.json and (document := parsed(page)) is ABSENT:
         return failed("the answer is not JSON")
-    if check.json and not _holds(document, check.json):
+    if check.json and not _matches(document, check.json):
         return failed("the answer lacks the expected JSON value")
-    return passed(f"the server answered with status {page.status}" + (" and the expected content" if reads_it else ""))
+    content = " and the expected content" if checks_content else ""
+    return passed(f"the server answered with status {page.status}{content}")
 
 
 def parsed(page: Page) -> Any:
@@ -145,7 +144,7 @@ def parsed(page: Page) -> Any:
 
 
 def value_at(document: Any, path: str) -> Any:
-    """`items.0.name` goes through objects by key and lists by position."""
+    """Return the value at a path such as `items.0.name`, or ABSENT."""
     if isinstance(document, dict) and path in document:
         return document[path]
     key, dot, rest = path.partition(".")
@@ -158,17 +157,17 @@ def value_at(document: Any, path: str) -> Any:
     return value_at(inner, rest) if dot else inner
 
 
-def _holds(found: Any, expected: Any) -> bool:
+def _matches(found: Any, expected: Any) -> bool:
     if isinstance(expected, dict) and expected:
-        return all(_holds(value_at(found, path), value) for path, value in expected.items())
+        return all(_matches(value_at(found, path), value) for path, value in expected.items())
     if isinstance(expected, list):
-        return isinstance(found, list) and len(found) == len(expected) and all(map(_holds, found, expected))
+        return isinstance(found, list) and len(found) == len(expected) and all(map(_matches, found, expected))
     # In Python, True == 1.
     return bool(found == expected) and isinstance(found, bool) == isinstance(expected, bool)
 
 
 def check_sitemap(check: SitemapCheck, context: CheckContext) -> CheckReport:
-    first, wanted = expanded(check.url), _plain(expanded(check.lists))
+    first, wanted = expanded(check.url), _normalized_url(expanded(check.lists))
     sitemaps, doubt = [first], None
     for count, url in enumerate(sitemaps):
         if count == MAX_SITEMAPS:
@@ -180,7 +179,7 @@ def check_sitemap(check: SitemapCheck, context: CheckContext) -> CheckReport:
         except CannotTellError as cause:
             doubt = cause
             continue
-        if any(_plain(place.text or "") == wanted for place in root.iterfind("{*}url/{*}loc")):
+        if any(_normalized_url(place.text or "") == wanted for place in root.iterfind("{*}url/{*}loc")):
             return passed("the sitemap lists the page")
         listed = dict.fromkeys((place.text or "").strip() for place in root.iterfind("{*}sitemap/{*}loc"))
         sitemaps += [each for each in listed if each not in sitemaps][:MAX_SITEMAPS]
@@ -193,8 +192,8 @@ def _sitemap(url: str, headers: Mapping[str, str], context: CheckContext) -> Ele
     page = fetch(url, headers, context, anywhere_on_host=True)
     if not page.is_ok:
         raise CannotTellError(f"the sitemap could not be fetched (status {page.status})")
-    is_packed = page.body.startswith(b"\x1f\x8b")
-    body = zlib.decompressobj(wbits=31).decompress(page.body, MAX_BODY) if is_packed else page.body
+    is_gzip = page.body.startswith(b"\x1f\x8b")
+    body = zlib.decompressobj(wbits=31).decompress(page.body, MAX_BODY) if is_gzip else page.body
     try:
         root = ElementTree.fromstring(body.strip())
     except ElementTree.ParseError:
@@ -204,5 +203,5 @@ def _sitemap(url: str, headers: Mapping[str, str], context: CheckContext) -> Ele
     return root
 
 
-def _plain(url: str) -> str:
+def _normalized_url(url: str) -> str:
     return unquote(url.strip()).rstrip("/")

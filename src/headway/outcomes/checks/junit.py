@@ -52,11 +52,11 @@ def _tally_of(path: Path) -> Tally:
         elif "error" in marks:
             found.errors += 1
         elif "name" not in case.attrib:
-            # What pytest leaves of the test that was running when it was interrupted.
+            # pytest leaves a nameless case for the test that it was interrupted in.
             found.was_cut_short = True
         elif not marks & {"notrun", "disabled", "skipped"}:
             found.passed += 1
-    # A suite that broke outside its cases says so only in its totals, or in a mark of its own.
+    # A failure outside the test cases shows only in the suite's totals or its own child elements.
     for suite in root.iter():
         if _tag(suite) in _SUITES:
             stated = sum(int(count) for key in ("failures", "errors") if (count := suite.get(key, "")).isdecimal())
@@ -81,7 +81,7 @@ def check_junit(check: JunitCheck, context: CheckContext) -> CheckReport:
         return failed(f"{found.failing:,} of {counted(found.failing + found.passed, 'test')} failed")
     if found.was_cut_short:
         raise CannotTellError("the tests were interrupted before their end")
-    # Running one file of a red suite again does not make the suite green.
+    # Running one file of a failing suite again does not make the suite pass.
     if tally(set(reports) - set(fresh), context).failing:
         raise CannotTellError("a report from before this run still lists failing tests")
     if found.passed < check.min_tests:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from headway.model.events import Instant
-from headway.model.records import Terminal
+from headway.model.records import AddressedTerminal, Terminal
 from headway.runtimes.api import Batch, Environment, File
 from headway.runtimes.openclaw.cron import Cron, history_command
 from headway.runtimes.openclaw.database import StoreError, idle_signature, open_database
@@ -206,7 +206,8 @@ class StateFolderReader(BoundedReader):
         pid = process.pid if process else None
         if job_id:
             return Terminal(self._cron.name_of(job_id), pid, alive, history_command(job_id))
-        return Terminal(None, pid, alive, session.key and f"openclaw tui --session {shlex.quote(session.key)}")
+        resume = session.key and f"openclaw tui --session {shlex.quote(session.key)}"
+        return AddressedTerminal(None, pid, alive, resume, address=session.key)
 
     def _runs_that_depend_on(self, file: File, *, latest_too: bool) -> Iterator[OpenClawRun]:
         """Yield the unfinished runs that the file would say more of, and optionally each session's and job's latest."""

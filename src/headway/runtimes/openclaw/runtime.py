@@ -6,6 +6,7 @@ from pathlib import Path
 
 from headway.model.events import Instant
 from headway.runtimes.api import Environment, LogReader, Sample
+from headway.runtimes.capabilities import MessageDelivery
 from headway.runtimes.openclaw import RUNTIME, layout
 from headway.runtimes.tail import changed_since
 
@@ -56,6 +57,11 @@ class OpenClawRuntime:
 
         assert isinstance(key, Path)
         return StateFolderReader(key, environment, lambda: self._since.get(key, 0.0))
+
+    def message_delivery(self) -> MessageDelivery:
+        from headway.runtimes.openclaw import delivery
+
+        return delivery
 
 
 def _is_entry(record: dict[str, object]) -> bool:

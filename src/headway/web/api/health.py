@@ -1,4 +1,4 @@
-"""How Headway itself is doing."""
+"""Routes for Headway's own health and metrics."""
 
 from collections.abc import Iterator
 
@@ -13,24 +13,24 @@ from headway.server.diagnostics import BlindPeriod, SourcesStatus
 from headway.server.monitor import Monitor
 from headway.storage import queries
 from headway.storage.queries import Stats
-from headway.web.bodies import refusal
+from headway.web.bodies import http_error
 
 _STATES = sorted({"working", "waiting", *ENDED, *TROUBLED})
 
 
-@get("/healthz", summary="200 while the database can be written, else 503")
+@get("/healthz", summary="Check health: 200 while the database can be written, else 503")
 async def healthz(monitor: NamedDependency[Monitor]) -> dict[str, str]:
     if monitor.store_fault:
-        raise refusal(503, f"cannot write to the database: {monitor.store_fault}")
+        raise http_error(503, f"cannot write to the database: {monitor.store_fault}")
     return {"status": "ok"}
 
 
-@get("/api/v1/stats", summary="Counts of events, of runs by state, and of operations not yet judged")
+@get("/api/v1/stats", summary="Count events, runs by state, and operations not yet judged")
 async def get_stats(monitor: NamedDependency[Monitor]) -> Stats:
     return await monitor.query(queries.stats)
 
 
-@get("/api/v1/sources", summary="Which channels the server hears from, and what it could not read")
+@get("/api/v1/sources", summary="List the sources of evidence, and the input that could not be read")
 async def get_sources(monitor: NamedDependency[Monitor]) -> SourcesStatus:
     seen, blind = await monitor.pipeline.call(lambda each, _: (dict(each.downtime.sources), each.downtime.blind[-10:]))
     return SourcesStatus(
@@ -56,12 +56,10 @@ class _Counts:
         yield runs
         yield GaugeMetricFamily("headway_runs_needing_attention", "Runs that need a person.", stats.attention)
         yield GaugeMetricFamily("headway_events", "Stored events.", stats.events)
-        yield GaugeMetricFamily(
-            "headway_unjudged_operations", "Operations with evidence not yet judged.", stats.unjudged
-        )
+        yield GaugeMetricFamily("headway_unjudged_operations", "Operations not yet judged.", stats.unjudged)
 
 
-@get("/metrics", summary="Prometheus metrics", media_type="text/plain")
+@get("/metrics", summary="Get Prometheus metrics", media_type="text/plain")
 async def metrics(monitor: NamedDependency[Monitor]) -> Response[bytes]:
     registry = CollectorRegistry()
     registry.register(_Counts(await monitor.query(queries.stats)))

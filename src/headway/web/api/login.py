@@ -1,4 +1,4 @@
-"""Let a browser in. Sessions are in the database, so any replica knows them."""
+"""Routes that log a browser in and out. Sessions are stored in the database, so every replica knows them."""
 
 import msgspec
 from litestar import Response, get, post
@@ -8,8 +8,8 @@ from litestar.di import NamedDependency
 from headway.auth import tokens
 from headway.server import clock
 from headway.server.monitor import Monitor
-from headway.web.access import LOG_IN, authenticator_of, cookie_name, principal_of, unknown_caller
-from headway.web.bodies import AnyRequest, read_body, refusal
+from headway.web.access import LOG_IN, authenticator_of, cookie_name, principal_of, unauthenticated
+from headway.web.bodies import AnyRequest, http_error, read_body
 from headway.web.pages.rendering import Html, page
 
 LINK_LASTS_S = 300.0
@@ -23,7 +23,7 @@ class Link(msgspec.Struct, frozen=True):
     path: str
 
 
-class Entry(msgspec.Struct, frozen=True):
+class LoginReply(msgspec.Struct, frozen=True):
     name: str
     csrf: str
 
@@ -31,9 +31,9 @@ class Entry(msgspec.Struct, frozen=True):
 @post("/api/v1/logins", status_code=200, summary="Make a link that logs one browser in as the caller")
 async def make_link(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Response[Link]:
     if not request.headers.get("authorization", "").strip().lower().startswith("bearer"):
-        raise refusal(403, "a session cannot open another; this needs the token itself")
+        raise http_error(403, "a browser's session cannot make a login link; this needs the token itself")
     code = await monitor.write(tokens.add_link, principal_of(request).token_id, clock.now() + LINK_LASTS_S)
-    # After the #, the code reaches no proxy's log, and no preview of the link uses it up.
+    # As a fragment, the code reaches no proxy's log, and a link preview cannot use it up.
     return Response(Link(f"/login#{code}"), headers=_NO_STORE)
 
 
@@ -43,18 +43,21 @@ async def login_page(monitor: NamedDependency[Monitor]) -> Html:
 
 
 @post("/login", status_code=200, request_max_body_size=None, include_in_schema=False)
-async def log_in(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Response[Entry]:
-    """The body is a token, or the code of a link."""
-    keyring, secret = authenticator_of(request), (await read_body(request, MAX_BODY)).decode(errors="replace").strip()
-    caller = await keyring.holder_of(secret)
+async def log_in(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Response[LoginReply]:
+    """Open a session. The body is a token, or the code from a login link."""
+    authenticator = authenticator_of(request)
+    secret = (await read_body(request, MAX_BODY)).decode("utf-8-sig", "replace").strip()
+    caller = await authenticator.by_token(secret)
     if caller is None and (link := await monitor.write(tokens.follow_link, secret, clock.now())):
-        caller = await keyring.opener_of(link)
+        caller = await authenticator.by_session(link)
     if caller is None:
-        raise unknown_caller("that token or link is unknown, used up or too old; `headway login` makes a new link")
+        raise unauthenticated("that token or link is unknown, used up or too old; `headway login` makes a new link")
     if caller.roles.isdisjoint(LOG_IN.roles):
-        raise refusal(403, "the pages need a viewer's or an operator's token")
+        raise http_error(403, "the pages need a viewer's or an operator's token")
     cookie, csrf = await monitor.write(tokens.open_session, caller.token_id, clock.now(), SESSION_LASTS_S)
-    return Response(Entry(caller.name, csrf), headers=_NO_STORE, cookies=[_cookie(request, cookie, SESSION_LASTS_S)])
+    return Response(
+        LoginReply(caller.name, csrf), headers=_NO_STORE, cookies=[_cookie(request, cookie, SESSION_LASTS_S)]
+    )
 
 
 @post("/logout", status_code=200, include_in_schema=False)

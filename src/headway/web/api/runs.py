@@ -1,5 +1,6 @@
-"""The ways out: runs, operations and their changes."""
+"""Routes for runs and operations: read them, follow their changes, dismiss them and verify them."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -14,19 +15,21 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from headway.engine.aliases import by_true_operation
 from headway.engine.timeline import Timeline, timeline_of
-from headway.model.events import Dismissed, Instant
+from headway.model.events import CheckResult, Dismissed, Instant, RunKey
 from headway.model.parsing import duration, instant, quoted
-from headway.model.records import OperationRecord, RunRecord
+from headway.model.records import Checked, OperationRecord, RunRecord, Verification
 from headway.model.verdicts import State
+from headway.outcomes.claims import CannotVerifyError
 from headway.server import clock
+from headway.server.app import App
 from headway.server.monitor import Monitor
 from headway.server.pipeline import Pipeline
 from headway.storage import event_log, key_value, queries
 from headway.storage.queries import Filter, Page
-from headway.web.access import is_still_admitted
-from headway.web.bodies import AnyRequest, refusal
+from headway.web.access import is_still_authorized
+from headway.web.api import MAX_PAGE, Cursor, Limit
+from headway.web.bodies import AnyRequest, http_error
 
-MAX_PAGE = 1000
 KEEP_ALIVE_S = 15.0
 
 
@@ -43,12 +46,10 @@ async def list_runs(
     project: FromQuery[str | None] = None,
     job: FromQuery[str | None] = None,
     task: FromQuery[str | None] = None,
-    name: Annotated[str | None, QueryParameter(description="An agent, OPERATION/RUN, or how either id begins.")] = None,
-    since: Annotated[
-        str | None, QueryParameter(description="With evidence since this time or age, such as 2h.")
-    ] = None,
-    limit: Annotated[int, QueryParameter(ge=1, le=MAX_PAGE)] = 100,
-    cursor: Annotated[int | None, QueryParameter(ge=0, lt=2**62, description="The `next` of the page before.")] = None,
+    name: Annotated[str | None, QueryParameter(description="An agent, OPERATION/RUN, or an id's prefix.")] = None,
+    since: Annotated[str | None, QueryParameter(description="Active since this time, or age such as 2h.")] = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
 ) -> Page:
     now = clock.now()
     wanted = Filter(
@@ -72,67 +73,66 @@ def _cutoff(since: str, now: float) -> float:
     try:
         return instant(since) if ":" in since or "-" in since else now - duration(since)
     except ValueError as error:
-        raise refusal(400, f"`since`: {error}") from None
+        raise http_error(400, f"`since`: {error}") from None
 
 
-async def one_run(monitor: Monitor, run: str, operation: str | None) -> RunRecord:
-    """`run` is as it stands in the path. Its id is unique only within its operation."""
+async def _one_run(monitor: Monitor, run: str, operation: str | None) -> RunRecord:
+    """Find a run by its id, still percent-encoded from the path. An id is unique only within its operation."""
     wanted = Filter(run=unquote(run), operation=operation)
     found = (await monitor.query(queries.find_runs, wanted, clock.now(), 2)).runs
     if not found:
-        raise refusal(404, f"there is no run {quoted(wanted.run)}")
+        raise http_error(404, f"there is no run {quoted(wanted.run)}")
     if len(found) > 1:
-        raise refusal(409, f"several operations have a run {quoted(wanted.run)}; name one with ?operation=")
+        raise http_error(409, f"several operations have a run {quoted(wanted.run)}; name one with ?operation=")
     return found[0]
 
 
-@get("/api/v1/runs/{run:str}", summary="One run")
+@get("/api/v1/runs/{run:str}", summary="Get a run")
 async def get_run(
     monitor: NamedDependency[Monitor], run: FromPath[str], operation: FromQuery[str | None] = None
 ) -> RunRecord:
-    return await one_run(monitor, run, operation)
+    return await _one_run(monitor, run, operation)
 
 
 @post("/api/v1/runs/{run:str}/dismiss", status_code=200, summary="Take a run out of attention")
 async def dismiss_run(
     monitor: NamedDependency[Monitor], run: FromPath[str], operation: FromQuery[str | None] = None
 ) -> RunRecord:
-    """It keeps its verdict, and comes back if new evidence changes that."""
-    found = await one_run(monitor, run, operation)
+    """The run keeps its verdict, and needs attention again if new evidence changes that."""
+    found = await _one_run(monitor, run, operation)
     if found.attention:
-        await dismiss(monitor, [(found.operation, found.run)])
-    return await one_run(monitor, run, found.operation)
+        await dismiss(monitor, [found.key])
+    return await _one_run(monitor, run, found.operation)
 
 
-async def dismiss(monitor: Monitor, runs: list[tuple[str, str]]) -> None:
-    """Return once the verdicts show it."""
+async def dismiss(monitor: Monitor, runs: list[RunKey]) -> None:
+    """Dismiss runs, and return once their stored verdicts show it."""
     id = f"dismissed:{time.time_ns()}"
 
     def record(pipeline: Pipeline, now: Instant) -> None:
-        pipeline.ingestor.record(
-            [
-                Dismissed(id=f"{id}:{number}", run=run, operation=operation, source="headway", observed_at=now)
-                for number, (operation, run) in enumerate(runs)
-            ]
-        )
+        events = [
+            Dismissed(id=f"{id}:{number}", run=run, operation=operation, source="headway", observed_at=now)
+            for number, (operation, run) in enumerate(runs)
+        ]
+        pipeline.ingestor.record(events)
         pipeline.evaluator.evaluate_now({operation for operation, _ in runs}, now)
 
     await monitor.pipeline.call(record)
 
 
-@get("/api/v1/operations/{operation:str}", summary="One operation: its diagnoses, waits and cycles")
+@get("/api/v1/operations/{operation:str}", summary="Get an operation's diagnoses, waits and cycles")
 async def get_operation(monitor: NamedDependency[Monitor], operation: FromPath[str]) -> OperationRecord:
     found = await monitor.query(queries.find_operations, [unquote(operation)])
     if not found:
-        raise refusal(404, f"there is no operation {quoted(unquote(operation))}")
+        raise http_error(404, f"there is no operation {quoted(unquote(operation))}")
     return found[0]
 
 
-@get("/api/v1/operations/{operation:str}/timeline", summary="An operation's events in causal order")
+@get("/api/v1/operations/{operation:str}/timeline", summary="Get an operation's events in causal order")
 async def get_timeline(monitor: NamedDependency[Monitor], operation: FromPath[str]) -> Timeline:
     found = await monitor.query(_timeline, unquote(operation))
     if not found.operations:
-        raise refusal(404, f"there is no operation {quoted(unquote(operation))}")
+        raise http_error(404, f"there is no operation {quoted(unquote(operation))}")
     return found
 
 
@@ -143,26 +143,54 @@ def _timeline(connection: sa.Connection, name: str) -> Timeline:
     return timeline_of({name: by_operation[name]} if name in by_operation else {})
 
 
-@get("/api/v1/changes", summary="A stream of runs whose verdict or attention changes", media_type="text/event-stream")
+@get("/api/v1/changes", summary="Stream changes of verdict or attention", media_type="text/event-stream")
 async def stream_changes(
     request: AnyRequest,
     monitor: NamedDependency[Monitor],
     after: Annotated[int | None, HeaderParameter(name="Last-Event-ID", ge=0, lt=2**62)] = None,
 ) -> ServerSentEvent:
-    """Server-sent events named `run`. After `Last-Event-ID`, each run that changed meanwhile comes once, as it is."""
+    """Server-sent events named `run`. With `Last-Event-ID`, each run changed since then comes once, up to date."""
     start = await monitor.query(key_value.counted, "revision") if after is None else after
 
     async def messages(revision: int) -> AsyncIterator[ServerSentEventMessage]:
         yield ServerSentEventMessage(str(revision), event="ready", id=revision)
-        spoke_at = time.monotonic()
-        while not monitor.stopping and await is_still_admitted(request):
+        sent_at = time.monotonic()
+        while not monitor.stopping and await is_still_authorized(request):
             changes = await monitor.query(queries.changed_runs, revision, clock.now(), MAX_PAGE)
             for revision, run in changes:
                 yield ServerSentEventMessage(msgspec.json.encode(run).decode(), event="run", id=revision)
-            if time.monotonic() - spoke_at > KEEP_ALIVE_S:
-                spoke_at = time.monotonic()
+            if time.monotonic() - sent_at > KEEP_ALIVE_S:
+                sent_at = time.monotonic()
                 yield ServerSentEventMessage(str(revision), event="ready", id=revision)
             if not changes:
                 await monitor.next_verdicts(within_s=1.0)
 
     return ServerSentEvent(messages(start))
+
+
+@post("/api/v1/runs/{run:str}/verify", status_code=200, summary="Run a claim's checks again, or record a judgment")
+async def verify_run(
+    app: NamedDependency[App],
+    run: FromPath[str],
+    operation: FromQuery[str | None] = None,
+    check: Annotated[str | None, QueryParameter(description="Only this check.")] = None,
+    result: Annotated[CheckResult | None, QueryParameter(description="A person's judgment. No check is run.")] = None,
+    uncertainty: Annotated[float | None, QueryParameter(ge=0, le=1, description="That judgment's uncertainty.")] = None,
+) -> Verification:
+    """The reply comes when the checks have ended. They continue if the caller disconnects."""
+    found = await _one_run(app.monitor, run, operation)
+    if uncertainty is not None and result is None:
+        raise http_error(400, "`uncertainty` needs a `result`")
+    key, reports = found.key, {}
+    try:
+        if result:
+            reports = await app.claims.call(
+                lambda each, now: each.record_judgment(key, check, result, uncertainty, now)
+            )
+        elif round := await app.claims.call(lambda each, now: each.check_again(key, check, now)):
+            reports = await asyncio.wrap_future(round.done)
+    except CannotVerifyError as cause:
+        raise http_error(409, f"cannot verify {quoted(found.run)}: {cause}") from None
+    await app.monitor.pipeline.call(lambda pipeline, now: pipeline.evaluator.evaluate_now([found.operation], now))
+    checked = [Checked(name, report.result, report.detail) for name, report in reports.items()]
+    return Verification(await _one_run(app.monitor, run, found.operation), checked)
