@@ -102,8 +102,9 @@ def test_only_the_operator_approves_and_only_the_runs_own_writer_fetches(site):
     [
         ('{"message": " "}', "empty"),
         ('{"mesage": "x"}', "mesage"),
-        ("[", "cannot be read"),
-        (b'"\xff"', "cannot be read"),
+        ("{", "not valid JSON"),
+        ("[", "must be a JSON object"),
+        (b'{"message": "\xff"}', "not valid JSON"),
     ],
 )
 def test_a_bad_approval_changes_nothing(site, body, cause):

@@ -204,7 +204,7 @@ class Dispatcher:
         self._incidents.note_delivery(connection, recovery.incident, recovery.key, now)
 
     def _evaluate_run_of(self, id: int, now: Instant) -> RunState | None:
-        """Evaluate a recovery's operation again. Return its run, or None if that failed and the recovery may be stale."""
+        """Evaluate a recovery's operation again, and return its run. Return None if the evaluation fails."""
         with self._database.transaction() as connection:
             recovery = _found(connection, id)
         is_reconciled = self._evaluator.evaluate_now([recovery.operation], now)
@@ -221,7 +221,7 @@ class Dispatcher:
 
 
 def addressed(connection: sa.Connection, operations: Sequence[str], via: InboxVia) -> set[str]:
-    """Return those of the operations for which a recovery may be ready. Nearly always that is one index lookup."""
+    """Return the operations for which a recovery may be ready. That nearly always takes one index lookup."""
     if not (names := set(repository.ready(connection, [via]).values())):
         return set()
     groups = event_log.joined(connection, event_log.named(connection, names))
