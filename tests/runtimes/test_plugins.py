@@ -8,6 +8,7 @@ import textwrap
 import time
 import tomllib
 from datetime import datetime
+from itertools import product
 
 import pytest
 
@@ -287,26 +288,20 @@ def test_a_plug_in_delivers_messages_and_alerts_like_a_built_in_runtime(install,
     def step(do, **arguments):
         return {"do": do, "with": arguments}
 
-    (home / ".simple").mkdir()
+    routes = {"desk-1": "simple", "broken": "simple", "--url=elsewhere": "paste"}
+    logs = {agent: home / f".simple/{number}/events.log" for number, agent in enumerate([*routes, "asks"])}
+    for agent, log in logs.items():
+        write(log, step("start", agent=agent), step("set_address", address=agent))
     with live.Server(home / "data") as server:
-        for number, address in enumerate(["desk-1", "broken", "--url=elsewhere"]):
-            calls = [
-                each
-                for call in "abcdefgh"
-                for each in (
-                    step("tool_started", call=call, tool="search", input="invoices"),
-                    step("tool_finished", call=call, output="no match"),
-                )
-            ]
-            start = [step("start", agent=address), step("set_address", address=address)]
-            write(home / f".simple/{number}/events.log", *start, *calls, at=time.time())
-        ask = step("wait", blocker="ana", blocker_type="human")
-        write(home / ".simple/asks/events.log", step("start", agent="asks"), ask, at=time.time())
+        live.until(lambda: len(server.verdicts()) == len(logs))
+        for agent, call in product(routes, "abcdefgh"):
+            write(logs[agent], step("tool_started", call=call, tool="search", input="invoices"), at=time.time())
+            write(logs[agent], step("tool_finished", call=call, output="no match"), at=time.time())
+        write(logs["asks"], step("wait", blocker="ana", blocker_type="human"), at=(asked_at := time.time()))
 
         def recoveries():
             return {each["agent"]: each for each in reversed(server.get("recoveries")["recoveries"])}
 
-        routes = {"desk-1": "simple", "broken": "simple", "--url=elsewhere": "paste"}
         live.until(lambda: {agent: each["way"]["via"] for agent, each in recoveries().items()} == routes)
         for agent in ("desk-1", "broken"):
             route = f"/api/v1/recoveries/{recoveries()[agent]['id']}/approve"
@@ -317,5 +312,5 @@ def test_a_plug_in_delivers_messages_and_alerts_like_a_built_in_runtime(install,
         assert "the simple plug-in raised RuntimeError" in recoveries()["broken"]["log"][-1]["note"]
         assert "address" not in server.runs(agent="desk-1")[0]["terminal"]
         [question] = live.until(lambda: [i for i in server.get("incidents")["incidents"] if i["title"] == "asks"])
-        asked_at, alert_at = (datetime.fromisoformat(question["runs"][0][key]) for key in ("started_at", "alert_at"))
-        assert (alert_at - asked_at).total_seconds() == pytest.approx(60, abs=5)
+        alert_at = datetime.fromisoformat(question["runs"][0]["alert_at"]).timestamp()
+        assert alert_at - asked_at == pytest.approx(60, abs=1)
