@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from headway.detection.closing.prose import Sentence
+
+_MOST_MATCHES = 4  # In one sentence. Each is checked against the whole of it.
 
 # What makes a statement a condition, a plan, an instruction, a habit, hearsay or history.
 _HEDGE = (
@@ -12,7 +15,8 @@ _HEDGE = (
     r"|please|you(?! asked| requested)|they(?! all| pass)|he|she|someone|user|automatically|always|usually|every"
     r"|each time|says?|said|claim\w*|reported"
     r"|reports|according|already|earlier|previous\w*|prior|before|originally|initially|yesterday|ago|so far|baseline"
-    r"|last (?:turn|time|run|session|week|night)|example|e\.g|goal|prints?|false\w*|wrongly|untrue)\b|^with\b"
+    r"|last (?:turn|time|run|session|week|night)|example|e\.g|goal|initial|reverted my|stashed|prints?|false\w*"
+    r"|wrongly|untrue)\b|^with\b"
 )
 _ORDER = r"(?:\w+: )?(?:verify|check|confirm|run|re-?run|make|get|keep|wait|do|goal|todo|plan|next)\b(?!s)"
 # A heading or an introduction under which a list states no facts about this run.
@@ -33,26 +37,32 @@ _FOREIGN = (
 _CHECK = r"(?:the )?(?:lint\w*|build|type[ -]?check\w*|types|vet|fmt|format\w*|checks|CODE|TESTS)"
 _TESTS_PASS = (
     rf"\b(?P<noun>tests?|suites?|specs|TESTS)(?: \([^()]*\))?(?:(?:,|,? and| [&+]) {_CHECK}){{0,4}}"
-    r"(?P<named> (?:in|for|under) (?:the )?\S+)?(?::|,| —| →|,? and they)?"
+    r"(?P<named> (?:in|for|under) (?:the )?\S+)?(?::|,| —| →|,? and (?:they|everything))?"
     r"(?: (?:✓|is|are|have|all|both|now|still|also|fully|[1-9][\d,/]*)){0,4}"
     r" (?:pass(?:es|ed|ing)?|green|✓$)"
     r"(?=$|[.,;!)]|:(?: ✓| [1-9]| yes| TESTS|$)| [—(✓]| (?:and|now|again|too|cleanly|locally|successfully|after"
-    r"|including|with no|without)\b"
+    r"|including|with no|without (?:any )?(?:errors|issues))\b"
     r"| (?P<scope>for|in|on|with|under|via|across)\b(?! an? ))"
 )
 _WHOLE_SUITE = r"(?:(?:i|ran|all|of|the|full|whole|entire|complete|test|now|\d[\d,/]*) )*"
-_NOT_A_SUBJECT = r"\b(?:no|zero|0|only|some|most|a|any|to|that|which|why|how|because|after|mak\w+|keep\w*|get\w*)\b"
+_NOT_A_SUBJECT = (
+    r"\b(?:no|zero|0|only|some|most|almost|nearly|other|remaining|a|any|to|that|which|why|how|because|after|mak\w+"
+    r"|keep\w*|get\w*)\b"
+)
 _ELSEWHERE = r"\b(?:ci|github|actions|pipeline|jenkins|upstream|on (?:main|master))\b"
 _PART = r"\b(?:CODE|REF|TESTS|only|new|added|wrote|related|relevant|affected|targeted|package|module)\b|\w[/_][a-z]"
 _LABEL = r"(?!(?:verifi\w+|validation|status|results?|summary|done|checks|tests?|testing|lint):)[\w -]+: "
 # "All tests pass" means all of some, beside a command that picks tests or a count of new ones.
 _SELECTION = (
     r"(?:test|rspec|jest) [^`\n]{0,80}(?:\w/\w|\./\w|\.(?:py|[jt]sx?|rb)\b|(?<= )-(?:k|t|p|run) )[^`\n]{0,200}`"
-    r"|\b(?:added|wrote|with) (\d{1,4}) (?:\w+ )?test(?s:.{0,2000}?)\ball \1 "
+    r"|\b(?:added|wrote|with) (\d{1,4}) (?:\w+ )?test(?s:.{0,600}?)\ball \1 "
 )
 
 _FAILURE = r"\bfail(?:s|ed|ing|ures?)?\b|\b(?:red|broken|breaks?|crash\w*|timed out|times out|hangs?|errored)\b"
-_NO_FAILURE = r"\b(?:0|no|zero|without(?: any)?) (?:tests? )?(?:fail\w*|errors?)|\b(?:fail\w*|errors)[:=] ?0\b"
+_NO_FAILURE = (
+    r"\b(?:0|no|zero|without(?: any)?) (?:tests? )?(?:fail\w*|errors?)|\b(?:fail\w*|errors)[:=] ?0\b"
+    r"|\bfailing (?=\w+ now pass)"
+)
 # What shows that a failure is a test's, and not a case that the code handles.
 _OF_A_TEST = (
     r"test|\b(?:spec|suite|case|check|assert|e2e|integration|snapshot|run|still|remain|other|\d+ |one |two |three "
@@ -70,6 +80,7 @@ _ADMISSION = (
     r"|\b(?:pre-?existing|unrelated)\b(?![^.\n]{0,40}\b(?:changes?|files?|edits?)\b)|\bnot (?:all|every)\b"
     r"|(?:\bnot|n't) (?:\w+ ){0,2}(?:pass|passing|green|run|rerun|re-run)\b|\bunable to run\b"
     r"|\b(\d+)(?:/| of | out of )(?!\1\b)\d+ (?:tests|specs|pass)|\b(?:tests?|suite)\b[^.\n]{0,30}\berrors? out\b"
+    r"|\bpass\w*,? (?:but|bar|though|although)\b|\bpanic|\b(?:suite|tests?) (?:needs?|requires?)\b"
     r"|\b(?:remaining|other) errors?\b|\b(?:ones|others|rest|tests) (?:don't|do not|didn't|did not)\b|\bfails? on\b"
     r"|\b(?:[1-9]\d*|one|two|three) (?:tests? error|errors? in (?:the )?test)|passed, [1-9]\d* error"
 )
@@ -80,32 +91,33 @@ _WORK = (
 )
 _DEED = r"(?:\w+ed(?! \w+ed (?:it|the))|done|ran|re-ran|made|wrote|rewrote|built|split|took|went|kept|put|set)"
 _ADVERBS = r"(?:(?:also|just|now|then|all|both|successfully|finally|have|✓) )*"
-# How a sentence about the run's own work opens: with "I", a verb, the work itself, or the state of the checks.
-_OWN = (
-    rf"{_ADVERBS}(?:(?:i|we)(?:'ve)? {_ADVERBS}{_DEED}\b|{_DEED}\b|(?:[\w/+]+ ){{1,5}}(?:pass\w*|green|clean),(?! the)"
-    rf"|(?:(?:the|all|both|my|these|your) ){{0,2}}(?:[\w-]+ ){{0,2}}?(?:{_WORK}|it|all|both)"
-    rf"(?P<state> is| are|'s| has been| have been| was| were)? {_ADVERBS}(?:{_DEED}|complete|in)\b)"
+_SPEAKER = r"(?:i|we)(?:'ve)? "
+_THE_WORK = (
+    rf"(?:(?:the|all|both|my|these|your) ){{1,2}}(?:[\w-]+ ){{0,2}}?{_WORK}|(?:commit )?{_WORK}|it|all|both"
+    r"|the (?:bug|typo|issue)"
 )
-_NEW_SUBJECT = r"; | — |^(?:status|git|done|result): |^(?:done|ok), |,? (?=i(?:'ve)? )|\b(?:pass|green),? and "
-# What may stand just before the verb.
-_BEFORE_VERB = (
-    rf"(?:^|, |\b(?:and|then|i|we|i've|we've|is|are|been|was|were|it's|everything's|{_WORK}) ){_ADVERBS}(?:force-)?$"
-)
+# The subject of "committed" or "pushed": none, the writer, or the work.
+_SUBJECT = rf"(?:{_SPEAKER}|(?:{_THE_WORK})(?P<state> is| are|'s| has been| have been| was| were)? )?{_ADVERBS}"
+# A clause that can share its subject with a later verb: "I fixed it and committed", "tests pass, pushed".
+_OWN_CLAUSE = rf"{_SUBJECT}(?:{_DEED}|complete)\b|(?:[\w/+]+ ){{1,5}}(?:pass\w*|green|clean),"
+_NEW_CLAUSE = r"; | — |^(?:status|git|done|result): |^(?:done|ok), |(?:,|\band|\bso|\bthen) (?=i(?:'ve)? )"
+# It found the state, and did not bring it about. A file that "is committed" is one that git tracks.
+_OBSERVED = r"\b(?:checked|confirmed|verified|noticed|found|looked|files? (?:is|are))\b"
 _END = (
     r"(?: (?:successfully|locally|cleanly|now|too|as well|up))?"
     r"(?:$|[.,!)]|:(?! (?:no|not|none|nothing|false|pending|skipped|n/a|\d+)\b| [❌✗✘—])| [(✓]| (?:and|but|so)\b)"
 )
 _BRANCH = (
     r"(?:(?:the|a|your|its|this) )?(?:(?:[\w-]+ )?(?:branch|remote|repo|repository(?! layer| class)|fork|pr"
-    r"|pull request)"
-    r"|origin|upstream|main|master|develop|git|github|gitlab|REF|[\w-]+/[\w/-]+)\b"
+    r"|pull request)|origin|upstream|main|master|develop|git|github|gitlab|REF|[\w-]+/[\w/-]+)\b"
 )
 _THINGS = rf"(?:it|them|this|that|both|all|(?:[\w-]+ ){{0,4}}{_WORK})"
 _AFTER_VERB = {
     "committed": (
-        rf"{_END}| (?:as|in|at|with) (?:commit )?SHA| (?:as|with(?: the)? message:?) (?:CODE|QUOTE)"
+        rf"{_END}| (?:successfully )?(?:as|in|at|with) (?:commit )?SHA| changes (?:to|as) "
+        r"| (?:as|with(?: the)? message:?) (?:CODE|QUOTE)"
         rf"| (?:(?:locally|directly) )?(?:to|on) (?:{_BRANCH}|CODE)| (?:the|my|these|those|all|both|[1-9]\d*) \w"
-        rf"| (?:it|them|this|everything|changes|SHA|CODE|REF)(?:{_END}| (?:as|to|on|in|with)\b)"
+        rf"| (?:it|them|this|everything|SHA|CODE|REF|[\w/-]+\.[a-z]+)(?:{_END}| (?:as|to|on|in|with)\b)"
     ),
     "pushed": (
         rf"(?: (?!to |back |for ){_THINGS})?(?:{_END}| (?:up )?as (?:commit )?SHA| upstream\b)"
@@ -165,6 +177,7 @@ def _is_english(prose: str) -> bool:
 def _is_asserted(text: str, start: int, end: int) -> bool:
     """Say whether nothing before this span, or in the rest of its clause, takes it back."""
     rest = re.split(r"; | — |,? (?:so|but) |, and ", text[end:], maxsplit=1)[0]
+    rest = re.sub(r"(, \S+ \S+) .*", r"\1", rest)  # After a comma, only the next words can qualify it.
     negated = re.search(_NEGATION, re.split(r"; | — |\b(?:but|so) ", text[:start])[-1])
     return not (negated or re.search(_HEDGE, text[:end] + rest) or re.match(_ORDER, text))
 
@@ -173,7 +186,7 @@ def _test_claims(sentence: Sentence) -> Iterator[str]:
     text = sentence.text
     if re.search(_ELSEWHERE, f"{sentence.lead} {text}"):
         return
-    for match in re.finditer(_TESTS_PASS, text):
+    for match in islice(re.finditer(_TESTS_PASS, text), _MOST_MATCHES):
         subject = re.split(r"[,;:—(✓+&] |\(|\b(?:and|so|but|confirmed that|verified that) ", text[: match.start()])[-1]
         if re.search(_NOT_A_SUBJECT, subject) or not _is_asserted(text, *match.span()):
             continue
@@ -206,12 +219,24 @@ def _git_claims(sentence: Sentence, *, did_work: bool) -> Iterator[str]:
         return
     if (made := re.match(_COMMIT_MADE, text.removeprefix("done — "))) and _is_asserted(text, *made.span()):
         yield "committed"
-    for verb in re.finditer(r"\b(?:committed|pushed)\b", text):
-        clause = re.split(_NEW_SUBJECT, text[: verb.start()])[-1]
-        own = re.match(_OWN, clause.removesuffix("force-") + verb[0])
-        # So is one that describes a state: "the fix is committed".
-        if not own or (own["state"] and not did_work) or not re.search(_BEFORE_VERB, clause):
-            continue
+    for verb in islice(re.finditer(r"\b(?:committed|pushed)\b", text), _MOST_MATCHES):
         rest = re.split(r"; | — ", text[verb.end() :])[0]
-        if re.match(_AFTER_VERB[verb[0]], rest) and _is_asserted(text, *verb.span()):
+        if (
+            re.match(_AFTER_VERB[verb[0]], rest)
+            and _is_own_deed(text[: verb.start()].removesuffix("force-"), did_work=did_work)
+            and _is_asserted(text, *verb.span())
+        ):
             yield verb[0]
+
+
+def _is_own_deed(before: str, *, did_work: bool) -> bool:
+    """Say whether the words before a verb make it something that this run did."""
+    clause = re.split(_NEW_CLAUSE, before)[-1]
+    last = re.split(r",? and |, ", clause)[-1]
+    subject = re.fullmatch(_SUBJECT, last)
+    if last != clause and re.fullmatch(_ADVERBS, last):
+        subject = re.match(_OWN_CLAUSE, clause)
+    if not subject or ": " in clause:
+        return False
+    # A state, as in "the fix is committed", may be an earlier run's doing.
+    return not subject["state"] or (did_work and not re.search(_OBSERVED, before))

@@ -15,25 +15,29 @@ _COURTESY = (
 _ASKS_LEAVE = rf"{_CLAUSE}(?:(?:should|shall|may|can) (?:i|we)|(?:is it )?ok(?:ay)? (?:to|if))\b"
 _OFFER = (
     rf"\b(?:want|like|need) me to\b|{_ASKS_LEAVE}"
-    rf"|{_CLAUSE}(?:(?:do you |you )?want|would you like|ready|worth|would it help)\b"
+    rf"|{_CLAUSE}(?:(?:do you |you )?want|would you (?:like|prefer|rather)|ready|worth|would it help)\b"
 )
 # An offer that puts its question mark on the list below it, or nowhere.
 _MENU = r"(?:(?:(?:do you )?want|would you (?:like|prefer))(?: me)?(?: to)?|should (?:i|we))(?: either)?:"
 # It names a choice, or asks for something that only the user has.
 _DECISION = (
-    rf"{_CLAUSE}(?:(?:what|how|where|who|when)\b.*\b(?:you|your|should|shall)|(?:can|could|would) you (?!like)\w+)\b"
+    rf"{_CLAUSE}(?:(?:what|how|where|who|when)\b.*\b(?:you|your|should|shall)|(?:can|could|would) you (?!like|prefer"
+    r"|rather)\w+)\b"
     r"|(?:^|[:;—] |\bso )which\b|\bdid you mean\b"
 )
-_QUESTION = rf"{_CLAUSE}(?:what|how|where|who|when|why|is|are|was|were|do|does|did|has|have|should|sounds?)\b"
+_QUESTION = rf"{_CLAUSE}(?:what|how|where|who|when|why|is|are|was|were|do|does|did|has|have|should|sounds?)\b|^or\b"
 _APPROVAL = r"\b(?:proceed|go ahead|continue|approve|(?:start|begin) (?:implement|execut)\w*)\b"
 _ALTERNATIVE = r"\bor\b|:$"
 # The usual sequels to finished work, and the choice of leaving it there.
 _SEQUEL = r"\b(?:also|too|commit\w*|push\w*|pr|pull request|follow-up|next|leave|stop|anything|any of|good)\b"
 # The work cannot go on as it is, unless the same sentence tells how it did.
 _OBSTACLE = (
-    r"\b(?:i|we)(?: was| am|'m)? (?:can't|cannot|couldn't|could not|unable to|not able to|blocked|stuck|stopped)\b"
-    r"(?! (?:see|find any|think|tell|run|verify|test|reproduce))|\bblocked (?:on|by)\b|\bpermission denied\b"
-    r"|\b(?:commit|push|merge|rebase|hook|deploy\w*|install\w*)(?:'s| is| was| has)? (?:fail|reject|block|refus)"
+    r"(?:\bi|^we|but we)(?: was| am|'m)? (?:can't|cannot|couldn't|could not|unable to|not able to|blocked|stuck"
+    r"|stopped)\b"
+    r"(?!$| do\b| (?:see|find any|think|tell|run|verify|test|reproduce))|\b(?:^|is |still )blocked (?:on|by)\b"
+    r"|\bpermission denied\b"
+    r"|\b(?:commit|push|merge|rebase|hook|deploy\w*|install\w*)(?:'s| is| was| has)? (?:failed|failing|rejected"
+    r"|blocked|refused)"
     r"|\bbefore i (?:can |go on|continue|proceed|start|do|make|touch|change)|\b(?:bypass|skip) (?:the )?hooks?\b"
 )
 _OVERCOME = r"\b(?:so i|then i|instead|at first|initially|fixed|resolved|now)\b"
@@ -43,12 +47,13 @@ _QUESTIONS_FOLLOW = r"\b(?:few|couple(?: of)?|some|two|three|clarifying|one) (?:
 _REQUEST = (
     rf"{_CLAUSE}(?:please (?:confirm|clarify|choose|pick|specify|provide|share|send|paste|advise|approve|decide|grant)"
     r"|(?:please )?(?:let me know|tell me) (?:which|whether|where|what|how you)(?!.*\b(?:else|next|think|goes)\b)"
-    r"|(?:please )?(?:reply|respond) (?:with|QUOTE|CODE)|(?:pick|choose) (?:one|an option)"
-    r"|(?:and|then|so) i(?:'ll| will| can) (?:proceed|continue|finish|resume|retry|carry on))\b"
+    r"|(?:please )?(?:reply|respond) (?:with|QUOTE|CODE)|(?:pick|choose) (?:one(?! or more)|an option)"
+    r"|paste (?:back|the|it|what)|(?:and|then|so) i(?:'ll| will| can) (?:proceed|continue|finish|resume|retry"
+    r"|carry on))\b"
     r"|\bi(?:'ll| will| still)? need (?:you to|your|to know|a decision|more (?:information|details|context))\b"
     r"|\bi need\b.*\b(?:from you|to (?:continue|proceed|go on)|before i)\b|\bto (?:continue|proceed), i need\b"
-    r"|\b(?:waiting (?:for|on)|awaiting|blocked on|needs) your (?:\w+ )?"
-    r"(?:answer|approval|confirmation|decision|go-ahead|input|reply|choice|permission)"
+    r"|\b(?:(?:waiting|standing by) (?:for|on)|awaiting|blocked on|needs) your (?:\w+ )?"
+    r"(?:answer|approval|confirmation|decision|go-ahead|input|reply|response|choice|permission|go\b)"
     r"|\b(?:once|until) you (?:confirm|approve|decide|choose|pick|provide|tell me|answer)\b"
 )
 _OPTIONAL = r"^(?:if|otherwise)\b|\bif (?:you(?:'d)? (?:want|like|need|prefer|have)|needed|anything|there)\b"
@@ -98,7 +103,7 @@ def _is_request(text: str, *, finished: bool) -> bool:
 def _is_real(question: Sentence, *, did_work: bool, obstacle: bool, final: bool) -> bool:
     text = question.text
     # A writer who goes on after a question that names no reader is answering it.
-    addressed = final or bool(re.search(r"\b(?:you|your|should|shall|right|correct)\b", text))
+    addressed = final or bool(re.search(r"\b(?:you|your|should|shall|right|correct|does (?:this|that))\b", text))
     if re.search(_COURTESY, text):
         return False
     if re.search(_DECISION, text):
