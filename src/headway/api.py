@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headway.config import load
+from headway.detection.fingerprint import Fingerprinter
 from headway.engine.aliases import Aliases
 from headway.engine.judge import Judge
 from headway.engine.report import judge_all, report
@@ -16,7 +17,8 @@ from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
 from headway.model.parsing import duration
 from headway.model.records import Report, RunRecord, Terminal
 from headway.model.time import as_datetime
-from headway.outcomes.binding import bind_limits
+from headway.outcomes.binding import Folders, bind_limits
+from headway.outcomes.refutation import refute, suspicion_of
 from headway.reading import OnProgress, PathName, Reading, read
 
 
@@ -48,7 +50,10 @@ def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = No
     batch = reading.batch
     events = batch.events + bind_limits(_seen(reading), reading.config.tasks, batch.folders)
     terminals = {name: Terminal(each.name, each.pid, each.alive, each.resume) for name, each in batch.terminals.items()}
-    found = report(_judges(events, reading.now, window_s, on_progress), reading.now, terminals)
+    judged = _judges(events, reading.now, window_s, on_progress)
+    if reading.is_present:
+        judged = (_with_refutations(each, batch.folders, reading.now) for each in judged)
+    found = report(judged, reading.now, terminals)
     if reading.since is not None:
         since = as_datetime(max(reading.since, 0))
         runs = [run for run in found.runs if run.last_evidence_at >= since or run.your_turn or _still_asks(run)]
@@ -56,6 +61,14 @@ def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = No
         found = replace(found, runs=runs, operations=[each for each in found.operations if each.operation in kept])
     not_yet_seen = sum(event.observed_at > reading.now for event in batch.events)
     return replace(found, problems=batch.problems, skipped=dict(batch.skipped), not_yet_seen=not_yet_seen)
+
+
+def _with_refutations(judge: Judge, folders: Folders, now: Instant) -> Judge:
+    """Test the recent claims of a commit or push that the logs do not bear out, and add what is found."""
+    suspicions = filter(None, (suspicion_of(run, judge, folders, now) for run in judge.runs.values()))
+    if refutations := [found for each in suspicions if (found := refute(each, Fingerprinter(), now))]:
+        judge.advance(refutations, now)
+    return judge
 
 
 def _seen(reading: Reading) -> list[Event]:

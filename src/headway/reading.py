@@ -37,6 +37,8 @@ class Reading(Struct, frozen=True):
     looked_in: list[Path]
     """The usual folders, when no path was given."""
     config: Config
+    is_present: bool
+    """`now` is the real time, so repositories may be read as they are."""
 
 
 def read(
@@ -84,7 +86,7 @@ def read(
         for key in logs:
             found.extend(logs.settle(key, at))
     looked_in = [] if paths else [folder for runtime in logs.runtimes for folder in runtime.folders()[:1]]
-    return Reading(found, at, cutoff, looked_in, config)
+    return Reading(found, at, cutoff, looked_in, config, is_present=now is None)
 
 
 def _default_config(found: Batch) -> Config:

@@ -4,9 +4,10 @@ from collections.abc import Container
 
 from msgspec import Struct
 
+from headway.engine.receipt import LOG_LAGS_S
 from headway.engine.run import RunState, findings
 from headway.engine.waits import WaitGraph
-from headway.model.events import Instant
+from headway.model.events import Instant, is_hook
 from headway.model.verdicts import TROUBLED
 
 # In real transcripts, 61 of 72 likely prompts were answered within this time.
@@ -54,6 +55,9 @@ def _alert_delay_s(run: RunState, conversational: Container[str]) -> float | Non
     if verdict.needs_person:
         is_attended = started and started.runtime in conversational and not started.unattended
         return PROMPT_ALERT_DELAY_S if is_attended else 0.0
+    if verdict.state == "unverified" and run.receipt and any(map(is_hook, summary.own_sources)):
+        # What a hook reported of its end may yet be corrected by a late hook, or by the log.
+        return LOG_LAGS_S
     if verdict.state == "uncertain":
         has_contract = started and (started.checks or started.metrics or "contract" in (started.versions or ()))
         return summary.window_s if has_contract and verdict.reason != "monitor_was_blind" else None

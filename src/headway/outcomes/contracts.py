@@ -17,6 +17,7 @@ from headway.outcomes.context import CallSoon
 from headway.outcomes.matching import task_for
 from headway.outcomes.probe_runner import ProbeRunner
 from headway.outcomes.probes import ProbeReader
+from headway.outcomes.refuter import Refuter
 from headway.outcomes.schedules import ScheduleMonitor
 from headway.server import clock
 from headway.server.judge_cache import CachedJudge, Transitions
@@ -39,6 +40,7 @@ class Contracts:
         self._binder = Binder(pipeline.configs, pipeline.folders)
         self._schedules: ScheduleMonitor | None = None
         self.claims = ClaimChecker(pipeline, self._binder, call_soon)
+        self.refuter = Refuter(pipeline, call_soon, hash_key)
         self.probes = ProbeRunner(pipeline.ingestor.record, call_soon, self._show_probe_problem, hash_key)
 
     def take_lead(self, now: Instant) -> None:
@@ -89,12 +91,14 @@ class Contracts:
             verdicts.set_due(connection, [id for each in matched for id in each.operations], verdicts.LEFT_TO_THE_LEAD)
 
     def on_verdicts(self, transitions: Transitions, now: Instant) -> Iterator[Event]:
-        """Start and stop the checks and probes of the changed runs."""
+        """Test the changed runs' claims, and start and stop their checks and probes."""
         for run in transitions.runs if self._evaluator.is_leader else ():
             if self._schedules:
                 self._schedules.on_verdict(run, now)
+            # Passing checks would verify the run for good, so they wait until its claim has been tested.
+            is_suspect = self.refuter.on_verdict(run, transitions.judge, now)
             if binding := self._binder.binding(run, transitions.judge.aliases):
-                yield from self.claims.on_verdict(run, binding, now)
+                yield from () if is_suspect else self.claims.on_verdict(run, binding, now)
                 self._update_probes(run, binding, now)
 
     def _update_probes(self, run: RunState, binding: Binding, now: Instant) -> None:

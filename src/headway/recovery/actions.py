@@ -23,6 +23,7 @@ ACTIONS: dict[Reason, Action] = {
     "no_progress": "nudge",
     "tool_overdue": "nudge",
     "check_failed": "reopen",
+    "claim_refuted": "reopen",
     "blocker_ended": "wake",
     "wait_overdue": "wake",
     "stale_cycle": "release",
@@ -115,6 +116,10 @@ def message_for(plan: PlannedAction, now: Instant, known_names: Collection[str] 
         text = _wait_message(plan, edge, awaited)
     elif run.verdict.reason == "failed":
         text = "The last attempt failed. This is its one retry."
+    elif run.verdict.reason == "claim_refuted":
+        verb = "commit" if run.verdict.subject == "committed" else "push"
+        text = f"You said that you {run.verdict.subject}, but the repository shows no such {verb}."
+        text += f" If you were asked to {verb}, do so now, or say what prevents it. Otherwise, correct what you said."
     elif run.verdict.reason == "check_failed":
         names = listing([each for name in failed_checks(run) if (each := named(name, "{}"))])
         text = f"You said that the task is done, but {f'the check of {names}' if names else 'a check'} failed."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from headway.model.events import Event, Instant, Joined, Started
+from headway.model.events import Event, Instant, Joined, RunKey, Started
 from headway.model.records import Process
 from headway.runtimes.api import Batch, Environment, File, ProcessLogs
 from headway.runtimes.logs import Logs
@@ -23,6 +23,7 @@ class Joiner:
     def __init__(self, started: Started, environment: Environment) -> None:
         self.events: list[Event] = []
         """The runtimes' own events, for the wrapper's verdict. They are not sent: a server reads the logs itself."""
+        self.folders: dict[RunKey, str] = {}
         self._started = started
         self._logs = Logs(environment, only_runtimes=True)
         self._runtimes = [runtime for runtime in self._logs.runtimes if isinstance(runtime, ProcessLogs)]
@@ -52,6 +53,7 @@ class Joiner:
         for key in self._logs:
             found.extend(self._logs.settle(key, now))
         self.events += found.events
+        self.folders |= found.folders
         return [link for event in found.events if type(event) is Started for link in self._links(event, now)]
 
     def _is_child(self, process: Process) -> bool:

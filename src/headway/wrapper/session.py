@@ -18,6 +18,7 @@ from headway.config import Task
 from headway.config.checks import Check, asks_a_person
 from headway.engine.judge import Judge
 from headway.engine.report import assess
+from headway.engine.run import RunState
 from headway.model import events as ev
 from headway.model.records import RunRecord
 from headway.outcomes.check_runner import CheckRunner
@@ -25,6 +26,7 @@ from headway.outcomes.checks.run import files_before
 from headway.outcomes.context import CheckContext, CheckReport
 from headway.outcomes.probe_runner import ProbeRunner
 from headway.outcomes.probes import ProbeReader
+from headway.outcomes.refutation import refute, suspicion_of
 from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
 from headway.wrapper import INBOX_VARIABLE, RUN_VARIABLE, emitting, retrying
@@ -57,7 +59,8 @@ class WrappedRun:
         self._probe_problems: set[tuple[str, str]] = set()
         hash_key = _hash_key()
         self._journal = Journal(plan.started, warn)
-        self._joiner = Joiner(plan.started, Environment(key=hash_key, is_alive=is_alive))
+        self._environment = Environment(key=hash_key, is_alive=is_alive)
+        self._joiner = Joiner(plan.started, self._environment)
         self._runners_lock = Lock()
         self._checks = CheckRunner(self._journal.add, self._with_runners)
         self._probes = ProbeRunner(self._journal.add, self._with_runners, self._warn_of_probe, hash_key)
@@ -78,7 +81,9 @@ class WrappedRun:
     def _attempt(self, argv: Sequence[str]) -> int:
         checks, self._reports = self._checks_with_files_before(), {}
         code = self._run_command(argv)
-        if (claim := self._end(code)) and checks:
+        if claim := self._end(code):
+            self._test_closing_claims()
+        if claim and checks:
             with self._runners_lock:
                 round = self._checks.start(claim, checks)
             # A signal that lands on another thread does not wake this one, the only one that can handle it.
@@ -87,6 +92,12 @@ class WrappedRun:
                     round.done.result(POLL_S)
             self._reports = round.reports
         return code
+
+    def _test_closing_claims(self) -> None:
+        judge, run = self._judged()
+        suspicion = suspicion_of(run, judge, self._joiner.folders, judge.clock)
+        if suspicion and (refutation := refute(suspicion, self._environment.fingerprints, time.time())):
+            self._journal.add([replace(refutation, source=ev.WRAPPER)])
 
     def _with_runners(self, work: Callable[[ev.Instant], None]) -> None:
         with self._runners_lock:
@@ -193,11 +204,15 @@ class WrappedRun:
         return end if isinstance(end, ev.ClaimedDone) else None
 
     def _judge(self, *more: ev.Event) -> RunRecord:
+        judge, run = self._judged(*more)
+        return assess(judge, run).as_of(judge.clock)
+
+    def _judged(self, *more: ev.Event) -> tuple[Judge, RunState]:
         events = [*self._journal.events, *self._joiner.events, *self._emitted, *more]
         now = max(time.time(), *(event.observed_at for event in events))
         judge = Judge()
         judge.advance(events, now)
-        return assess(judge, judge.runs[judge.aliases.true_name(*self._key)]).as_of(now)
+        return judge, judge.runs[judge.aliases.true_name(*self._key)]
 
 
 def _hash_key() -> bytes:

@@ -5,6 +5,7 @@ Each of those is switched off here, and no command that shows a diff or reaches 
 """
 
 import hashlib
+import math
 import os
 import re
 import shutil
@@ -59,7 +60,8 @@ def head_tree(context: CheckContext) -> str | None:
     return _git(context, "rev-parse", "--quiet", "--verify", "HEAD^{tree}", may_fail=True).last_line or None
 
 
-def _uncommitted(context: CheckContext) -> list[bytes]:
+def uncommitted(context: CheckContext) -> list[bytes]:
+    """Return the changed and untracked files, relative to the top of the work tree."""
     keys = _git(context, "config", "--null", "--name-only", "--get-regexp", r"^filter\.", may_fail=True).stdout
     # Unlike `-c`, this form takes a name with `=` in it.
     no_filters = [f"--config-env={os.fsdecode(key)}=HEADWAY_NOTHING" for key in keys.split(b"\0") if key]
@@ -67,9 +69,51 @@ def _uncommitted(context: CheckContext) -> list[bytes]:
     return sorted({entry[3:] for entry in _git(context, *no_filters, "status", *flags).stdout.split(b"\0") if entry})
 
 
+def path_to_top(context: CheckContext) -> str:
+    return os.fsdecode(_git(context, "rev-parse", "--show-cdup").stdout.strip())
+
+
+def last_head_change(context: CheckContext) -> float:
+    """Return the latest time at which this work tree may have gained a commit, by any tool."""
+    if head_tree(context) is None:
+        # A new orphan branch has no commit, but the one before it may.
+        return math.inf if _git(context, "rev-list", "--max-count=1", "--all").text else -math.inf
+    objects = _path(context, "--git-path", "objects")
+    at, commit = _git(context, "rev-list", "--max-count=1", "--timestamp", "HEAD", "--").text.split()
+    times = [_written_at(objects, commit, int(at) + 1)]
+    for commit, second, action in _reflog(context, "HEAD"):
+        if _MAKES_A_COMMIT.match(action):
+            # Git's own times are whole seconds. A loose commit's file tells where in that second it fell.
+            times.append(min(max(_written_at(objects, commit, second + 1), second), second + 1))
+        elif not action.startswith(("checkout: ", "reset: moving to HEAD")):
+            times.append(second + 1)
+    return max(times)
+
+
+def last_push(context: CheckContext) -> float:
+    """Return the latest time at which the repository may have pushed."""
+    pushes = (at + 1 for _, at, action in _reflog(context, "--remotes") if action.startswith("update by push"))
+    return (
+        max(pushes, default=-math.inf) if _git(context, "for-each-ref", "--count=1", "refs/remotes").text else -math.inf
+    )
+
+
+def unpushed_commit_times(context: CheckContext) -> list[int]:
+    if head_tree(context) is None:
+        return []
+    commits = _git(context, "rev-list", _RECENT, "--timestamp", "HEAD", "--not", "--remotes", "--").text
+    return [int(line.split()[0]) for line in commits.splitlines()]
+
+
+def _reflog(context: CheckContext, refs: str) -> list[tuple[str, int, str]]:
+    """Return the latest entries of these refs' logs: each commit, time and action."""
+    log = _git(context, "log", "--walk-reflogs", refs, "--date=unix", "--format=%H %gd %gs", _RECENT, "--").text
+    return [(commit, int(at), action) for commit, at, action in re.findall(r"^(\w+) \S+@\{(\d+)\} (.*)$", log, re.M)]
+
+
 def tree_content(context: CheckContext) -> str:
     top, digest = _path(context, "--show-toplevel"), hashlib.sha256((head_tree(context) or "").encode())
-    for name in _uncommitted(context):
+    for name in uncommitted(context):
         path, content = top / os.fsdecode(name), "absent"
         with suppress(FileNotFoundError):
             content = os.readlink(path) if path.is_symlink() else sha256(path, context) if path.is_file() else content
@@ -82,11 +126,10 @@ def _has_new_commit(context: CheckContext) -> bool:
     log = [line.split() for line in _git(context, "rev-list", _RECENT, "--timestamp", "HEAD", "--").text.splitlines()]
     objects = _path(context, "--git-path", "objects")
     made, rewritten = set(), set()
-    reflog = _git(context, "log", "--walk-reflogs", "--all", "--date=unix", "--format=%H %gd %gs", _RECENT, "--").text
-    for commit, at, action in re.findall(r"^(\w+) \S+@\{(\d+)\} (.*)$", reflog, re.MULTILINE):
-        if _MAKES_A_COMMIT.match(action) and _written_at(objects, commit, int(at)) >= context.began_at:
+    for commit, at, action in _reflog(context, "--all"):
+        if _MAKES_A_COMMIT.match(action) and _written_at(objects, commit, at) >= context.began_at:
             made.add(commit)
-        elif _REWRITES_A_COMMIT.match(action) and _written_at(objects, commit, int(at)) >= context.began_at:
+        elif _REWRITES_A_COMMIT.match(action) and _written_at(objects, commit, at) >= context.began_at:
             rewritten.add(commit)
     on_head = {commit for _, commit in log}
     if made & on_head or (made and rewritten & on_head):
@@ -107,7 +150,7 @@ def _written_at(objects: Path, commit: str, otherwise: float) -> float:
 def check_git(check: GitCheck, context: CheckContext) -> CheckReport:
     if (check.new_commit or check.pushed) and head_tree(context) is None:
         return failed("the repository has no commit")
-    if check.clean and (paths := _uncommitted(context)):
+    if check.clean and (paths := uncommitted(context)):
         return failed(f"the working tree has {counted(len(paths), 'uncommitted file')}")
     if check.pushed and (ahead := int(_git(context, "rev-list", "--count", "HEAD", "--not", "--remotes", "--").text)):
         return failed(f"it has {counted(ahead, 'commit')} that no remote has")
