@@ -95,7 +95,7 @@ class Router:
         if not (runtime := self.delivering.get(route.via)):
             return None
         configured = [*(check.title for check in task.checks), *task.recovery.inputs] if task else []
-        return {*runtime.message_delivery().tool_names, *configured}
+        return {*getattr(runtime.message_delivery(), "tool_names", ()), *configured}
 
 
 def _address_of(connection: sa.Connection, run: RunState, runtime: str, now: Instant, kept: str | None) -> str | None:

@@ -50,7 +50,7 @@ class Dispatcher:
         self._pipeline, self._evaluator, self._database = pipeline, pipeline.evaluator, pipeline.database
         self._reconciler, self._incidents = reconciler, incidents
         self.router = reconciler.router
-        self._checked_in_vain: dict[RunKey, object] = {}
+        self._already_checked: dict[RunKey, object] = {}
         """For each deadlock whose checks led to no proposal, its state then. They run again only once it changes."""
 
     def approve(self, id: int, by: str, message: str | None, now: Instant) -> Recovery:
@@ -150,11 +150,11 @@ class Dispatcher:
             return {}
         with self._database.transaction() as connection:
             stuck = find_runs(connection, Filter(reason="stale_cycle", attention=True), now, MAX_DEADLOCKED_RUNS).runs
-        found, in_vain, self._checked_in_vain = {}, self._checked_in_vain, {}
+        found, checked, self._already_checked = {}, self._already_checked, {}
         for cycle in filter(None, (self._deadlock_at(run.key, now) for run in stuck)):
             key = cycle.run.key
-            if (checks := self._checks_for(cycle)) and in_vain.get(key) == self._state_of(cycle):
-                self._checked_in_vain[key] = in_vain[key]
+            if (checks := self._checks_for(cycle)) and checked.get(key) == self._state_of(cycle):
+                self._already_checked[key] = checked[key]
             elif checks:
                 found[key] = checks
         return found
@@ -182,7 +182,7 @@ class Dispatcher:
                 key_value.lock(connection)
                 is_proposed = self._reconciler.propose(connection, [cycle], now, inputs)
             if not is_proposed:
-                self._checked_in_vain[key] = self._state_of(cycle)
+                self._already_checked[key] = self._state_of(cycle)
 
     def _deadlock_at(self, key: RunKey, now: Instant) -> Candidate | None:
         """Return the deadlock whose first member is this run, if there is one."""
