@@ -15,7 +15,7 @@ from msgspec import Struct
 from headway.detection.fingerprint import Fingerprinter
 from headway.engine.judge import Judge
 from headway.engine.receipt import Work
-from headway.engine.run import FORGOTTEN_AFTER_S, RunState
+from headway.engine.run import ATTENTION_EXPIRES_S, RunState
 from headway.model.events import ClaimedDone, ClaimRefuted, Instant
 from headway.outcomes.binding import Folders, folder_of
 from headway.outcomes.checks import git
@@ -46,7 +46,7 @@ def suspicion_of(run: RunState, judge: Judge, folders: Folders, now: Instant) ->
     if not ("committed" in claims or "pushed" in claims) or not (claim and work and work.closing and started):
         return None
     is_settled = run.summary.refuted or run.summary.proof or run.summary.ending
-    if is_settled or started.parent or started.host or now - claim.observed_at > FORGOTTEN_AFTER_S:
+    if is_settled or started.parent or started.host or now - claim.observed_at > ATTENTION_EXPIRES_S:
         return None
     turns = [each for each in judge.runs.values() if each.operation == run.operation and not each.parent]
     turns = sorted((each for each in turns if each.summary.began_at < run.summary.began_at), key=_began_at)
