@@ -23,7 +23,7 @@ from headway.calibration import Limits, ProgressGaps, choose_limits, good_run
 from headway.detection.fingerprint import Fingerprinter
 from headway.detection.test_output import count_failing_tests
 from headway.engine.judge import Judge
-from headway.engine.run import findings, has_news
+from headway.engine.run import findings, warrants_attention
 from headway.model import events as ev
 
 SPLITS = 500
@@ -106,7 +106,7 @@ def alarms(events: Events, limits: Limits) -> set[str]:
     judge, raised = Judge(), set[str]()
     for at, batch in groupby([contract, *events], lambda event: event.observed_at):
         for run in judge.advance(batch, at):
-            if has_news(run):
+            if warrants_attention(run):
                 raised.update(set(findings(run)) - {"ended_on_failure"})
     (run,) = judge.runs.values()
     return raised | {change.verdict.reason for change in run.history if change.verdict.state in ("stuck", "uncertain")}

@@ -80,7 +80,7 @@ def story():
 
 
 @pytest.fixture
-def office(database):
-    from tests.server.harness import Office
+def stepped(database):
+    from tests.server.harness import SteppedServer
 
-    return Office(database)
+    return SteppedServer(database)

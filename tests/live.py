@@ -71,7 +71,7 @@ class Server:
 
     def credential(self, role):
         """The headers that show this host's own "operator" or "verifier" credential."""
-        return bearer(Path(credentials.path_of(str(self.data), role)).read_text().strip())
+        return bearer(Path(credentials.token_path(str(self.data), role)).read_text().strip())
 
     def send(self, rows, headers=None):
         """Without `headers`, as this host does it: checks as its verifier, and the rest with no token."""

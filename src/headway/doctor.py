@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from headway.client import credentials, spool, transport
-from headway.config import load_usual
+from headway.config import load_or_default
 from headway.engine.explain import counted, listing
 from headway.install import service
 from headway.model.time import duration_text
@@ -90,7 +90,7 @@ def _error_detail(body: bytes) -> str:
 
 def _check_contracts(status: SourcesStatus | None) -> Finding:
     try:
-        tasks = status.tasks if status else [task.name for task in load_usual().tasks]
+        tasks = status.tasks if status else [task.name for task in load_or_default().tasks]
     except ValueError as error:
         return Finding("contracts", "broken", str(error), "headway config check")
     if tasks:

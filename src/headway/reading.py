@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from headway.config import Config, load_usual
+from headway.config import Config, load_or_default
 from headway.model.events import Instant
 from headway.model.parsing import duration, instant
 from headway.model.records import Problem, Process
@@ -89,7 +89,7 @@ def read(
 
 def _default_config(found: Batch) -> Config:
     try:
-        return load_usual()
+        return load_or_default()
     except ValueError as error:
         place, _, cause = str(error).partition(": ")
         found.problems.append(Problem(place, None, cause))

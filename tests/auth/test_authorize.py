@@ -28,7 +28,7 @@ class Team:
         with database.transaction() as connection:
             for name, (roles, sources) in TOKENS.items():
                 tokens.create(connection, name, roles, sources, EPOCH)
-            self._principals = Principals(tokens.every(connection))
+            self._principals = Principals(tokens.list_tokens(connection))
         self._by_name = {principal.name: principal for principal in self._principals.by_id.values()} | {
             "local": ON_LOOPBACK
         }

@@ -10,7 +10,7 @@ from headway.storage import replicas
 from headway.storage.database import Database
 from tests.cli.command import headway
 from tests.live import Server
-from tests.server.harness import Office
+from tests.server.harness import SteppedServer
 from tests.story import Story
 
 
@@ -22,9 +22,9 @@ def db(*arguments):
 def filled(tmp_path):
     (folder := tmp_path / "data").mkdir()
     with closing(Database(folder / "headway.db")) as database:
-        office = Office(database)
-        office.hear(Story().start("año\0").repeats(4).start("b").fails().events())
-        return folder, office.runs(), office.query(repository.find_incidents)
+        stepped = SteppedServer(database)
+        stepped.receive(Story().start("año\0").repeats(4).start("b").fails().events())
+        return folder, stepped.runs(), stepped.query(repository.find_incidents)
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -35,12 +35,12 @@ def test_a_store_goes_to_postgresql_and_back_whole_and_goes_on_working(filled, d
     assert (refused.exit_code, "in use already" in refused.stderr) == (2, True)
     assert db("backup", tmp_path / "backup.db", "--database", postgres_url).exit_code == 0
     with closing(Database(tmp_path / "backup.db")) as restored:
-        for office in (Office(database), Office(restored)):
-            office.now += 20
-            assert (office.runs(), office.query(repository.find_incidents)) == (runs, found)
-            assert office.query(replicas.agree_on_key, b"another") == places.key(str(folder))
-            office.hear(Story("new").at("21s").start("new").events())
-            assert (len(office.runs()), office.stats.events) == (3, 8)
+        for stepped in (SteppedServer(database), SteppedServer(restored)):
+            stepped.now += 20
+            assert (stepped.runs(), stepped.query(repository.find_incidents)) == (runs, found)
+            assert stepped.query(replicas.agree_on_key, b"another") == places.key(str(folder))
+            stepped.receive(Story("new").at("21s").start("new").events())
+            assert (len(stepped.runs()), stepped.stats.events) == (3, 8)
 
 
 def test_a_backup_is_made_beside_a_running_server_and_overwrites_nothing(server, tmp_path):

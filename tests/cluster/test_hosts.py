@@ -23,18 +23,18 @@ class Collector(Server):
 
 
 @pytest.fixture
-def centre(office):
-    office.config = Config(channels=(EVERYONE,))
+def centre(stepped):
+    stepped.config = Config(channels=(EVERYONE,))
     stories = [Story(name).start(name, heartbeat_s=10, host="box") for name in ("a", "b", "c")]
-    office.hear([event for story in stories for event in story.events()])
-    hosts.record_report(office.pipeline, "box", "box", {"a": Terminal(alive=True)}, office.now)
-    return office
+    stepped.receive([event for story in stories for event in story.events()])
+    hosts.record_report(stepped.pipeline, "box", "box", {"a": Terminal(alive=True)}, stepped.now)
+    return stepped
 
 
-def watch(office, at):
-    office.wait_until(at)
-    hosts.detect_outages(office.pipeline, 1e6, office.now)
-    office.work()
+def watch(stepped, at):
+    stepped.wait_until(at)
+    hosts.detect_outages(stepped.pipeline, 1e6, stepped.now)
+    stepped.work()
 
 
 def test_a_silent_host_is_one_incident_and_what_stays_silent_after_it_is_another(centre):
@@ -45,7 +45,7 @@ def test_a_silent_host_is_one_incident_and_what_stays_silent_after_it_is_another
     assert centre.runs(run="a")[0].terminal.alive is None
     watch(centre, "10m")
     assert titles(centre) == []
-    centre.hear([event for name in "ab" for event in Story(name).start(name).at("10m").claims_done().events()[1:]])
+    centre.receive([event for name in "ab" for event in Story(name).start(name).at("10m").claims_done().events()[1:]])
     hosts.record_report(centre.pipeline, "box", "box", {}, centre.now)
     centre.work()
     assert sorted(titles(centre)) == ["Resolved: the host box is unreachable (4 runs)", "c is unreachable"]

@@ -11,7 +11,7 @@ from headway.server import clock
 from headway.storage import replicas
 from headway.storage.database import Database, StoreUnavailable
 from tests.live import Server, until
-from tests.server.harness import Office
+from tests.server.harness import SteppedServer
 from tests.story import Story
 
 pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -19,76 +19,76 @@ pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 
 @pytest.fixture
 def other(database):
-    return Office(database, leads=False)
+    return SteppedServer(database, leads=False)
 
 
-def test_a_run_that_reaches_both_in_turn_is_judged_whole_by_either(office, other):
+def test_a_run_that_reaches_both_in_turn_is_judged_whole_by_either(stepped, other):
     story = Story().start("a").repeats(7)
     for number, event in enumerate(story.events()):
-        (office, other)[number % 2].hear([event])
+        (stepped, other)[number % 2].receive([event])
     assert other.runs() == story.report().runs
 
 
-def test_a_link_that_one_has_learned_reaches_the_other_s_judge(office, other):
+def test_a_link_that_one_has_learned_reaches_the_other_s_judge(stepped, other):
     one, two = Story("one").start("a").waits_on("b", blocker_operation="two"), Story("two").start("b")
-    office.hear(two.events())
-    other.hear(one.events())
-    office.hear(two.at("1s").waits_on("a", blocker_operation="one").events())
-    assert office.verdicts() == {"a": "uncertain/fresh_cycle", "b": "uncertain/fresh_cycle"}
+    stepped.receive(two.events())
+    other.receive(one.events())
+    stepped.receive(two.at("1s").waits_on("a", blocker_operation="one").events())
+    assert stepped.verdicts() == {"a": "uncertain/fresh_cycle", "b": "uncertain/fresh_cycle"}
 
 
-def test_what_one_is_judging_the_other_passes_over(office, other, database):
-    office.store(Story("held").start("held").events() + Story("free").start("free").events())
-    due = office.evaluator.due(office.now)
+def test_what_one_is_judging_the_other_passes_over(stepped, other, database):
+    stepped.store(Story("held").start("held").events() + Story("free").start("free").events())
+    due = stepped.evaluator.due(stepped.now)
     with database.transaction() as connection:
-        replicas.claim(connection, {id: name for id, name in due.items() if name == "held"}, office.now)
+        replicas.claim(connection, {id: name for id, name in due.items() if name == "held"}, stepped.now)
         other.evaluator.evaluate(due, other.now)
         assert (list(other.verdicts()), other.stats.unjudged) == (["free"], 1)
 
 
-def test_evidence_that_comes_while_its_operation_is_being_judged_is_not_overlooked(office, other):
+def test_evidence_that_comes_while_its_operation_is_being_judged_is_not_overlooked(stepped, other):
     story = Story().start("a")
-    office.store(story.events())
+    stepped.store(story.events())
     adding = threading.Thread(target=other.store, args=[story.fails().events()])
 
     def add_meanwhile(connection, *_):
         adding.start()
         until(lambda: connection.exec_driver_sql("select count(*) from pg_locks where not granted").scalar())
 
-    office.evaluator.subscribers.in_transaction["test"] = add_meanwhile
-    office.evaluator.evaluate(office.evaluator.due(office.now), office.now)
-    del office.evaluator.subscribers.in_transaction["test"]
+    stepped.evaluator.subscribers.in_transaction["test"] = add_meanwhile
+    stepped.evaluator.evaluate(stepped.evaluator.due(stepped.now), stepped.now)
+    del stepped.evaluator.subscribers.in_transaction["test"]
     adding.join()
-    office.work()
-    assert office.verdicts() == {"a": "failed/failed"}
+    stepped.work()
+    assert stepped.verdicts() == {"a": "failed/failed"}
 
 
-def test_the_lead_hears_of_a_run_under_contract_that_another_has_judged(office, other):
-    office.config = other.config = Config(tasks=(Task(name="report", match=Match(agent=("reporter",))),))
+def test_the_lead_hears_of_a_run_under_contract_that_another_has_judged(stepped, other):
+    stepped.config = other.config = Config(tasks=(Task(name="report", match=Match(agent=("reporter",))),))
     heard = []
-    office.evaluator.subscribers.after_commit["test"] = lambda each, now: heard.extend(r.id for r in each.runs) or ()
-    other.hear(Story("one").start("reporter").events() + Story("two").start("unrelated").events())
-    office.work()
-    assert (heard, office.stats.unjudged) == (["reporter"], 0)
+    stepped.evaluator.subscribers.after_commit["test"] = lambda each, now: heard.extend(r.id for r in each.runs) or ()
+    other.receive(Story("one").start("reporter").events() + Story("two").start("unrelated").events())
+    stepped.work()
+    assert (heard, stepped.stats.unjudged) == (["reporter"], 0)
 
 
 def test_a_contract_that_the_leader_adds_reaches_the_whole_history_on_either(database):
     config = Config(tasks=(Task(name="slow", match=Match(agent=("a",)), window=7200),))
-    leader, other = Office(database, config=config), Office(database, config=config, leads=False)
+    leader, other = SteppedServer(database, config=config), SteppedServer(database, config=config, leads=False)
     story = Story().start("a").calls("ls", "a b")
     other.wait_until("15m")
-    other.hear(story.events())
+    other.receive(story.events())
     leader.wake_at("15m")
-    other.hear(story.at("15m").calls("pwd", "/").events()[-1:])
+    other.receive(story.at("15m").calls("pwd", "/").events()[-1:])
     assert {change.state for change in other.runs()[0].history} == {"working"}
 
 
-def test_replicas_were_blind_only_if_all_were_away(office, other):
-    office.hear(Story().start("a", heartbeat_s=30).events())
+def test_replicas_were_blind_only_if_all_were_away(stepped, other):
+    stepped.receive(Story().start("a", heartbeat_s=30).events())
     other.wait_until("85s")
-    office.wake_at("91s")
-    assert (office.verdicts(), office.pipeline.downtime.blind) == ({"a": "unreachable/heartbeat_lapsed"}, [])
-    office.wake_at("10m")
+    stepped.wake_at("91s")
+    assert (stepped.verdicts(), stepped.pipeline.downtime.blind) == ({"a": "unreachable/heartbeat_lapsed"}, [])
+    stepped.wake_at("10m")
     other.wake_at("10m")
     assert len(other.pipeline.downtime.blind) == 1
 

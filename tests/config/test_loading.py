@@ -1,6 +1,6 @@
 import pytest
 
-from headway.config import Config, default_path, load, load_usual
+from headway.config import Config, default_path, load, load_or_default
 
 EXAMPLE = """
 retention = "7d"
@@ -123,13 +123,13 @@ def test_file_in_the_current_folder_is_never_read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HEADWAY_CONFIG", raising=False)
     assert default_path().parent != tmp_path
-    assert load_usual() == Config()
+    assert load_or_default() == Config()
 
 
 def test_named_file_must_exist(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADWAY_CONFIG", str(tmp_path / "absent.toml"))
     with pytest.raises(ValueError, match=r"absent\.toml: No such file"):
-        load_usual()
+        load_or_default()
 
 
 @pytest.mark.parametrize(

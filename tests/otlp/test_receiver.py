@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import headway
-from headway.otlp.receiver import Receiver, status_reply
+from headway.otlp.receiver import Receiver, status_response
 from headway.otlp.router import Router
 from headway.runtimes.api import BatchBuilder, Environment
 from tests.otlp.telemetry import CAPTURES, Sink, agent, as_protobuf, attributes, chat, export, exports_in, span, tool
@@ -71,8 +71,8 @@ def test_json_may_have_capital_hex_plain_numbers_nulls_and_unknown_fields():
 
 
 def test_an_error_is_a_google_rpc_status():
-    assert status_reply("no", is_json=False) == b"\x12\x02no"
-    assert json.loads(status_reply("no", is_json=True)) == {"message": "no"}
+    assert status_response("no", is_json=False) == b"\x12\x02no"
+    assert json.loads(status_response("no", is_json=True)) == {"message": "no"}
 
 
 WORDS = [

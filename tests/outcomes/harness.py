@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from headway.config import load
-from tests.server.harness import Office
+from tests.server.harness import SteppedServer
 from tests.story import EPOCH, Story, seconds
 
 
@@ -18,12 +18,12 @@ class Contracted:
         self.origin = now or time.time() - 60
         self.story, self._told = Story(), 0
         self.edit(toml)
-        self.office = Office(database, self.origin, load(self.path), self.path)
+        self.stepped = SteppedServer(database, self.origin, load(self.path), self.path)
         self._work()
 
     @property
     def contracts(self):
-        return self.office.features.contracts
+        return self.stepped.features.contracts
 
     @property
     def rounds(self):
@@ -31,7 +31,7 @@ class Contracted:
 
     @property
     def folders(self):
-        return self.office.pipeline.folders
+        return self.stepped.pipeline.folders
 
     def edit(self, toml):
         draft = self.path.with_suffix(".new")
@@ -39,7 +39,7 @@ class Contracted:
         os.replace(draft, self.path)
 
     def restart(self, at):
-        self.office.restart(self.origin + seconds(at) - EPOCH, load(self.path))
+        self.stepped.restart(self.origin + seconds(at) - EPOCH, load(self.path))
         self._work()
 
     def tell(self):
@@ -47,29 +47,29 @@ class Contracted:
         events, self._told = self.story.events()[self._told :], len(self.story.rows)
         events = [replace(event, observed_at=event.observed_at - EPOCH + self.origin) for event in events]
         self.wait_until(max(event.observed_at for event in events) - self.origin)
-        self.office.store(events)
+        self.stepped.store(events)
         self._work()
         return self
 
     def wait_until(self, at):
         """Stay awake all the while."""
         end = self.origin + seconds(at)
-        while self.office.now < end:
-            due = self.contracts.tick(self.office.now)
-            self.office.wait_until(min(max(due, self.office.now + 1), end) - EPOCH)
+        while self.stepped.now < end:
+            due = self.contracts.tick(self.stepped.now)
+            self.stepped.wait_until(min(max(due, self.stepped.now + 1), end) - EPOCH)
             self._work()
         return self
 
     def _work(self):
-        self.office.work()
-        self.contracts.tick(self.office.now)
-        self.office.work()
+        self.stepped.work()
+        self.contracts.tick(self.stepped.now)
+        self.stepped.work()
 
     def take_result(self):
         """Wait for one check or probe to come back."""
-        result = self.office.results.get(timeout=30)
-        self.office.now += 0.01
-        result(self.office.now)
+        result = self.stepped.results.get(timeout=30)
+        self.stepped.now += 0.01
+        result(self.stepped.now)
         self._work()
         return self
 
@@ -79,8 +79,8 @@ class Contracted:
         return self
 
     def verdicts(self):
-        return self.office.verdicts()
+        return self.stepped.verdicts()
 
     def record(self, run):
-        [found] = self.office.runs(run=run)
+        [found] = self.stepped.runs(run=run)
         return found

@@ -15,7 +15,7 @@ CLAIM = ClaimedDone(id="claim", run="r", operation="r", source="agent", observed
 
 
 @pytest.fixture
-def site(tmp_path):
+def context(tmp_path):
     return CheckContext(folder=tmp_path, began_at=time.time() - 60)
 
 
@@ -34,16 +34,16 @@ def site(tmp_path):
         ({"shell": "echo passed; head -c 5000000 /dev/zero", "contains": ("passed",)}, "inconclusive"),
     ],
 )
-def test_command(site, command, result):
-    (site.folder / "a b; c").touch()
-    assert attempt(CommandCheck(**command), site).result == result
+def test_command(context, command, result):
+    (context.folder / "a b; c").touch()
+    assert attempt(CommandCheck(**command), context).result == result
 
 
 @pytest.mark.parametrize(("rest", "result"), [("wait", "inconclusive"), ("true", "passed")])
-def test_nothing_outlives_a_check(site, rest, result):
-    assert attempt(CommandCheck(shell=f"sleep 60 & echo $! > pid; {rest}", timeout=0.5), site).result == result
+def test_nothing_outlives_a_check(context, rest, result):
+    assert attempt(CommandCheck(shell=f"sleep 60 & echo $! > pid; {rest}", timeout=0.5), context).result == result
     try:
-        status = psutil.Process(int((site.folder / "pid").read_text())).status
+        status = psutil.Process(int((context.folder / "pid").read_text())).status
         deadline = time.monotonic() + 5
         while status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline
@@ -51,9 +51,9 @@ def test_nothing_outlives_a_check(site, rest, result):
         pass
 
 
-def test_command_is_not_run_in_a_folder_that_only_the_agent_named(site):
-    assert attempt(CommandCheck(shell="touch ran"), replace(site, allows_commands=False)).result == "inconclusive"
-    assert not (site.folder / "ran").exists()
+def test_command_is_not_run_in_a_folder_that_only_the_agent_named(context):
+    assert attempt(CommandCheck(shell="touch ran"), replace(context, allows_commands=False)).result == "inconclusive"
+    assert not (context.folder / "ran").exists()
 
 
 def results_of(checks):
@@ -65,16 +65,16 @@ def results_of(checks):
         yield events[-1].check, events[-1].result
 
 
-def test_slow_check_delays_no_other(site):
+def test_slow_check_delays_no_other(context):
     slow, quick = CommandCheck(name="slow", shell="sleep 60"), CommandCheck(name="quick", shell="true")
-    results = results_of([(slow, site), (quick, site)])
+    results = results_of([(slow, context), (quick, context)])
     assert next(results) == ("quick", "passed")
-    site.cancelled.set()
+    context.cancelled.set()
     assert next(results) == ("slow", "inconclusive")
 
 
-def test_what_a_check_writes_is_not_the_agents_work(site):
-    pairs = [(CommandCheck(shell="echo x > out"), site), (FileCheck(path="out"), site)]
+def test_what_a_check_writes_is_not_the_agents_work(context):
+    pairs = [(CommandCheck(shell="echo x > out"), context), (FileCheck(path="out"), context)]
     assert dict(results_of(pairs)) == {"command": "passed", "file": "failed"}
 
 
@@ -89,21 +89,21 @@ def test_what_a_check_writes_is_not_the_agents_work(site):
         ("echo looks good to me", "inconclusive"),
     ],
 )
-def test_evaluator(site, shell, result):
-    assert attempt(JudgmentCheck(rubric="style", shell=shell, max_uncertainty=0.5), site).result == result
+def test_evaluator(context, shell, result):
+    assert attempt(JudgmentCheck(rubric="style", shell=shell, max_uncertainty=0.5), context).result == result
 
 
-def test_judgment_is_recorded_with_its_rubric_version_and_uncertainty(site):
+def test_judgment_is_recorded_with_its_rubric_version_and_uncertainty(context):
     check = JudgmentCheck(rubric="style/2", shell="""echo '{"result": "passed", "uncertainty": 0.2}'""")
-    event = result_event(check, attempt(check, site), CLAIM, at=2)
+    event = result_event(check, attempt(check, context), CLAIM, at=2)
     assert (event.rubric, event.version, event.uncertainty) == ("style/2", check.hash, 0.2)
     assert event.depends_on == ("claim",)
 
 
-def test_output_stays_out_of_evidence(site):
+def test_output_stays_out_of_evidence(context):
     check = CommandCheck(shell="echo MARKER; pwd; exit 3")
-    finding = attempt(check, site)
+    finding = attempt(check, context)
     evidence = repr(result_event(check, finding, CLAIM, at=2)) + finding.detail
     assert "MARKER" in finding.output
     assert "MARKER" not in evidence
-    assert str(site.folder) not in evidence
+    assert str(context.folder) not in evidence

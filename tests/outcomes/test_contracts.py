@@ -32,7 +32,7 @@ def claims(server, run="r", at="5s", **labels):
 
 
 def verify(server, run="r", only=None):
-    server.contracts.claims.check_again(("op", run), only, server.office.now)
+    server.contracts.claims.check_again(("op", run), only, server.stepped.now)
     return server.finish_checks().verdicts()[run]
 
 
@@ -121,10 +121,10 @@ def test_run_that_no_task_matches_is_left_alone(contracted):
 def test_check_does_not_count_if_work_followed_while_it_ran(contracted):
     server = claims(contracted(HELD))
     (server.folder / "go").touch()
-    result = server.office.results.get(timeout=30)
+    result = server.stepped.results.get(timeout=30)
     server.story.after("1s").calls("rm -r out", "")
     server.tell()
-    result(server.office.now)
+    result(server.stepped.now)
     record = server.wait_until("10s").record("r")
     assert (record.state, [check.result for check in record.checks]) == ("working", [None])
     server.story.at("10s").claims_done()
@@ -166,7 +166,7 @@ def test_limits_bind_however_late_the_evidence_comes(contracted):
     record = server.tell().record("r")
     assert (record.state, record.window_s, record.task, record.checks) == ("working", 7200, "report", [])
     assert {change.state for change in record.history} == {"working"}
-    assert server.office.query(find_incidents) == []
+    assert server.stepped.query(find_incidents) == []
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -184,10 +184,10 @@ def test_hook_s_start_waits_a_moment_for_its_folder_and_is_then_bound_without(co
     by_folder = '[[task]]\nname = "here"\nfolder = "work"\n'
     server = contracted(by_folder + '[[task]]\nname = "anywhere"\nmatch = { agent = "*" }')
     server.story.start("placed", source="acme/hook").start("lost", source="acme/hook")
-    assert [run.task for run in server.tell().office.runs()] == [None, None]
+    assert [run.task for run in server.tell().stepped.runs()] == [None, None]
     server.folders["op", "placed"] = str(server.folder)
     server.story.at("1s").start("placed", source="acme/log")
-    assert {run.run: run.task for run in server.tell().wait_until("7s").office.runs()} == {
+    assert {run.run: run.task for run in server.tell().wait_until("7s").stepped.runs()} == {
         "placed": "here",
         "lost": "anywhere",
     }
@@ -233,11 +233,11 @@ def test_bad_edit_leaves_the_last_good_configuration_and_is_reported_until_mende
     server = contracted(REPORT)
     server.edit(REPORT.replace("contains", "contans"))
     assert claims(server).finish_checks().verdicts() == {"r": "false_success/check_failed"}
-    [problem] = server.office.problems
+    [problem] = server.stepped.problems
     assert "headway.toml:5: task 'report', checks[1].contans" in problem
     assert str(server.path.parent) not in problem
     server.edit(REPORT)
-    assert not server.wait_until("10s").office.problems
+    assert not server.wait_until("10s").stepped.problems
 
 
 def test_each_worktree_is_checked_in_its_own_folder(contracted):
@@ -297,7 +297,7 @@ def test_nothing_in_an_event_reaches_a_command(contracted):
 def test_probe_that_cannot_see_is_reported_and_stops_with_its_run(contracted):
     server = contracted(TASK + 'progress = [{ type = "git_commits" }]')
     server.story.start("r", agent="writer")
-    assert "not in a git repository" in server.tell().take_result().office.problems[0]
+    assert "not in a git repository" in server.tell().take_result().stepped.problems[0]
     server.story.claims_done()
     assert not server.tell().contracts.probes.watches
 
@@ -307,8 +307,8 @@ def test_person_judges_only_what_is_theirs_to_judge(contracted):
     (server.folder / "report.md").write_text("Total")
     assert claims(server).finish_checks().verdicts() == {"r": "uncertain/check_pending"}
     with pytest.raises(CannotVerifyError, match="only for a `judgment`"):
-        server.contracts.claims.record_judgment(("op", "r"), "report", "passed", None, server.office.now)
-    server.contracts.claims.record_judgment(("op", "r"), None, "passed", 0.1, server.office.now)
+        server.contracts.claims.record_judgment(("op", "r"), "report", "passed", None, server.stepped.now)
+    server.contracts.claims.record_judgment(("op", "r"), None, "passed", 0.1, server.stepped.now)
     record = server.wait_until("10s").record("r")
     assert (record.state, record.checks[-1].rubric, record.checks[-1].uncertainty) == ("verified", "style/2", 0.1)
 

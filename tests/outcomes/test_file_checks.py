@@ -12,7 +12,7 @@ from tests.outcomes.world import junit_report, moment_between_writes
 
 
 @pytest.fixture
-def site(tmp_path):
+def context(tmp_path):
     return CheckContext(folder=tmp_path, began_at=time.time() - 60)
 
 
@@ -37,62 +37,62 @@ def site(tmp_path):
         (b'{"a": NaN}', {"valid_json": True}, "failed"),
     ],
 )
-def test_content(site, content, demands, result):
-    (site.folder / "out [1].txt").write_bytes(content)
-    assert attempt(FileCheck(path="out [1].txt", **demands), site).result == result
+def test_content(context, content, demands, result):
+    (context.folder / "out [1].txt").write_bytes(content)
+    assert attempt(FileCheck(path="out [1].txt", **demands), context).result == result
 
 
-def test_absent_file_fails_but_absent_folder_is_inconclusive(site):
+def test_absent_file_fails_but_absent_folder_is_inconclusive(context):
     check = FileCheck(path="out/report.md")
-    assert attempt(check, site).result == "failed"
-    assert attempt(check, replace(site, folder=site.folder / "deleted")).result == "inconclusive"
-    assert attempt(check, replace(site, folder=None)).result == "inconclusive"
+    assert attempt(check, context).result == "failed"
+    assert attempt(check, replace(context, folder=context.folder / "deleted")).result == "inconclusive"
+    assert attempt(check, replace(context, folder=None)).result == "inconclusive"
 
 
-def test_pipe_is_not_opened(site):
-    os.mkfifo(site.folder / "out")
-    assert attempt(FileCheck(path="out"), site).detail == "its path names a folder or a device, not a file"
+def test_pipe_is_not_opened(context):
+    os.mkfifo(context.folder / "out")
+    assert attempt(FileCheck(path="out"), context).detail == "its path names a folder or a device, not a file"
 
 
-def test_yesterdays_report_does_not_pass(site):
-    (site.folder / "out").write_text("old")
-    later = replace(site, began_at=moment_between_writes())
+def test_yesterdays_report_does_not_pass(context):
+    (context.folder / "out").write_text("old")
+    later = replace(context, began_at=moment_between_writes())
     assert attempt(FileCheck(path="out"), later).detail == "the file has not changed during this run"
     assert attempt(FileCheck(path="out", changed=False), later).result == "passed"
-    (site.folder / "out").write_text("old")
+    (context.folder / "out").write_text("old")
     assert attempt(FileCheck(path="out"), later).result == "passed"
 
 
-def test_old_file_dated_tomorrow_does_not_pass(site):
-    (site.folder / "out").write_text("old")
-    os.utime(site.folder / "out", (time.time() + 86400.5,) * 2)
-    later = replace(site, began_at=moment_between_writes())
+def test_old_file_dated_tomorrow_does_not_pass(context):
+    (context.folder / "out").write_text("old")
+    os.utime(context.folder / "out", (time.time() + 86400.5,) * 2)
+    later = replace(context, began_at=moment_between_writes())
     assert attempt(FileCheck(path="out"), later).result == "failed"
-    (site.folder / "out").chmod(0o600)
+    (context.folder / "out").chmod(0o600)
     assert attempt(FileCheck(path="out"), later).result == "inconclusive"
 
 
-def test_download_that_keeps_its_date_passes_only_if_the_start_was_seen(site):
+def test_download_that_keeps_its_date_passes_only_if_the_start_was_seen(context):
     check = FileCheck(path="out")
-    watched = replace(site, before=files_before([check], site))
-    (site.folder / "out").write_text("fetched")
-    os.utime(site.folder / "out", (1e9, 1e9))
-    assert (attempt(check, watched).result, attempt(check, site).result) == ("passed", "inconclusive")
+    watched = replace(context, before=files_before([check], context))
+    (context.folder / "out").write_text("fetched")
+    os.utime(context.folder / "out", (1e9, 1e9))
+    assert (attempt(check, watched).result, attempt(check, context).result) == ("passed", "inconclusive")
 
 
-def test_file_written_an_instant_before_a_watched_start_does_not_pass(site):
+def test_file_written_an_instant_before_a_watched_start_does_not_pass(context):
     check = FileCheck(path="out")
-    (site.folder / "out").write_text("old")
-    assert attempt(check, replace(site, before=files_before([check], site))).result == "failed"
+    (context.folder / "out").write_text("old")
+    assert attempt(check, replace(context, before=files_before([check], context))).result == "failed"
 
 
-def test_one_file_must_meet_every_demand_of_a_pattern(site):
+def test_one_file_must_meet_every_demand_of_a_pattern(context):
     check = FileCheck(path="report-*.md", contains=("Total",))
-    (site.folder / "report-1.md").write_text("Total")
-    later = replace(site, began_at=moment_between_writes())
-    (site.folder / "report-2.md").write_text("Sorry")
+    (context.folder / "report-1.md").write_text("Total")
+    later = replace(context, began_at=moment_between_writes())
+    (context.folder / "report-2.md").write_text("Sorry")
     assert attempt(check, later).detail == "the file lacks the expected text"
-    (site.folder / "report-3.md").write_text("Total")
+    (context.folder / "report-3.md").write_text("Total")
     assert attempt(check, later).result == "passed"
 
 
@@ -114,23 +114,23 @@ def test_one_file_must_meet_every_demand_of_a_pattern(site):
         ('<testsuite><testcase name="a" status="failed"/></testsuite>', "failed"),
     ],
 )
-def test_junit_report(site, report, result):
-    (site.folder / "tests.xml").write_text(report)
-    assert attempt(JunitCheck(path="tests.xml"), site).result == result
+def test_junit_report(context, report, result):
+    (context.folder / "tests.xml").write_text(report)
+    assert attempt(JunitCheck(path="tests.xml"), context).result == result
 
 
-def test_green_report_from_before_the_run_does_not_pass(site):
-    (site.folder / "tests.xml").write_text(junit_report(passed=5))
-    assert attempt(JunitCheck(path="tests.xml"), replace(site, began_at=moment_between_writes())).result == "failed"
+def test_green_report_from_before_the_run_does_not_pass(context):
+    (context.folder / "tests.xml").write_text(junit_report(passed=5))
+    assert attempt(JunitCheck(path="tests.xml"), replace(context, began_at=moment_between_writes())).result == "failed"
 
 
-def test_running_part_of_a_red_suite_does_not_pass(site):
-    (site.folder / "a.xml").write_text(junit_report(failures=1))
-    later = replace(site, began_at=moment_between_writes())
-    (site.folder / "b.xml").write_text(junit_report(passed=1))
+def test_running_part_of_a_red_suite_does_not_pass(context):
+    (context.folder / "a.xml").write_text(junit_report(failures=1))
+    later = replace(context, began_at=moment_between_writes())
+    (context.folder / "b.xml").write_text(junit_report(passed=1))
     assert attempt(JunitCheck(path="*.xml"), later).result == "inconclusive"
 
 
-def test_deleting_tests_does_not_pass_a_stated_minimum(site):
-    (site.folder / "tests.xml").write_text(junit_report(passed=2))
-    assert attempt(JunitCheck(path="tests.xml", min_tests=3), site).detail == "2 tests ran, and at least 3 must"
+def test_deleting_tests_does_not_pass_a_stated_minimum(context):
+    (context.folder / "tests.xml").write_text(junit_report(passed=2))
+    assert attempt(JunitCheck(path="tests.xml", min_tests=3), context).detail == "2 tests ran, and at least 3 must"

@@ -19,75 +19,75 @@ def begin(folder):
 
 
 def test_commit_from_the_second_before_the_run_is_not_new(repo):
-    site = begin(repo)
-    assert attempt(GitCheck(), site).detail == "no commit was made during this run"
+    context = begin(repo)
+    assert attempt(GitCheck(), context).detail == "no commit was made during this run"
     commit(repo)
-    assert attempt(GitCheck(), site).result == "passed"
+    assert attempt(GitCheck(), context).result == "passed"
 
 
 def test_first_commit_of_a_repository(tmp_path):
     git(tmp_path, "init")
-    site = begin(tmp_path)
-    assert attempt(GitCheck(), site).result == "failed"
+    context = begin(tmp_path)
+    assert attempt(GitCheck(), context).result == "failed"
     commit(tmp_path)
-    assert attempt(GitCheck(), site).result == "passed"
+    assert attempt(GitCheck(), context).result == "passed"
 
 
 def test_commit_in_a_worktree_seen_from_a_subfolder(repo, tmp_path):
     git(repo, "worktree", "add", tmp_path / "tree")
     (tmp_path / "tree/sub").mkdir()
-    site = begin(tmp_path / "tree/sub")
+    context = begin(tmp_path / "tree/sub")
     commit(repo)
-    assert attempt(GitCheck(), site).result == "failed"
+    assert attempt(GitCheck(), context).result == "failed"
     commit(tmp_path / "tree")
-    assert attempt(GitCheck(), site).result == "passed"
+    assert attempt(GitCheck(), context).result == "passed"
 
 
 def test_switching_to_an_old_branch_is_no_new_commit(repo):
     git(repo, "switch", "-c", "old")
     commit(repo)
     git(repo, "switch", "main")
-    site = begin(repo)
+    context = begin(repo)
     git(repo, "switch", "old")
-    assert attempt(GitCheck(), site).result == "failed"
+    assert attempt(GitCheck(), context).result == "failed"
 
 
 def test_commit_that_was_undone_is_no_new_commit(repo):
-    site = begin(repo)
+    context = begin(repo)
     commit(repo)
     git(repo, "reset", "--hard", "HEAD~")
-    assert attempt(GitCheck(), site).result == "failed"
+    assert attempt(GitCheck(), context).result == "failed"
 
 
 def test_pulling_other_peoples_work_does_not_pass_until_the_run_adds_its_own(repo, tmp_path):
     git(tmp_path, "clone", repo, "clone")
-    site = begin(tmp_path / "clone")
+    context = begin(tmp_path / "clone")
     commit(repo)
-    git(site.folder, "pull")
-    assert attempt(GitCheck(), site).result == "inconclusive"
-    commit(site.folder, "mine.txt")
+    git(context.folder, "pull")
+    assert attempt(GitCheck(), context).result == "inconclusive"
+    commit(context.folder, "mine.txt")
     commit(repo)
-    git(site.folder, "pull", "--rebase")
-    assert attempt(GitCheck(), site).result == "passed"
+    git(context.folder, "pull", "--rebase")
+    assert attempt(GitCheck(), context).result == "passed"
 
 
 def test_clean_tree_counts_untracked_files_whatever_the_repository_says(repo):
-    check, site = GitCheck(new_commit=False, clean=True), begin(repo)
-    assert attempt(check, site).result == "passed"
+    check, context = GitCheck(new_commit=False, clean=True), begin(repo)
+    assert attempt(check, context).result == "passed"
     git(repo, "config", "status.showUntrackedFiles", "no")
     (repo / "stray").write_text("x")
-    assert attempt(check, site).detail == "the working tree has 1 uncommitted file"
+    assert attempt(check, context).detail == "the working tree has 1 uncommitted file"
 
 
 def test_pushed(repo, tmp_path):
-    check, site = GitCheck(pushed=True), begin(repo)
+    check, context = GitCheck(pushed=True), begin(repo)
     git(tmp_path, "init", "--bare", "remote.git")
     git(repo, "remote", "add", "origin", tmp_path / "remote.git")
     git(repo, "push", "origin", "main")
     commit(repo)
-    assert attempt(check, site).detail == "it has 1 commit that no remote has"
+    assert attempt(check, context).detail == "it has 1 commit that no remote has"
     git(repo, "push", "origin", "main")
-    assert attempt(check, site).result == "passed"
+    assert attempt(check, context).result == "passed"
 
 
 def test_folder_that_is_no_repository_is_inconclusive(tmp_path, repo, monkeypatch):
@@ -97,7 +97,7 @@ def test_folder_that_is_no_repository_is_inconclusive(tmp_path, repo, monkeypatc
 
 
 def test_no_program_that_the_repository_names_is_run(repo, tmp_path):
-    site, marker, program = begin(repo), tmp_path / "ran", tmp_path / "hooks/post-index-change"
+    context, marker, program = begin(repo), tmp_path / "ran", tmp_path / "hooks/post-index-change"
     commit(repo, text="same size")
     program.parent.mkdir()
     program.write_text(f"#!/bin/sh\ntouch {marker}\ncat\n")
@@ -110,8 +110,8 @@ def test_no_program_that_the_repository_names_is_run(repo, tmp_path):
     git(repo, "config", "log.showSignature", "true")
     os.utime(repo / "work.txt", (1e9, 1e9))
 
-    assert attempt(GitCheck(clean=True), site).result == "passed"
-    assert tree_content(site)
+    assert attempt(GitCheck(clean=True), context).result == "passed"
+    assert tree_content(context)
     assert not marker.exists()
     git(repo, "-c", "core.fsmonitor=", "status")
     assert marker.exists()

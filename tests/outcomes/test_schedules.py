@@ -34,7 +34,7 @@ def test_daily_job_that_never_launched_is_missed_until_it_next_succeeds(contract
     assert server.wait_until("2h 10m 6s").verdicts() == {FIRST: MISSED}
     record = server.record(FIRST)
     assert (record.attention, record.owner, record.agent) == (True, "data", "reporter")
-    assert runs_at(server, "3h").office.needing_attention() == []
+    assert runs_at(server, "3h").stepped.needing_attention() == []
     assert missed(server) == [FIRST]
 
 
@@ -75,14 +75,14 @@ def test_long_downtime_gives_one_miss_a_window_after_the_return(contracted):
     server.restart(at="9h 30m")
     assert server.wait_until("9h 34m").verdicts() == {}
     assert missed(server.wait_until("9h 36m")) == ["nightly@2026-07-24T09:00+02:00"]
-    assert "while Headway was away" in server.office.runs()[0].why
+    assert "while Headway was away" in server.stepped.runs()[0].why
     server.restart(at="9h 40m")
     assert len(missed(server.wait_until("9h 59m"))) == 1
 
 
 def test_laptop_that_slept_through_a_slot_waits_too(contracted):
     server = contracted(nightly()).wait_until("1h")
-    server.office.now = MIDNIGHT + 8 * 3600
+    server.stepped.now = MIDNIGHT + 8 * 3600
     assert server.wait_until("8h 4m").verdicts() == {}
     assert missed(server.wait_until("8h 6m")) == [FIRST]
 
@@ -90,14 +90,14 @@ def test_laptop_that_slept_through_a_slot_waits_too(contracted):
 def test_miss_from_days_ago_is_still_news(contracted):
     server = contracted(nightly("0 2 * * fri")).wait_until("1h")
     server.restart(at="3d")
-    assert server.wait_until("3d 10m").office.needing_attention() == [FIRST]
+    assert server.wait_until("3d 10m").stepped.needing_attention() == [FIRST]
 
 
 def test_run_that_is_reported_late_withdraws_the_miss(contracted):
     server = contracted(nightly()).wait_until("5h")
     assert missed(server) == [FIRST]
     assert runs_at(server, "2h").verdicts()[FIRST] == "cancelled/cancelled"
-    assert server.office.needing_attention() == []
+    assert server.stepped.needing_attention() == []
 
 
 def test_new_schedule_owes_nothing_for_the_past(contracted):

@@ -1,4 +1,4 @@
-"""An office in which recoveries are approved and taken."""
+"""A server in which recoveries are approved and taken."""
 
 import tomllib
 
@@ -9,14 +9,14 @@ from headway.notify import outbox
 from headway.notify.sender import next_message
 from headway.outcomes.checks.run import attempt
 from headway.recovery import repository as recoveries
-from tests.server.harness import Office
+from tests.server.harness import SteppedServer
 from tests.story import Story
 
 CHANNEL = '[[notify]]\nname = "team"\nwebhook = "http://127.0.0.1:9/"\n'
 SDK, HOOK = "sdk", "claude-code/hook"
 
 
-class Voice(Story):
+class OneSourceStory(Story):
     """A story whose runs all write as one source."""
 
     def __init__(self, operation="op", source=SDK):
@@ -27,7 +27,7 @@ class Voice(Story):
         return super().event(kind, run, **{"source": self.source} | fields)
 
 
-class Clinic(Office):
+class RecoveryServer(SteppedServer):
     def __init__(self, database):
         super().__init__(database)
         self._heard = {}
@@ -42,7 +42,7 @@ class Clinic(Office):
     def follow(self, story):
         """Hear the steps that are new."""
         events, self._heard[story] = story.events()[self._heard.get(story, 0) :], len(story.rows)
-        self.hear(events)
+        self.receive(events)
 
     def work(self):
         super().work()

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from headway.recovery.model import Refused
 from headway.storage.database import Database
-from tests.recovery.harness import Clinic, Voice
+from tests.recovery.harness import OneSourceStory, RecoveryServer
 from tests.story import EPOCH
 
 PER_HOUR, APPROVED_WITHIN_S, DELIVERED_WITHIN_S = 3, 3600, 900
@@ -29,8 +29,8 @@ class Fleet(RuleBasedStateMachine):
     def __init__(self, path, tally):
         super().__init__()
         self.tally, self.database = tally, Database(path)
-        self.clinic = Clinic(self.database)
-        self.stories = {name: Voice(name) for name in ("one", "two")}
+        self.recovering = RecoveryServer(self.database)
+        self.stories = {name: OneSourceStory(name) for name in ("one", "two")}
         self.stored, self.numbers = Counter(), count()
         self.asking, self.approved_at, self.rejected, self.deliveries, self.logs = set(), {}, set(), [], {}
         self.first_seen_at = {}
@@ -53,13 +53,13 @@ class Fleet(RuleBasedStateMachine):
         self.standing = standing
         terms = f"attempts = {self.attempts}, approve = {['nudge', 'reopen'] if standing else []}"
         task = f'[[task]]\nname = "work"\nmatch = {{ agent = "worker" }}\nrecovery = {{ {terms} }}'
-        self.clinic.configure(f"recoveries_per_hour = {PER_HOUR}\n{task}")
+        self.recovering.configure(f"recoveries_per_hour = {PER_HOUR}\n{task}")
 
     @rule(run=runs, deed=st.sampled_from(DEEDS), judged=flags)
     def act(self, run, deed, judged):
         operation, name = run
-        self.clinic.now += 1
-        story = self.stories[operation].at(self.clinic.now - EPOCH).run(name)
+        self.recovering.now += 1
+        story = self.stories[operation].at(self.recovering.now - EPOCH).run(name)
         if deed == "loops":
             story.repeats(10, every="0s")
         elif deed.startswith("claims"):
@@ -89,21 +89,21 @@ class Fleet(RuleBasedStateMachine):
 
     def store(self, judged):
         for name, story in self.stories.items():
-            self.clinic.store(story.events()[self.stored[name] :])
+            self.recovering.store(story.events()[self.stored[name] :])
             self.stored[name] = len(story.rows)
         if judged:
-            self.clinic.work()
+            self.recovering.work()
 
     @rule(seconds=st.sampled_from([5, 50, 70, 130, 1000, 4000]), judged=flags)
     def let_time_pass(self, seconds, judged):
-        self.clinic.now += seconds
-        self.clinic.pipeline.downtime.ticked_at = self.clinic.now
+        self.recovering.now += seconds
+        self.recovering.pipeline.downtime.ticked_at = self.recovering.now
         if judged:
-            self.clinic.work()
+            self.recovering.work()
 
     @rule(seconds=st.sampled_from([0, 100]))
     def restart(self, seconds):
-        self.clinic.restart(self.clinic.now + seconds - EPOCH)
+        self.recovering.restart(self.recovering.now + seconds - EPOCH)
 
     def pick(self, back):
         return max(len(self.logs) - back, 1)
@@ -111,38 +111,38 @@ class Fleet(RuleBasedStateMachine):
     @rule(back=recent, then_fetch=flags)
     def approve(self, back, then_fetch):
         with suppress(Refused):
-            self.clinic.approve(id := self.pick(back))
+            self.recovering.approve(id := self.pick(back))
             assert id not in self.approved_at.keys() | self.rejected
-            assert self.clinic.now < self.first_seen_at.get(id, self.clinic.now) + APPROVED_WITHIN_S
-            self.approved_at[id] = self.clinic.now
+            assert self.recovering.now < self.first_seen_at.get(id, self.recovering.now) + APPROVED_WITHIN_S
+            self.approved_at[id] = self.recovering.now
         if then_fetch:
             self.everyone_fetches(confirms=True)
 
     @rule(back=recent)
     def reject(self, back):
         with suppress(Refused):
-            self.rejected.add(self.clinic.dispatcher.reject(self.pick(back), "ana", self.clinic.now).id)
+            self.rejected.add(self.recovering.dispatcher.reject(self.pick(back), "ana", self.recovering.now).id)
 
     @rule(confirms=flags)
     def everyone_fetches(self, confirms):
         for operation, run in RUNS:
-            for recovery in self.clinic.take(run, operation=operation, confirm=confirms):
+            for recovery in self.recovering.take(run, operation=operation, confirm=confirms):
                 assert recovery.key == (operation, run)
                 self.check(recovery)
 
     @rule(back=recent)
     def the_server_tries_to_send(self, back):
-        if begun := self.clinic.dispatcher.begin(self.pick(back), self.clinic.now):
+        if begun := self.recovering.dispatcher.begin(self.pick(back), self.recovering.now):
             self.check(begun[0])
 
     @rule(back=recent, result=st.sampled_from(["taken", "refused", "unknown"]))
     def word_of_a_delivery_comes(self, back, result):
         with suppress(Refused):
-            self.clinic.dispatcher.finish(id := self.pick(back), result, "so it is said", self.clinic.now)
+            self.recovering.dispatcher.finish(id := self.pick(back), result, "so it is said", self.recovering.now)
             assert id in [each.id for each, _ in self.deliveries]
 
     def check(self, recovery):
-        now, (operation, run) = self.clinic.now, recovery.key
+        now, (operation, run) = self.recovering.now, recovery.key
         if recovery.id in self.approved_at:
             assert now < self.approved_at[recovery.id] + DELIVERED_WITHIN_S
         else:
@@ -159,12 +159,12 @@ class Fleet(RuleBasedStateMachine):
 
     @invariant()
     def the_record_only_grows_and_a_run_has_one_recovery_at_a_time(self):
-        found = self.clinic.recoveries
+        found = self.recovering.recoveries
         for each in found:
             before = self.logs.get(each.id, [])
             assert each.log[: len(before)] == before
             self.logs[each.id] = each.log
-            self.first_seen_at.setdefault(each.id, self.clinic.now)
+            self.first_seen_at.setdefault(each.id, self.recovering.now)
         assert len(found) == len(self.logs)
         assert max(Counter(each.key for each in found if each.is_live).values(), default=0) <= 1
 

@@ -13,7 +13,7 @@ from headway.storage.event_log import Append
 from tests.story import EPOCH, seconds, verdict_of
 
 
-class Office:
+class SteppedServer:
     def __init__(self, database, now=EPOCH, config=None, config_path=None, *, leads=True):
         self.database, self.now, self._config_path, self._leads = database, now, config_path, leads
         self._start(config or Config())
@@ -63,7 +63,7 @@ class Office:
         self.now = EPOCH + seconds(at)
         self.work()
 
-    def hear(self, events):
+    def receive(self, events):
         """Each event when it was observed."""
         for event in sorted(events, key=lambda event: event.observed_at):
             self.wait_until(max(event.observed_at, self.now) - EPOCH)

@@ -17,7 +17,7 @@ from headway.outcomes.binder import FRESH_S
 from headway.storage.database import Database
 from headway.storage.schema import metadata
 from tests.engine.test_properties import end_of, evidence
-from tests.server.harness import Office
+from tests.server.harness import SteppedServer
 from tests.story import EPOCH
 
 seeded = settings(
@@ -67,7 +67,7 @@ def both(tmp_path_factory):
                 connection.execute(table.delete())
         config.write_text(toml)
         log.write_bytes(b"".join(map(native, events)))
-        server = Office(database, EPOCH, load(config))
+        server = SteppedServer(database, EPOCH, load(config))
         deliver(server)
         checked = headway.check(log, now=as_datetime(server.now), config=config)
         assert checked.problems == []

@@ -13,7 +13,7 @@ from headway.runtimes.logs import Logs
 from headway.server.tailer import CLOSED_AFTER_S, Tailer
 from headway.storage.database import Database, StoreUnavailable
 from tests.runtimes.claude_code.replay import END, check_at, moments
-from tests.server.harness import Office
+from tests.server.harness import SteppedServer
 from tests.story import EPOCH, Story
 
 TRIMMED = Path(__file__).parents[1] / "runtimes/claude_code/captures"
@@ -21,8 +21,8 @@ WHOLE = Path(__file__).parents[3] / "shared/captures/claude-code"
 CAPTURES = sorted(path.parent for path in (WHOLE if WHOLE.is_dir() else TRIMMED).glob("*/timeline.ndjson"))
 
 
-class Watcher(Office):
-    """An office that follows the logs in the test's home."""
+class Watcher(SteppedServer):
+    """A server that follows the logs in the test's home."""
 
     def __init__(self, data, now):
         super().__init__(Database(data / "headway.db"), now)

@@ -12,7 +12,7 @@ import pytest
 
 from headway.storage.database import Database
 from tests import live
-from tests.recovery.harness import Voice
+from tests.recovery.harness import OneSourceStory
 
 FORMATS = sorted(Path(__file__).with_name("formats").iterdir())
 TIMELESS = {
@@ -49,5 +49,5 @@ def test_a_released_data_folder_opens_whole(folder, tmp_path):
         rebuilt = {run["run"]: (run["reason"], run["steps"]) for run in server.runs() if run["run"] != UNFINISHED}
         stored = {run["run"]: (run["reason"], run["steps"]) for run in served["runs"] if run["run"] != UNFINISHED}
         assert rebuilt == stored | {"spooled": ("failed", 0)}
-        server.send(Voice("search").run(UNFINISHED).repeats(1, id="third").rows).raise_for_status()
+        server.send(OneSourceStory("search").run(UNFINISHED).repeats(1, id="third").rows).raise_for_status()
         assert server.verdicts()[UNFINISHED] == "stuck/loop"

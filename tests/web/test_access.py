@@ -134,7 +134,7 @@ def test_a_token_opens_the_routes_of_its_role(site, role):
 
 @pytest.mark.parametrize("role", ["operator", "verifier"])
 def test_a_local_credential_is_private_and_opens_the_routes_of_its_role(site, role):
-    path = Path(credentials.path_of(str(site.data), role))
+    path = Path(credentials.token_path(str(site.data), role))
     assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
     assert let_in(site, bearer(path.read_text().strip())) == allowed(role)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.hostile import CASES, EVENTS, MIB
 from headway.runtimes import body_limits
-from headway.runtimes.body_limits import TooLarge, weigh_json
+from headway.runtimes.body_limits import TooLarge, check_json_size
 from tests.live import until
 
 
@@ -58,7 +58,7 @@ def test_values_are_counted_alike_wherever_a_piece_ends(texts, piece):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(body_limits, "_PIECE", piece)
         patch.setattr(body_limits, "MAX_VALUES", len(texts))
-        weigh_json(body)
+        check_json_size(body)
         patch.setattr(body_limits, "MAX_VALUES", len(texts) - 1)
         with pytest.raises(TooLarge):
-            weigh_json(body)
+            check_json_size(body)

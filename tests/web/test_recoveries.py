@@ -13,7 +13,7 @@ from tests import live
 from tests.cli.command import flowing, headway
 from tests.live import bearer, until
 from tests.notify.receivers import Webhook
-from tests.recovery.harness import HOOK, Voice
+from tests.recovery.harness import HOOK, OneSourceStory
 
 CONFIG = """
 [[task]]
@@ -59,7 +59,9 @@ def site(tmp_path_factory):
 
 
 def stuck(server, name, *, agent=None, tool="search", headers=None):
-    server.send(Voice(name).start(name, agent=agent or name).repeats(8, tool=tool).rows, headers).raise_for_status()
+    server.send(
+        OneSourceStory(name).start(name, agent=agent or name).repeats(8, tool=tool).rows, headers
+    ).raise_for_status()
     return until(lambda: server.get("recoveries", operation=name)["recoveries"])[0]
 
 
@@ -186,7 +188,7 @@ def test_a_stop_is_refused_once_only(site):
 
 
 def test_a_nudge_follows_a_failing_call_of_its_own_run(site):
-    claude, story = Claude(site, "loops"), Voice("loops", HOOK).run("loops-prompt").repeats(8)
+    claude, story = Claude(site, "loops"), OneSourceStory("loops", HOOK).run("loops-prompt").repeats(8)
     site.send(story.rows)
     [recovery] = until(lambda: site.get("recoveries", operation="loops")["recoveries"])
     call = {"tool_name": "Bash", "tool_input": {"command": "false"}, "tool_use_id": "call"}

@@ -11,7 +11,7 @@ from headway.storage.database import Database
 
 NOT_A_VERIFIER = "only a verifier's check counts: send it with a token that has the role verifier"
 
-SERVERS_OWN = frozenset({"headway", "headway/person", "headway/schedule", "headway/hosts"})
+SERVER_SOURCES = frozenset({"headway", "headway/person", "headway/schedule", "headway/hosts"})
 _WRAPPER_SOURCES = frozenset({"headway/run", "headway/emit", "headway/probe"})
 
 
@@ -24,7 +24,7 @@ class Admission(NamedTuple):
 
 
 class Sender(NamedTuple):
-    caller: Principal
+    principal: Principal
     principals: Principals
 
 
@@ -39,18 +39,18 @@ class Authorizer:
         uses = {(type(event), event.source) for event in events}
         refusals = {use: cause for use in uses if (cause := _refusal(sender, *use))}
         has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
-        if not (refusals or has_checks or sender.principals.are_several_writers):
+        if not (refusals or has_checks or sender.principals.has_writer_tokens):
             return Admission(events, {}, {})
         kept, refused, not_counted = dict[int, ev.Event](), {}, {}
         for index, event in enumerate(events):
             if cause := refusals.get((type(event), event.source)):
                 refused[index] = cause
-            elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.caller.roles:
+            elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
                 kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
             else:
                 kept[index] = event
-        if sender.principals.are_several_writers:
-            refused |= self._ownership.enforce(sender.caller.name, kept, now)
+        if sender.principals.has_writer_tokens:
+            refused |= self._ownership.enforce(sender.principal.name, kept, now)
         if has_checks and not not_counted:
             self._ownership.rename_resent_checks(kept, now)
         return Admission(list(kept.values()), refused, {i: cause for i, cause in not_counted.items() if i in kept})
@@ -58,8 +58,8 @@ class Authorizer:
 
 def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:
     """Return why the sender may not send this kind of event as this source, or None if it may."""
-    principal, is_check, name = sender.caller, kind is ev.OutcomeChecked, source.lower()
-    if name in SERVERS_OWN:
+    principal, is_check, name = sender.principal, kind is ev.OutcomeChecked, source.lower()
+    if name in SERVER_SOURCES:
         return f"only the server itself writes as {quoted(source)}"
     if not principal.may_use(source):
         return f"the token of {principal.name!r} is not for the source {quoted(source)}"

@@ -74,7 +74,7 @@ def _claim_stored_for_local(connection: sa.Connection, names: set[str], now: Ins
     """Give this host the stored runs that have no owner: those from its own logs, or from before the first token."""
     if not (stored := event_log.named(connection, names)):
         return
-    for group in event_log.joined(connection, stored):
+    for group in event_log.linked_groups(connection, stored):
         logs, known = event_log.load(connection, group), _families(connection, group.values())
         aliases = Aliases()
         aliases.learn(event for log in logs.values() for event in log)

@@ -33,10 +33,10 @@ class Principals:
     def __init__(self, tokens: Iterable[Token] = ()) -> None:
         self.by_digest: dict[str, Principal] = {}
         self.by_id: dict[str, Principal] = {}
-        self.are_several_writers = False  # Until a writer's token is created, every run belongs to this host.
+        self.has_writer_tokens = False  # Until a writer's token is created, every run belongs to this host.
         self.verifier_sources: set[str] = set()
         for token in tokens:
-            self.are_several_writers |= "writer" in token.roles
+            self.has_writer_tokens |= "writer" in token.roles
             if token.revoked_at is None:
                 principal = Principal(token.name, frozenset(token.roles), tuple(token.sources), token.id)
                 self.by_digest[token.digest] = self.by_id[token.id] = principal

@@ -63,7 +63,7 @@ def create(
     return token, secret
 
 
-def every(connection: sa.Connection) -> list[Token]:
+def list_tokens(connection: sa.Connection) -> list[Token]:
     """Return all tokens, including revoked ones, the oldest first."""
     return [Token(**row) for row in connection.execute(tokens.select().order_by(tokens.c.created_at)).mappings()]
 

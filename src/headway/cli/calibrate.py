@@ -12,7 +12,7 @@ from headway import api, calibration
 from headway.calibration import Calibration, Group
 from headway.cli.logs import later_events_note, reading_logs
 from headway.cli.options import AsJson, Now, Paths, Since
-from headway.cli.output import complain, fail, finish, print_json, print_problems
+from headway.cli.output import fail, finish, print_json, print_problems, report_error
 from headway.engine.explain import counted
 from headway.model.events import DEFAULT_WINDOW_S
 from headway.model.parsing import quoted
@@ -45,9 +45,9 @@ def calibrate(
         sys.stdout.buffer.write("".join(f"{line}\n" for line in _toml(result, rate)).encode())
         sys.stdout.buffer.flush()
         for refusal in _refusals(result, rate):
-            complain(refusal)
+            report_error(refusal)
     if later := sum(event.observed_at > reading.now for event in reading.batch.events):
-        complain(later_events_note(later))
+        report_error(later_events_note(later))
     finish(needs_attention=not result.proposed, problems=result.problems)
 
 

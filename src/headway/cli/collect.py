@@ -27,7 +27,7 @@ def collect(
     if not server.lower().startswith(("http://", "https://")):
         fail("--server must begin with https:// or http://")
     loaded = load_config(config)
-    upstream = Upstream(server.rstrip("/"), credentials.stated_token(), name or socket.gethostname())
+    upstream = Upstream(server.rstrip("/"), credentials.env_token(), name or socket.gethostname())
     # Checks run the agents' own code, which must not inherit the right to verify.
     os.environ.pop(credentials.TOKEN_VARIABLE, None)
 

@@ -109,7 +109,7 @@ def _print_task(out: Output, task: Task, runs: list[RunRecord]) -> None:
     for heading, definitions in (("progress", task.progress), ("checks", task.checks)):
         if definitions:
             out.paragraph(f"{heading}: " + ", ".join(f"{each.title} ({each.hash})" for each in definitions), indent=2)
-    for caution in review.cautions(task):
+    for caution in review.task_warnings(task):
         out.paragraph((f"caution: {caution}", "yellow"), indent=2)
     out.paragraph(f"matches {counted(len(runs), 'recent run')}", indent=2)
     for run in runs[:MAX_RUNS]:

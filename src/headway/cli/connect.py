@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headway.cli.output import complain, fail
+from headway.cli.output import fail, report_error
 from headway.cli.remote import Data, data_path
 from headway.client import home
 from headway.engine.explain import printable
@@ -40,7 +40,7 @@ def connect(runtime: RuntimeName = None, data: Data = None, yes: Yes = False) ->
     print(f"{chosen.title} is {'' if change.is_needed else 'already '}connected.")
     print(f"To undo this, run `headway disconnect {name}`.")
     if change.warning:
-        complain(change.warning)
+        report_error(change.warning)
     if not home.server_url(str(data_path(data))):
         print("No server is running, so events will wait on disk. Run `headway serve` or `headway service install`.")
 
@@ -89,7 +89,7 @@ def confirm(question: str, yes: bool) -> None:
             return
     except typer.Abort:
         print(flush=True)
-        complain("there was no answer; pass --yes to skip the question")
+        report_error("there was no answer; pass --yes to skip the question")
     print("Nothing was changed.")
     raise typer.Exit(DECLINED)
 

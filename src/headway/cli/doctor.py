@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from headway.cli.options import AsJson
-from headway.cli.output import ALL_QUIET, NEEDS_ATTENTION, console, plain, print_json
+from headway.cli.output import EXIT_OK, NEEDS_ATTENTION, console, plain, print_json
 from headway.cli.remote import Data, NoServer, NotAllowed, Remote, Server, data_path
 from headway.server.diagnostics import SourcesStatus
 
@@ -40,4 +40,4 @@ def doctor(as_json: AsJson = False, server: Server = None, data: Data = None) ->
                 out.print(Text("  ") + label + plain(finding.detail), soft_wrap=True)
                 if finding.mend:
                     out.print(Text(" " * 10) + plain(f"→ {finding.mend}", "bold"), soft_wrap=True)
-    raise typer.Exit(NEEDS_ATTENTION if any(finding.status == "broken" for finding in findings) else ALL_QUIET)
+    raise typer.Exit(NEEDS_ATTENTION if any(finding.status == "broken" for finding in findings) else EXIT_OK)

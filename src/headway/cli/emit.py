@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from headway.cli.output import complain, fail, failing_on
-from headway.config import load_usual
+from headway.cli.output import fail, failing_on, report_error
+from headway.config import load_or_default
 from headway.config.values import nearest, unknown
 from headway.model.parsing import duration, quoted, snake_case
 from headway.outcomes.matching import is_named
@@ -74,11 +74,11 @@ def emit(
     with failing_on(ValueError):
         fields = {"kind": event_kind, "run": run, "operation": operation, **_fields(event_kind, given)}
         if not send(fields, artifact=file):
-            complain("the event was lost: no server accepted it, and the data folder is not writable")
+            report_error("the event was lost: no server accepted it, and the data folder is not writable")
     if event_kind == "started":
         print(run)
         if operation:
-            complain("pass the same --operation to each later `headway emit` of this run")
+            report_error("pass the same --operation to each later `headway emit` of this run")
         if task:
             _warn_if_misspelt(task)
 
@@ -86,9 +86,9 @@ def emit(
 def _warn_if_misspelt(name: str) -> None:
     """Warn about a likely typo. An unknown task name is only a label, so the run would go unchecked."""
     with suppress(ValueError):
-        tasks = load_usual().tasks
+        tasks = load_or_default().tasks
         if not any(is_named(task, name) for task in tasks) and (close := nearest(name, [t.name for t in tasks])):
-            complain(f"there is no task {quoted(name)}; did you mean {close!r}?")
+            report_error(f"there is no task {quoted(name)}; did you mean {close!r}?")
 
 
 def _fields(kind: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from headway.cli.output import fail, failing_on
-from headway.config import Config, load_usual
+from headway.config import Config, load_or_default
 from headway.engine.explain import printable, short_id
 from headway.model.parsing import duration, instant
 from headway.model.records import RunRecord
@@ -65,7 +65,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def load_config(path: Path | None) -> Config:
     with failing_on(ValueError):
-        return load_usual(path)
+        return load_or_default(path)
 
 
 def find_run(name: str, runs: Sequence[RunRecord]) -> RunRecord:

@@ -16,7 +16,7 @@ from headway.model.records import Problem, RunRecord
 from headway.model.time import duration_text
 from headway.model.verdicts import State
 
-ALL_QUIET, NEEDS_ATTENTION, BAD_INPUT = 0, 1, 2
+EXIT_OK, NEEDS_ATTENTION, BAD_INPUT = 0, 1, 2
 MAX_PROBLEMS = 50
 
 _STYLES: dict[State, str] = {
@@ -76,14 +76,14 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def complain(message: str) -> None:
+def report_error(message: str) -> None:
     """Print a warning or an error to standard error. Only a line break followed by two spaces starts a new line."""
     print("headway:", "\n  ".join(map(printable, message.split("\n  "))), file=sys.stderr)
 
 
 def fail(message: str) -> NoReturn:
     """Print an error and exit with code 2."""
-    complain(message)
+    report_error(message)
     raise typer.Exit(BAD_INPUT)
 
 
@@ -98,7 +98,7 @@ def failing_on(*errors: type[Exception], prefix: str = "") -> Iterator[None]:
 
 def finish(*, needs_attention: bool, problems: Sequence[Problem] = ()) -> NoReturn:
     """Exit with 2 if some input was bad, with 1 if something needs attention, and otherwise with 0."""
-    raise typer.Exit(BAD_INPUT if problems else NEEDS_ATTENTION if needs_attention else ALL_QUIET)
+    raise typer.Exit(BAD_INPUT if problems else NEEDS_ATTENTION if needs_attention else EXIT_OK)
 
 
 def print_problems(problems: Sequence[Problem]) -> None:

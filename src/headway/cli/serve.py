@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from headway.cli.options import ConfigFile, load_config
-from headway.cli.output import complain, fail
+from headway.cli.output import fail, report_error
 from headway.cli.remote import Data, DatabaseUrl, data_path
 
 
@@ -48,7 +48,7 @@ def serve(
             print("No agent's logs were found here. To see Headway at work, try `headway demo`.")
         print("`headway status` shows the runs, and `headway doctor` what it can and cannot see.", flush=True)
         if not (is_loopback(host) or tls_cert):
-            complain("tokens cross the network unencrypted: give --tls-cert, or put a proxy with TLS in front")
+            report_error("tokens cross the network unencrypted: give --tls-cert, or put a proxy with TLS in front")
 
     try:
         server.serve(host, port, folder, loaded, config_path, database, announce, options)

@@ -68,7 +68,7 @@ def list_tokens(as_json: AsJson = False, data: Data = None, database: DatabaseUr
     from headway.auth import tokens
 
     with _transaction(data, database) as connection:
-        found = tokens.every(connection)
+        found = tokens.list_tokens(connection)
     if as_json:
         print_json({"tokens": [_as_record(each) for each in found]})
         return
@@ -97,7 +97,7 @@ def revoke(
         if wanted == tokens.LOCAL:
             print(f"Ended {counted(tokens.close_local_sessions(connection), 'login')} of the local operator.")
             return
-        if not (found := [each for each in tokens.every(connection) if wanted in (each.id, each.name)]):
+        if not (found := [each for each in tokens.list_tokens(connection) if wanted in (each.id, each.name)]):
             fail(f"no token has the id or name {wanted!r}; `headway token list` shows them")
         tokens.revoke(connection, [each.id for each in found], time.time())
     for each in found:

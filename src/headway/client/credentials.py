@@ -15,7 +15,7 @@ def private_folder(folder: str) -> str:
     return os.path.join(folder, "private")
 
 
-def path_of(folder: str, role: str) -> str:
+def token_path(folder: str, role: str) -> str:
     return os.path.join(folder if role == "writer" else private_folder(folder), f"{role}.token")
 
 
@@ -26,10 +26,10 @@ def refusal_path(folder: str) -> str:
 
 def token_for(role: str, folder: str, url: str) -> str | None:
     """Return the token from the environment, or else this host's token for the role."""
-    return stated_token() or local_token(role, folder, url)
+    return env_token() or local_token(role, folder, url)
 
 
-def stated_token(variable: str = TOKEN_VARIABLE) -> str | None:
+def env_token(variable: str = TOKEN_VARIABLE) -> str | None:
     """Return the token in an environment variable."""
     # Characters that a header cannot carry become "?", so that the server reports a wrong token.
     text = os.environ.get(variable, "").strip().strip("'\"")
@@ -40,12 +40,12 @@ def local_token(role: str, folder: str, url: str) -> str | None:
     """Return this host's token for a role, but only if `url` is this folder's own server."""
     if url.replace("//localhost:", "//127.0.0.1:") != home.read_text(os.path.join(folder, "url")):
         return None
-    return home.read_text(path_of(folder, role))
+    return home.read_text(token_path(folder, role))
 
 
-def keep(folder: str, role: str, secret: str | None) -> None:
+def store_token(folder: str, role: str, secret: str | None) -> None:
     """Replace this host's token for a role, or remove it if `secret` is None."""
-    path = path_of(folder, role)
+    path = token_path(folder, role)
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     if os.path.lexists(path):
         os.unlink(path)

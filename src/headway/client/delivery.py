@@ -31,7 +31,7 @@ def deliver_checks(events: list[JsonObject], token: str | None, *, timeout_s: fl
     """Deliver check results as a verifier. They use the private spool, since checks in the agents' do not count."""
     folder = home.data_folder()
     url = home.server_url(folder)
-    token = token or credentials.local_token("verifier", folder, url or "") or credentials.stated_token()
+    token = token or credentials.local_token("verifier", folder, url or "") or credentials.env_token()
     return _Client(credentials.private_folder(folder), url, token).deliver(events, timeout_s)
 
 

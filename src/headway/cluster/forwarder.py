@@ -11,7 +11,7 @@ import httpx
 import msgspec
 from msgspec.structs import replace
 
-from headway.auth.authorize import SERVERS_OWN
+from headway.auth.authorize import SERVER_SOURCES
 from headway.cluster import repository
 from headway.cluster.hosts import HostReply, HostReport
 from headway.detection.fingerprint import to_text
@@ -52,7 +52,7 @@ def as_native(event: Event, host: str) -> dict[str, Any]:
     for side in ("input", "output"):
         if fingerprint := fields.pop(side, None):
             fields[f"{side}_hash"] = to_text(fingerprint)
-    if event.source in SERVERS_OWN:
+    if event.source in SERVER_SOURCES:
         fields["source"] = f"headway/collector/{event.source.rpartition('/')[2]}"
     return {name: value for name, value in fields.items() if value is not None}
 

@@ -74,7 +74,7 @@ def _begin_outage(pipeline: Pipeline, host: Host, now: Instant) -> None:
     start = _outage_event(run, Started, now, agent=f"the host {host.name}", host=host.name, runtime=repository.RUNTIME)
     pipeline.ingestor.record([start, _outage_event(run, ContactFailed, now, depends_on=(start.id,))])
     with pipeline.database.transaction() as connection:
-        verdicts.doubt_terminals(connection, host.conversations)
+        verdicts.mark_terminals_unknown(connection, host.conversations)
         key_value.lock(connection)
         # If the host has reported meanwhile, its next report ends the outage.
         latest = repository.get(connection, host.name) or host

@@ -158,14 +158,14 @@ class MilestonesProbe(BaseProbe, frozen=True, kw_only=True, tag="milestones"):
 
     def __post_init__(self) -> None:
         for index, step in enumerate(self.steps):
-            if asks_a_person(step):
+            if is_manual(step):
                 raise BadValue("a milestone cannot wait for a person; make it one of `checks`", "steps", index)
 
 
 Probe = CommitsProbe | TreeProbe | FileProbe | JunitProbe | CommandProbe | HttpProbe | MilestonesProbe
 
 
-def asks_a_person(check: Check) -> bool:
+def is_manual(check: Check) -> bool:
     return isinstance(check, JudgmentCheck) and not runs_a_command(check)
 
 

@@ -48,7 +48,7 @@ def default_path() -> Path:
     return Path(os.path.expanduser(named)) if named else user_config_path("headway") / FILE_NAME
 
 
-def load_usual(named: Path | None = None) -> Config:
+def load_or_default(named: Path | None = None) -> Config:
     """Load the named file, which must exist, or else the default one, which need not."""
     if named or os.environ.get("HEADWAY_CONFIG") or os.path.exists(default_path()):
         return load(named or default_path())

@@ -14,7 +14,7 @@ from headway.model.records import Change, Problem, Report, RunRecord
 from headway.model.verdicts import TROUBLED, Finding, Reason, State
 
 
-def cautions(task: Task) -> Iterator[str]:
+def task_warnings(task: Task) -> Iterator[str]:
     """Yield a warning for each thing in a valid task that will probably not work as intended."""
     definitions = (*task.checks, *task.progress)
     if task.match == Match() and not task.folder:

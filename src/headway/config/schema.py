@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from headway.config.checks import Argv, Check, Probe, asks_a_person
+from headway.config.checks import Argv, Check, Probe, is_manual
 from headway.config.schedule import Schedule
 from headway.config.values import BadValue, Duration, Label, Positive, Table, Text, first_duplicate, version_of
 
@@ -59,7 +59,7 @@ class Channel(Table, frozen=True, kw_only=True):
         kind = "webhook" if self.webhook else (self.url or "").partition("://")[0]
         return f"{kind[:40]}-{version_of(self.url, self.webhook)[:4]}"
 
-    def hears_of(self, owner: str | None) -> bool:
+    def covers_owner(self, owner: str | None) -> bool:
         """Return whether the channel is sent the incidents of this owner."""
         return not self.owners or (owner or "").casefold() in map(str.casefold, self.owners)
 
@@ -76,7 +76,7 @@ class Alerts(Table, frozen=True, kw_only=True):
         _require_http_scheme(self.link, "link")
 
 
-class Terms(Table, frozen=True, kw_only=True):
+class RecoveryPolicy(Table, frozen=True, kw_only=True):
     """The recoveries that a task allows, and their limits."""
 
     approve: tuple[Literal["nudge", "reopen"], ...] = ()  # The actions that are approved in advance.
@@ -103,11 +103,11 @@ class Terms(Table, frozen=True, kw_only=True):
         if self.approve and (self.command or self.webhook):
             raise BadValue("a `command` or `webhook` needs a person's approval each time", "approve")
         for reason, check in self.inputs.items():
-            if asks_a_person(check):
+            if is_manual(check):
                 raise BadValue("this check cannot be a manual one", "inputs", reason)
 
 
-NO_TERMS = Terms()
+DEFAULT_RECOVERY_POLICY = RecoveryPolicy()
 
 
 class Match(Table, frozen=True, kw_only=True):
@@ -135,7 +135,7 @@ class Task(Table, frozen=True, kw_only=True):
     progress: Annotated[tuple[Probe, ...], Meta(max_length=MAX_DEFINITIONS)] = ()
     checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_DEFINITIONS)] = ()
     hold_stop: bool = False
-    recovery: Terms = NO_TERMS
+    recovery: RecoveryPolicy = DEFAULT_RECOVERY_POLICY
 
     def __post_init__(self) -> None:
         if self.folder and "**" in self.folder:

@@ -9,7 +9,7 @@ from math import isfinite
 
 from headway.engine.rules import MISSED_HEARTBEATS
 from headway.engine.run import RunState
-from headway.engine.summary import Summary, whole_sum
+from headway.engine.summary import Summary, total_usd
 from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import NEXT_PROMPT, Closed, Instant, Progress, SlotMissed
 from headway.model.records import Signal, Signals
@@ -205,7 +205,7 @@ def _check_pending_clause(run: Summary) -> str:
 
 
 def _wasted_spend(run: Summary) -> str:
-    usd = whole_sum(run.spend.usd_since_progress, run.spend.unpriced_since_progress)
+    usd = total_usd(run.spend.usd_since_progress, run.spend.unpriced_since_progress)
     if usd is None and run.spend.tokens_since_progress:
         return f"; {counted(run.spend.tokens_since_progress, 'token')} spent since its last progress"
     return f"; {dollars(usd)} spent since its last progress" if usd else ""
@@ -272,7 +272,7 @@ def _cost(run: Summary) -> Signal:
     if spend.at is None:
         return _signal("none", "no usage reported")
     tokens = spend.input_tokens + spend.output_tokens + spend.cache_read_tokens + spend.cache_write_tokens
-    if (usd := whole_sum(spend.usd, spend.unpriced)) is None:
+    if (usd := total_usd(spend.usd, spend.unpriced)) is None:
         return _signal("unpriced", f"{counted(tokens, 'token')}; the price is unknown", spend.at)
     since = dollars(spend.usd_since_progress)
     return _signal("priced", f"{dollars(usd)} for {counted(tokens, 'token')}; {since} since progress", spend.at)

@@ -14,7 +14,7 @@ from operator import attrgetter
 from headway.engine import rules
 from headway.engine.aliases import Aliases
 from headway.engine.order import CausalOrder, Entry
-from headway.engine.run import RunState, has_news
+from headway.engine.run import RunState, warrants_attention
 from headway.engine.summary import OpenWait
 from headway.engine.waits import WaitGraph, ended_before
 from headway.model import events as ev
@@ -186,8 +186,8 @@ class Judge:
             seen = [run] if (run := self.runs.get((event.operation, event.run))) else []
         elif event.reason == ev.NEXT_PROMPT:
             seen = [run for run in self._changed_since_prompt.pop(event.operation, ()) if not run.verdict.needs_person]
-        for run in filter(has_news, seen):
-            run.quiet_since = self.clock
+        for run in filter(warrants_attention, seen):
+            run.dismissed_at = self.clock
             self._changed[run] = None
 
     def _blocker_of(self, waiter: RunState, wait: OpenWait) -> RunState | None:

@@ -12,7 +12,7 @@ from headway.engine.explain import signals, why
 from headway.engine.graphs import connected_components
 from headway.engine.judge import Judge, linked_operation
 from headway.engine.run import RunState, findings, needs_attention
-from headway.engine.summary import Slice, Summary, cost_per_progress, whole_sum
+from headway.engine.summary import Slice, Summary, cost_per_progress, total_usd
 from headway.engine.waits import Edge
 from headway.model import records as rec
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind, Started
@@ -144,8 +144,8 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         steps=summary.steps,
         window_s=summary.window_s,
         tokens=rec.Tokens(spend.input_tokens, spend.output_tokens, spend.cache_read_tokens, spend.cache_write_tokens),
-        cost_usd=whole_sum(spend.usd, spend.unpriced) if priced else None,
-        cost_since_progress_usd=whole_sum(spend.usd_since_progress, spend.unpriced_since_progress) if priced else None,
+        cost_usd=total_usd(spend.usd, spend.unpriced) if priced else None,
+        cost_since_progress_usd=total_usd(spend.usd_since_progress, spend.unpriced_since_progress) if priced else None,
         cost_per_progress_usd=None,
         parent=None if parent == run.id else parent,
         unattended=started.unattended,

@@ -14,7 +14,7 @@ from headway.model.verdicts import ENDED, TROUBLED, Finding, Verdict
 
 CHECKPOINT_EVERY = 128
 MAX_HISTORY = 100
-FORGOTTEN_AFTER_S = 24 * 3600.0
+ATTENTION_EXPIRES_S = 24 * 3600.0
 
 
 class HistoryEntry(Struct, frozen=True, gc=False):
@@ -32,7 +32,7 @@ class RunState:
         self.own = Verdict("working", "starting")  # The rules' verdict, before the wait graph refines it.
         self.due: Instant = inf  # No later than when time alone could change `own`.
         self.root_cause: RunState | None = None
-        self.quiet_since: Instant | None = None  # When a person dismissed the verdict, or moved on from it.
+        self.dismissed_at: Instant | None = None  # When a person dismissed the verdict, or moved on from it.
         self.latest: HistoryEntry | None = None  # The last recorded verdict.
         self._history: list[HistoryEntry] = []
         self._default_window_s = window_s
@@ -99,8 +99,8 @@ class RunState:
             self.latest = HistoryEntry(old.at, new, old.steps)
             return True
         self.latest = HistoryEntry(at, new, self.summary.steps)
-        if self.quiet_since is not None and self.summary.evidence_at > self.quiet_since:
-            self.quiet_since = None
+        if self.dismissed_at is not None and self.summary.evidence_at > self.dismissed_at:
+            self.dismissed_at = None
         # Every call takes a healthy run from `progress` to `tool_running` and back. List each once while it works.
         for entry in reversed(self._history):
             if entry.verdict.state != "working":
@@ -137,7 +137,7 @@ def findings(run: RunState) -> list[Finding]:
     return found
 
 
-def has_news(run: RunState) -> bool:
+def warrants_attention(run: RunState) -> bool:
     """Return whether the verdict or the findings call for attention, whether or not anyone has seen them."""
     if run.verdict.state in TROUBLED or run.verdict.needs_person:
         return True
@@ -150,9 +150,13 @@ def has_news(run: RunState) -> bool:
 def needs_attention(run: RunState, now: Moment) -> bool:
     """Return whether a person should look at the run now. A verdict is permanent, but attention expires."""
     summary = run.summary
-    if not has_news(run) or run.quiet_since is not None or (summary.closed and summary.closed.reason == NEXT_PROMPT):
+    if (
+        not warrants_attention(run)
+        or run.dismissed_at is not None
+        or (summary.closed and summary.closed.reason == NEXT_PROMPT)
+    ):
         return False
     # A parked run sends nothing until the person answers, however long that takes.
     if run.verdict.needs_person and any(w.event.parked and w.event.needs_person for w in summary.waits.values()):
         return True
-    return not now.reached(summary.evidence_at + FORGOTTEN_AFTER_S)
+    return not now.reached(summary.evidence_at + ATTENTION_EXPIRES_S)

@@ -98,7 +98,7 @@ def merge_usage(one: ev.Usage, other: ev.Usage) -> ev.Usage:
     )
 
 
-def whole_sum(usd: float, unpriced: int) -> float | None:
+def total_usd(usd: float, unpriced: int) -> float | None:
     """Return the rounded cost, or None if any request has no price: a partial sum would look like the total."""
     return None if unpriced > 0 else round(usd, 8)
 
@@ -106,7 +106,7 @@ def whole_sum(usd: float, unpriced: int) -> float | None:
 def cost_per_progress(slices: Sequence[Slice], since: Instant) -> float | None:
     recent = [each for each in slices if each.at >= since]
     progress = max(sum(each.progress for each in recent), 1)
-    return whole_sum(sum(each.usd for each in recent) / progress, sum(each.unpriced for each in recent))
+    return total_usd(sum(each.usd for each in recent) / progress, sum(each.unpriced for each in recent))
 
 
 class OpenCall(Struct, frozen=True, gc=False):

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from headway.cluster import repository as hosts
 from headway.config import Config
 from headway.engine.report import is_cleared, latest_successes
-from headway.engine.run import RunState, has_news
+from headway.engine.run import RunState, warrants_attention
 from headway.incidents import repository as incidents
 from headway.incidents.model import ACTIVE, Incident, Member, Status
 from headway.incidents.root_cause import Cause, RootCause, root_cause_of
@@ -98,7 +98,7 @@ class Incidents:
             if incident is None and record.state == "uncertain" and root.alert_at is None:
                 continue
             if incident is None:
-                id = key_value.count(connection, "incidents", 1)
+                id = key_value.increment(connection, "incidents", 1)
                 incident = active[cause] = Incident(
                     id=id, cause=list(cause), status="open", opened_at=as_datetime(now), **_primary_fields(record, root)
                 )
@@ -161,7 +161,7 @@ def _recipients(config: Config, incident: Incident, kind: str, notified: set[str
     if kind not in ("opened", "escalated"):
         return sorted(notified)
     channels = [each for each in config.channels if kind == "escalated" or not each.escalations_only]
-    return [channel.id for channel in channels if channel.hears_of(incident.owner)]
+    return [channel.id for channel in channels if channel.covers_owner(incident.owner)]
 
 
 def _leave_attention(incident: Incident, member: Member, run: RunState) -> None:
@@ -177,7 +177,7 @@ def _leave_attention(incident: Incident, member: Member, run: RunState) -> None:
 
 
 def _status_out_of_attention(run: RunState, cause: Cause) -> Status:
-    if has_news(run) or (run.verdict.state == "cancelled" and cause[0] != "question"):
+    if warrants_attention(run) or (run.verdict.state == "cancelled" and cause[0] != "question"):
         return "dismissed"
     awaits_outcome = run.summary.promised_checks and run.verdict.state not in ENDED
     return "recovering" if awaits_outcome and cause[0] != "question" else "resolved"

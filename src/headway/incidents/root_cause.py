@@ -40,7 +40,7 @@ def _cause(run: RunState, graph: WaitGraph) -> Cause:
     if run.verdict.reason == "blocker_ended":
         # A parent that was never told of its child's failure is part of that failure.
         blockers = (edge.blocker for edge in graph.edges.get(run, ()) if edge.blocker)
-        run = next((each for each in blockers if each.verdict.state in TROUBLED and each.quiet_since is None), run)
+        run = next((each for each in blockers if each.verdict.state in TROUBLED and each.dismissed_at is None), run)
     if run.summary.started and run.summary.started.job:
         return ("job", run.summary.started.job)
     # A conversation's subagents die with it.

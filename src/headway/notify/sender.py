@@ -87,7 +87,7 @@ def _alert(connection: sa.Connection, entry: OutboxEntry) -> Alert | None:
 
 def _digest(connection: sa.Connection, id: str, channel: Channel, link: str | None, now: Instant) -> Message:
     incidents = repository.find_incidents(connection, active=True, limit=1000)
-    active = [each for each in incidents if channel.hears_of(each.owner)]
+    active = [each for each in incidents if channel.covers_owner(each.owner)]
     by_state = queries.count_by_state(connection, since=now - _DAY_S)
     return messages.digest(id, by_state, active, repository.count_closed(connection, now - _DAY_S), link)
 

@@ -52,6 +52,6 @@ def _response(signal: Signal, export: Export, *, is_json: bool) -> bytes:
     return msgspec.json.encode({"partialSuccess": partial})
 
 
-def status_reply(message: str, *, is_json: bool) -> bytes:
+def status_response(message: str, *, is_json: bool) -> bytes:
     """Encode the google.rpc.Status that is the body of an error response."""
     return msgspec.json.encode({"message": message}) if is_json else from_protobuf.status(message)

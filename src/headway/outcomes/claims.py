@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from headway.config.checks import Check, JudgmentCheck, asks_a_person, runs_a_command
+from headway.config.checks import Check, JudgmentCheck, is_manual, runs_a_command
 from headway.config.values import unknown
 from headway.engine.explain import state_text
-from headway.engine.run import FORGOTTEN_AFTER_S, RunState
+from headway.engine.run import ATTENTION_EXPIRES_S, RunState
 from headway.model.events import CheckResult, ClaimedDone, Event, Instant, OutcomeChecked, RunKey
 from headway.model.time import Moment
 from headway.outcomes.binder import FRESH_S, Binder, Binding, checkable_since
@@ -66,7 +66,7 @@ class ClaimChecker:
             last = summary.checks.get((check.title, SOURCE))
             return not (last and last.counts) or (has_new_folder and last.event.result == "inconclusive")
 
-        due = [check for check in binding.task.checks if is_due(check) and not asks_a_person(check)]
+        due = [check for check in binding.task.checks if is_due(check) and not is_manual(check)]
         if now - checkable_since(run, claim) >= FRESH_S:
             return [result_event(c, _TOO_LATE, claim, now, id=f"late:{c.hash}:{claim.id[-400:]}") for c in due]
         if due:
@@ -78,13 +78,13 @@ class ClaimChecker:
         if (found := self._find_claim(key, now)) is None:
             return None
         run, claim, binding = found
-        automatic = [check for check in binding.task.checks if not asks_a_person(check)]
+        automatic = [check for check in binding.task.checks if not is_manual(check)]
         checks = [check for check in automatic if only in (None, check.title)]
         if only is not None and not checks:
             raise CannotVerifyError(unknown("check", only, [check.title for check in automatic]))
         if not checks:
             raise CannotVerifyError("its checks are manual. Pass --result" if binding.task.checks else _NOTHING_TO_RUN)
-        if now - checkable_since(run, claim) > FORGOTTEN_AFTER_S:
+        if now - checkable_since(run, claim) > ATTENTION_EXPIRES_S:
             raise CannotVerifyError("it ended over a day ago, and today's files say nothing of it")
         if self._is_overtaken(run.key, claim, binding, now):
             raise CannotVerifyError(OVERTAKEN)
@@ -102,7 +102,7 @@ class ClaimChecker:
         if (found := self._find_claim(key, now)) is None:
             raise CannotVerifyError("it is verified already, and that is final")
         run, claim, binding = found
-        manual = {c.title: c for c in binding.task.checks if isinstance(c, JudgmentCheck) and asks_a_person(c)}
+        manual = {c.title: c for c in binding.task.checks if isinstance(c, JudgmentCheck) and is_manual(c)}
         if not manual or (only in run.summary.promised_checks and only not in manual):
             raise CannotVerifyError("a person can give a result only for a `judgment` check that has no command")
         if only is None and len(manual) > 1:

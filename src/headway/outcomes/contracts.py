@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from headway.config import Task
-from headway.engine.run import FORGOTTEN_AFTER_S, RunState
+from headway.engine.run import ATTENTION_EXPIRES_S, RunState
 from headway.model.events import Event, Instant
 from headway.outcomes.binder import FRESH_S, Binder, Binding
 from headway.outcomes.claims import ClaimChecker
@@ -46,7 +46,7 @@ class Contracts:
         if self._evaluator.is_leader:
             return
         if tasks := self._pipeline.configs.latest.tasks:
-            wanted = [Filter(task=task.name, states=_UNSETTLED, since=now - FORGOTTEN_AFTER_S) for task in tasks]
+            wanted = [Filter(task=task.name, states=_UNSETTLED, since=now - ATTENTION_EXPIRES_S) for task in tasks]
             wanted.append(Filter(states=_UNSETTLED, since=now - FRESH_S))
             with self._pipeline.database.transaction() as connection:
                 runs = [run for each in wanted for run in find_runs(connection, each, now, _RUNS_RESUMED_AT_MOST).runs]
@@ -86,7 +86,7 @@ class Contracts:
         """On another replica, mark the operations that a task matches as due for the leader."""
         if not self._evaluator.is_leader and (tasks := self._pipeline.configs.latest.tasks):
             matched = [each for each in transitions if any(task_for(tasks, run, None) for run in each.runs.values())]
-            verdicts.set_due(connection, [id for each in matched for id in each.operations], verdicts.LEFT_TO_THE_LEAD)
+            verdicts.set_due(connection, [id for each in matched for id in each.operations], verdicts.AWAITS_LEADER)
 
     def on_verdicts(self, transitions: Transitions, now: Instant) -> Iterator[Event]:
         """Start and stop the checks and probes of the changed runs."""
@@ -100,7 +100,7 @@ class Contracts:
     def _update_probes(self, run: RunState, binding: Binding, now: Instant) -> None:
         summary, watches = run.summary, self.probes.watches
         is_over = summary.claim or summary.ending or summary.proof or run.verdict.state == "unreachable"
-        until = summary.evidence_at + FORGOTTEN_AFTER_S
+        until = summary.evidence_at + ATTENTION_EXPIRES_S
         for id in watches.keys() & binding.contract_ids:
             watches[id].until = until
             if is_over or (watches[id].key, watches[id].context.folder) != (run.key, binding.context.folder):

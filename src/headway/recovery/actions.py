@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway.engine.explain import blocker_name, dollars, listing, state_text
 from headway.engine.run import RunState
-from headway.engine.summary import whole_sum
+from headway.engine.summary import total_usd
 from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import RECOVERY_MARK, Instant
 from headway.model.time import Moment, duration_text
@@ -127,7 +127,7 @@ def message_for(plan: PlannedAction, now: Instant, known_names: Collection[str] 
             text = f"Your call{named(tool, ' of {}')} is far past its time limit."
         else:
             text = "You seem to have stalled."
-        usd = whole_sum(summary.spend.usd_since_progress, summary.spend.unpriced_since_progress)
+        usd = total_usd(summary.spend.usd_since_progress, summary.spend.unpriced_since_progress)
         lost = duration_text(now - plan.problem_began_at) + (f" and {dollars(usd)}" if usd else "")
         text += f" Since your last progress, {lost} went by. Try another approach, or say what is in your way."
         text += " If you have moved on already, ignore this."

@@ -89,7 +89,7 @@ class Reconciler:
         repository.save(connection, [recovery])
         setbacks = [pair for pair in enumerate(recovery.log) if pair[0] >= entries_saved and pair[1].is_setback]
         if setbacks and (incident := incidents.get_incident(connection, recovery.incident)):
-            channels = [channel.id for channel in self._config().channels if channel.hears_of(incident.owner)]
+            channels = [channel.id for channel in self._config().channels if channel.covers_owner(incident.owner)]
             for number, entry in setbacks:
                 kind, at = f"{outbox.SETBACK}:{recovery.id}:{number}", entry.at.timestamp()
                 outbox.enqueue(connection, [outbox.OutboxEntry(incident.id, kind, each, at) for each in channels])
@@ -214,7 +214,7 @@ class Reconciler:
         route = self.router.route_for(connection, plan, task, now)
         limits, record = routing.limits_for(plan, route, terms), assess(candidate.judge, run).record
         recovery = Recovery(
-            id=key_value.count(connection, "recoveries", 1),
+            id=key_value.increment(connection, "recoveries", 1),
             incident=history.incident_of[run.key],
             operation=run.operation,
             run=run.id,

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from headway.client import sdk
 from headway.config import Config, Task
-from headway.config.schema import NO_TERMS, Terms
+from headway.config.schema import DEFAULT_RECOVERY_POLICY, RecoveryPolicy
 from headway.config.values import version_of
 from headway.engine.run import RunState
 from headway.model.events import CONTRACT, WRAPPER, Instant
@@ -128,8 +128,8 @@ def task_of(config: Config, run: RunState) -> Task | None:
     return task_for(config.tasks, started, None)
 
 
-def terms_of(task: Task | None) -> Terms:
-    return task.recovery if task else NO_TERMS
+def terms_of(task: Task | None) -> RecoveryPolicy:
+    return task.recovery if task else DEFAULT_RECOVERY_POLICY
 
 
 def may_repeat(task: Task | None, run: RunState) -> bool:
@@ -149,11 +149,11 @@ def holds_its_stop(task: Task | None, run: RunState) -> bool:
     return bool(task and task.hold_stop and is_top_level and not summary.closed and WRAPPER not in summary.own_sources)
 
 
-def max_attempts(plan: PlannedAction, terms: Terms) -> int:
+def max_attempts(plan: PlannedAction, terms: RecoveryPolicy) -> int:
     return min(terms.attempts, 1) if plan.action == "retry" else terms.attempts
 
 
-def limits_for(plan: PlannedAction, route: Route, terms: Terms) -> Limits:
+def limits_for(plan: PlannedAction, route: Route, terms: RecoveryPolicy) -> Limits:
     is_retry, is_awaited = plan.action == "retry", route.via in ("stop_hook", "wrapper")
     return Limits(
         approval_s=terms.approve_within or (RETRY_APPROVED_WITHIN_S if is_retry else APPROVED_WITHIN_S),
@@ -165,6 +165,6 @@ def limits_for(plan: PlannedAction, route: Route, terms: Terms) -> Limits:
     )
 
 
-def has_standing_approval(recovery: Recovery, terms: Terms) -> bool:
+def has_standing_approval(recovery: Recovery, terms: RecoveryPolicy) -> bool:
     """Return whether the task approves this in advance. That covers only messages that go straight to the agent."""
     return recovery.action in terms.approve and recovery.route.via not in ("wrapper", "command", "webhook", "paste")

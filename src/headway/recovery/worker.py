@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from headway.config import Task
-from headway.config.checks import Check, asks_a_person
+from headway.config.checks import Check, is_manual
 from headway.engine.run import RunState
 from headway.incidents.grouping import Incidents
 from headway.model.events import CONTRACT, Instant, RunKey
@@ -115,7 +115,7 @@ class Dispatcher:
         if not (task and routing.holds_its_stop(task, run)) or run.verdict.reason != "check_pending":
             return False
         answered = {name for name, check in summary.independent_checks().items() if check.counts}
-        automatic = {check.title for check in task.checks if not asks_a_person(check)}
+        automatic = {check.title for check in task.checks if not is_manual(check)}
         return bool(automatic.intersection(summary.promised_checks) - answered)
 
     def evaluate(self, operation: str, now: Instant) -> None:
@@ -224,7 +224,7 @@ def addressed(connection: sa.Connection, operations: Sequence[str], via: InboxVi
     """Return the operations for which a recovery may be ready. That nearly always takes one index lookup."""
     if not (names := set(repository.ready(connection, [via]).values())):
         return set()
-    groups = event_log.joined(connection, event_log.named(connection, names))
+    groups = event_log.linked_groups(connection, event_log.named(connection, names))
     return {name for group in groups for name in group.values()}.intersection(operations)
 
 

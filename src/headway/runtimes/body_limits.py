@@ -22,7 +22,7 @@ class TooLarge(ValueError):
         super().__init__(f"the body holds more than {excess}; send smaller batches")
 
 
-def weigh_json(body: bytes) -> None:
+def check_json_size(body: bytes) -> None:
     """Raise TooLarge for too many values, counted by the brackets, commas and line breaks outside strings."""
     if len(body) <= MAX_VALUES:
         return
@@ -43,7 +43,7 @@ def weigh_json(body: bytes) -> None:
             raise TooLarge(f"{MAX_VALUES:,} JSON values")
 
 
-def weigh_protobuf(body: bytes) -> None:
+def check_protobuf_size(body: bytes) -> None:
     """Raise TooLarge for too many records or small fields.
 
     Control bytes are counted: a message either has a length below 32, or is too long to grow much when decoded.

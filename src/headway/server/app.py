@@ -60,7 +60,7 @@ class Features:
         subscribers.after_commit["checks"] = self.contracts.on_verdicts
         if not pipeline.database.is_shared:
             with pipeline.database.transaction() as connection:
-                verdicts.doubt_terminals(connection)
+                verdicts.mark_terminals_unknown(connection)
 
     def drop_expired(self, before: Instant) -> int:
         """Drop some of the operations that ended before then, and return how many."""

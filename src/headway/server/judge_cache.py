@@ -142,7 +142,7 @@ class JudgeCache:
         if self._is_shared:
             return self._load_shared(connection, replicas.claim(connection, operations, due_by))
         if absent := {id: name for id, name in operations.items() if name not in self._by_operation}:
-            groups = event_log.joined(connection, absent)
+            groups = event_log.linked_groups(connection, absent)
             logs = event_log.load(connection, {id: name for group in groups for id, name in group.items()})
             for group in groups:
                 self._add(group, [event for name in group.values() for event in logs[name]])

@@ -75,7 +75,7 @@ class EvidenceReceiver:
         self, sender: Sender, signal: Signal, body: bytes, is_json: bool, now: Instant
     ) -> tuple[tuple[bytes, str | None], Append]:
         self._environment.prices.own = self._pipeline.configs.latest.rates
-        if (writer := sender.caller.name) not in self._receivers:
+        if (writer := sender.principal.name) not in self._receivers:
             receiver = Receiver(self._environment, self._pipeline.followed)
             receiver.recall(self._open_pauses(writer, now))
             self._receivers[writer] = receiver
@@ -100,5 +100,5 @@ class EvidenceReceiver:
 
     def _report(self, sender: Sender, what: str, fate: str) -> None:
         # Hooks and exporters show nobody the reply, so `headway doctor` does: the first of each kind from a sender.
-        diagnostics, key = self._pipeline.diagnostics, (sender.caller.name, what)
+        diagnostics, key = self._pipeline.diagnostics, (sender.principal.name, what)
         diagnostics.set("sender", key, diagnostics.get("sender", key) or f"{what} from {key[0]!r} {fate}")

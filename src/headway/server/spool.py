@@ -26,7 +26,7 @@ async def drain_spool(monitor: Monitor, receiver: EvidenceReceiver) -> None:
         checks = sorted(private.glob("spool/*.ndjson"))
         waiting = sorted(monitor.data.glob("spool/*.ndjson")) + checks
         for start in range(0, len(waiting), FILES_AT_ONCE):
-            principals = Principals(await monitor.query(tokens.every))
+            principals = Principals(await monitor.query(tokens.list_tokens))
             senders = {
                 path: Sender(
                     LOCAL_VERIFIER if path.is_relative_to(private) else _writer_of(path, principals), principals

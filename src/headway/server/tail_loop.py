@@ -36,6 +36,7 @@ class _FolderWatcher:
         await self.stop()
         self._folders, self._stop = folders, asyncio.Event()
         self._task = asyncio.create_task(self._listen()) if folders else None
+        await asyncio.sleep(0)  # Let it start listening, or a file that appears just after the search would be missed.
         return True
 
     def take_changed_paths(self) -> set[str]:

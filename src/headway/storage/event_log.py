@@ -55,7 +55,7 @@ def append(connection: sa.Connection, batches: Sequence[Append]) -> Appended:
     for chunk in chunks(ids[name] for name in judged.intersection(event.operation for event in inserted)):
         connection.execute(operations.update().where(operations.c.id.in_(chunk)).values(due_at=UNJUDGED))
     if inserted:
-        key_value.count(connection, "events", len(inserted))
+        key_value.increment(connection, "events", len(inserted))
     return Appended(inserted, {ids[name]: name for name in new})
 
 
@@ -103,7 +103,7 @@ def named(connection: sa.Connection, names: Iterable[str]) -> Operations:
     return {id: name for chunk in chunks(names) for name, id, _ in connection.execute(_NAMED, {"names": chunk})}
 
 
-def joined(connection: sa.Connection, some: Operations) -> list[Operations]:
+def linked_groups(connection: sa.Connection, some: Operations) -> list[Operations]:
     """Return these operations and all that are linked to them, in the groups that are judged together."""
     names = dict(some)
     others: dict[int, list[int]] = {id: [] for id in some}

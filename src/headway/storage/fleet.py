@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 import sqlalchemy as sa
 from msgspec import Struct
 
-from headway.engine.run import FORGOTTEN_AFTER_S
+from headway.engine.run import ATTENTION_EXPIRES_S
 from headway.model.events import Instant, RunKey
 from headway.model.records import OperationRecord, RunRecord
 from headway.model.verdicts import ENDED, State
@@ -37,7 +37,7 @@ _ON_PERSON = runs.c.reason.in_(("needs_human", "human_overdue"))
 _SEARCHED = (runs.c.agent, runs.c.run, runs.c.project, runs.c.job, runs.c.task, runs.c.runtime, runs.c.reason)
 
 
-class Wanted(Struct, frozen=True, kw_only=True):
+class FleetFilter(Struct, frozen=True, kw_only=True):
     """The dashboard's filters. A field that is not set matches every run."""
 
     words: Sequence[str] = ()
@@ -67,7 +67,7 @@ class Members(NamedTuple):
 
 
 def pick(
-    connection: sa.Connection, only: Section | None, wanted: Wanted, now: Instant, limit: int, skip: int = 0
+    connection: sa.Connection, only: Section | None, wanted: FleetFilter, now: Instant, limit: int, skip: int = 0
 ) -> dict[Section, Picks]:
     """Return the rows of one section, or of all. An operation goes in the first section that a matching run fits."""
     filters, fits = _conditions(connection, wanted), _section_conditions(now)
@@ -85,7 +85,7 @@ def pick(
 
 def _section_conditions(now: Instant) -> dict[Section, Condition]:
     # Once the question at the end of a chain has expired, the runs that wait behind it are hidden too.
-    is_current = sa.or_(runs.c.reason == "on_external", runs.c.last_evidence_at > now - FORGOTTEN_AFTER_S)
+    is_current = sa.or_(runs.c.reason == "on_external", runs.c.last_evidence_at > now - ATTENTION_EXPIRES_S)
     return {
         "needs_you": _ATTENTION,
         "your_turn": sa.and_(runs.c.operation_id.in_(sa.select(operations.c.id).where(_ALIVE)), runs.c.awaits_prompt),
@@ -94,7 +94,7 @@ def _section_conditions(now: Instant) -> dict[Section, Condition]:
     }
 
 
-def _conditions(connection: sa.Connection, wanted: Wanted) -> list[Condition]:
+def _conditions(connection: sa.Connection, wanted: FleetFilter) -> list[Condition]:
     conditions = [runs.c[name] == value for name in ("state", *LABELS) if (value := getattr(wanted, name))]
     if not wanted.words:
         return conditions
@@ -242,7 +242,7 @@ def is_empty(connection: sa.Connection) -> bool:
 
 def judged_together(connection: sa.Connection, names: Iterable[str]) -> list[list[OperationRecord]]:
     """Return the records of these operations and of all that are linked to them, group by group."""
-    groups = event_log.joined(connection, event_log.named(connection, names))
+    groups = event_log.linked_groups(connection, event_log.named(connection, names))
     every = [name for group in groups for name in group.values()]
     records = {record.operation: record for record in queries.find_operations(connection, every)}
     return [[records[name] for name in sorted(group.values()) if name in records] for group in groups]

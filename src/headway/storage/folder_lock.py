@@ -25,7 +25,7 @@ def claimed(data: Path) -> Iterator[None]:
         yield
 
 
-def note_database(data: Path, *, is_shared: bool) -> None:
+def mark_database_kind(data: Path, *, is_shared: bool) -> None:
     """Mark whether the server uses PostgreSQL, so that other commands do not read a stale or new SQLite file."""
     if is_shared:
         (data / USES_POSTGRESQL).touch()

@@ -21,22 +21,22 @@ def write(connection: sa.Connection, name: str, value: object) -> None:
     connection.execute(row.on_conflict_do_update(index_elements=["name"], set_={"value": row.excluded.value}))
 
 
-def count(connection: sa.Connection, name: str, more: int) -> int:
+def increment(connection: sa.Connection, name: str, more: int) -> int:
     """Add to a counter, and return its new value."""
     update = counters.update().where(counters.c.name == name).values(value=counters.c.value + more)
     value: int | None = connection.scalar(update.returning(counters.c.value))
     if value is None:
         connection.execute(insert(connection, counters).on_conflict_do_nothing().values(name=name, value=0))
-        return count(connection, name, more)
+        return increment(connection, name, more)
     return value
 
 
 def lock(connection: sa.Connection) -> None:
     """Block other replicas from changing verdicts, incidents or the outbox until this transaction ends."""
     if connection.dialect.name == "postgresql":
-        count(connection, "revision", 0)
+        increment(connection, "revision", 0)
 
 
-def counted(connection: sa.Connection, name: str) -> int:
+def read_counter(connection: sa.Connection, name: str) -> int:
     """Return a counter's value."""
     return connection.scalar(sa.select(counters.c.value).where(counters.c.name == name)) or 0

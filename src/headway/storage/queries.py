@@ -106,7 +106,7 @@ def stats(connection: sa.Connection) -> Stats:
         by_state[state] = by_state.get(state, 0) + number
         attention += number if needs_attention else 0
     unjudged = connection.scalar(sa.select(sa.func.count()).where(operations.c.due_at <= UNJUDGED)) or 0
-    return Stats(key_value.counted(connection, "events"), by_state, attention, unjudged)
+    return Stats(key_value.read_counter(connection, "events"), by_state, attention, unjudged)
 
 
 def count_by_state(connection: sa.Connection, since: Instant) -> dict[str, int]:

@@ -39,11 +39,11 @@ def claim(connection: sa.Connection, wanted: Operations, due_by: Instant | None)
 
     held = lock(set(wanted), *([] if due_by is None else [operations.c.due_at <= due_by]))
     taken = {id: wanted[id] for id in held}
-    groups = event_log.joined(connection, taken)
+    groups = event_log.linked_groups(connection, taken)
     if others := {id for group in groups for id in group} - held:
         held |= lock(others)
         # They may have gained links of their own before they were locked.
-        groups = event_log.joined(connection, taken)
+        groups = event_log.linked_groups(connection, taken)
     return [group for group in groups if group.keys() <= held]
 
 

@@ -27,12 +27,12 @@ def drop_expired(connection: sa.Connection, before: Instant, about: int) -> list
     """Delete roughly `about` expired operations, and return their names. Linked ones go together or not at all."""
     old = expired(connection, before)
     dropping: Operations = {}
-    for group in event_log.joined(connection, old):
+    for group in event_log.linked_groups(connection, old):
         if len(dropping) < about and group.keys() <= old.keys():
             dropping |= group
     for chunk in chunks(dropping):
         dropped = connection.execute(events.delete().where(events.c.operation_id.in_(chunk))).rowcount
-        key_value.count(connection, "events", -dropped)
+        key_value.increment(connection, "events", -dropped)
         for column in (runs.c.operation_id, links.c.operation_id, operations.c.id):
             connection.execute(sa.delete(column.table).where(column.in_(chunk)))
     # A period of downtime is needed to explain the history of any run that lived through it.

@@ -15,7 +15,7 @@ from headway.storage.database import chunks, insert, select_in
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED, operations, runs
 
-LEFT_TO_THE_LEAD = UNJUDGED - 1
+AWAITS_LEADER = UNJUDGED - 1
 """The `due_at` of an operation that a replica has judged, but whose contracts only the leader can apply."""
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -110,7 +110,7 @@ def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
 
 
 def _next_revisions(connection: sa.Connection, number: int) -> range:
-    last = key_value.count(connection, "revision", number)
+    last = key_value.increment(connection, "revision", number)
     return range(last - number + 1, last + 1)
 
 
@@ -141,7 +141,7 @@ def save_terminals(connection: sa.Connection, terminals: Mapping[str, Terminal])
         )
 
 
-def doubt_terminals(connection: sa.Connection, names: list[str] | None = None) -> None:
+def mark_terminals_unknown(connection: sa.Connection, names: list[str] | None = None) -> None:
     """Mark these operations' processes, or all the live ones, as unknown, since nothing watches them any more."""
     chosen = operations.c.alive if names is None else operations.c.name.in_(names)
     connection.execute(operations.update().where(chosen).values(alive=None))

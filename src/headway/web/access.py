@@ -66,7 +66,7 @@ class Authenticator:
         # New at each start: after a crash, a command may have sent the old ones to whatever took over the port.
         for role, caller in (("operator", LOCAL_OPERATOR), ("verifier", LOCAL_VERIFIER), ("writer", LOCAL_WRITER)):
             secret = tokens.new_secret() if require_token or role != "writer" else None
-            credentials.keep(str(monitor.data), role, secret)
+            credentials.store_token(str(monitor.data), role, secret)
             if secret:
                 self._local[digest_of(secret)] = caller
 
@@ -76,7 +76,7 @@ class Authenticator:
             async with self._lock:
                 if self._read_at < since:
                     began = time.monotonic()
-                    self._principals, self._read_at = Principals(await self._monitor.query(tokens.every)), began
+                    self._principals, self._read_at = Principals(await self._monitor.query(tokens.list_tokens)), began
         return self._principals
 
     async def by_token(self, secret: str) -> Principal | None:
@@ -114,7 +114,7 @@ async def is_writer_of(request: Connection, key: RunKey) -> bool:
     caller = principal_of(request)
     if "writer" not in caller.roles:
         return False
-    if not (await authenticator_of(request).principals()).are_several_writers:
+    if not (await authenticator_of(request).principals()).has_writer_tokens:
         return True
     return caller.name == (await request.app.state["monitor"].query(ownership.writer_of, *key) or LOCAL)
 

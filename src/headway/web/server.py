@@ -21,7 +21,7 @@ from headway.config import Config
 from headway.server.app import App
 from headway.server.monitor import Monitor
 from headway.storage.database import StoreUnavailable
-from headway.storage.folder_lock import FolderInUse, claimed, note_database
+from headway.storage.folder_lock import FolderInUse, claimed, mark_database_kind
 from headway.web.app import create_app
 from headway.web.middleware import is_loopback
 
@@ -73,7 +73,7 @@ def serve(
             grpc = _grpc_port(host, port, options)
             parts = App(data, config, config_path, database, upstream)
             monitor = parts.monitor
-            note_database(data, is_shared=monitor.database.is_shared)
+            mark_database_kind(data, is_shared=monitor.database.is_shared)
             if require_token := options.require_token or not is_loopback(host):
                 _require_a_token(monitor, "with --require-token" if is_loopback(host) else "beyond loopback")
             app = create_app(parts, require_token=require_token)
@@ -130,7 +130,7 @@ def _grpc_port(host: str, http_port: int, options: ListenOptions) -> "GrpcPort |
 
 def _require_a_token(monitor: Monitor, where: str) -> None:
     with monitor.database.transaction() as connection:
-        if any(token.revoked_at is None for token in tokens.every(connection)):
+        if any(token.revoked_at is None for token in tokens.list_tokens(connection)):
             return
     monitor.database.close()
     raise CannotServe(

@@ -23,7 +23,7 @@ class Journal:
     def __init__(self, started: Started, warn: Callable[[str], None]) -> None:
         self.started = started
         self._warn = warn
-        self._verifier_token = credentials.stated_token(credentials.VERIFIER_VARIABLE)
+        self._verifier_token = credentials.env_token(credentials.VERIFIER_VARIABLE)
         # The command must not inherit the token, nor may a check, which often runs the command's code.
         os.environ.pop(credentials.VERIFIER_VARIABLE, None)
         self.events: list[Event] = []

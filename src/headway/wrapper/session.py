@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from headway.client import home
 from headway.config import Task
-from headway.config.checks import Check, asks_a_person
+from headway.config.checks import Check, is_manual
 from headway.engine.judge import Judge
 from headway.engine.report import assess
 from headway.model import events as ev
@@ -105,7 +105,7 @@ class WrappedRun:
         return 0 if record.state in ("verified", "unverified") else 1
 
     def _checks_with_files_before(self) -> list[tuple[Check, CheckContext]]:
-        checks = [(check, context) for check, context in self._plan.checks if not asks_a_person(check)]
+        checks = [(check, context) for check, context in self._plan.checks if not is_manual(check)]
         checks = [(check, replace(each, cancelled=self._child.interrupted, commands_ran=[])) for check, each in checks]
         return [(check, replace(context, before=files_before([check], context))) for check, context in checks]
 

@@ -7,7 +7,7 @@ import pytest
 from headway.storage import fleet
 from headway.storage.database import Database
 from headway.web.pages import chart, graph, timeline
-from tests.server.harness import Office
+from tests.server.harness import SteppedServer
 from tests.story import EPOCH, Story
 from tests.web.pages.stories import deadlock
 
@@ -44,11 +44,11 @@ def graph_of(tmp_path):
     database = Database(tmp_path / "headway.db")
 
     def draw(story, at="10m"):
-        office = Office(database)
-        office.wait_until(at)
-        office.store(story.events())
-        office.work()
-        return office.query(graph.build, office.query(fleet.judged_together, ["op"])[0])
+        stepped = SteppedServer(database)
+        stepped.wait_until(at)
+        stepped.store(story.events())
+        stepped.work()
+        return stepped.query(graph.build, stepped.query(fleet.judged_together, ["op"])[0])
 
     yield draw
     database.close()

@@ -2,12 +2,14 @@ from playwright.sync_api import expect
 
 from tests.cli.command import headway
 from tests.live import until
-from tests.recovery.harness import Voice
+from tests.recovery.harness import OneSourceStory
 
 
 def test_the_operator_edits_and_approves_a_proposal_and_nobody_else_can(server, page):
     page.excused = "status of 401"
-    server.send(Voice().start("a", agent="<b>clerk</b>").repeats(8, tool="</textarea><script>alert(1)</script>").rows)
+    server.send(
+        OneSourceStory().start("a", agent="<b>clerk</b>").repeats(8, tool="</textarea><script>alert(1)</script>").rows
+    )
     [proposal] = until(lambda: server.get("recoveries")["recoveries"])
     address = f"{server.url}/incidents/{proposal['incident']}"
     page.goto(address)
@@ -18,7 +20,7 @@ def test_the_operator_edits_and_approves_a_proposal_and_nobody_else_can(server, 
     page.wait_for_url(f"{server.url}/")
     page.goto(address)
     page.get_by_label("Message").fill("Look in the archive.")
-    server.send(Voice("other").start("b").rows)
+    server.send(OneSourceStory("other").start("b").rows)
     with page.expect_response(address):
         pass
     page.get_by_role("button", name="Approve").click()

@@ -48,7 +48,7 @@ def _check_command(check: defined.CommandCheck, context: CheckContext) -> CheckR
 
 
 def _ask_evaluator(check: defined.JudgmentCheck, context: CheckContext) -> CheckReport:
-    if defined.asks_a_person(check):
+    if defined.is_manual(check):
         raise CannotTellError("it waits for a person's judgment")
     ended = run_configured(check, context)
     if ended.code:

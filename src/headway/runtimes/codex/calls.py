@@ -42,7 +42,7 @@ def object_in(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def essence(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def essential_input(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments that decide what a call does."""
     if tool not in SHELL_TOOLS:
         return arguments

@@ -129,7 +129,7 @@ class CodexMapper(TelemetryMapper):
             tool=tool,
             ok=result.ok,
             elapsed_s=values.amount(fields.get("duration_ms"), per=1000),
-            input=fingerprints.of_input(calls.essence(tool, arguments) or raw_arguments),
+            input=fingerprints.of_input(calls.essential_input(tool, arguments) or raw_arguments),
             output=fingerprints.of_output(result.text) if "output" in fields else None,
             failing_tests=result.failing_tests,
             polling=result.polling,

@@ -244,7 +244,7 @@ class Thread:
 
 def _open_call(run: RunBuilder, id: str, tool: str, given: object) -> Call:
     arguments = calls.object_in(given)
-    essential, timeout_s = calls.essence(tool, arguments) or given, calls.timeout_s(arguments)
+    essential, timeout_s = calls.essential_input(tool, arguments) or given, calls.timeout_s(arguments)
     call = run.tool_started(call=id, tool=tool, input=arguments or given, compare_as=essential, timeout_s=timeout_s)
     if question := calls.QUESTION_TOOLS.get(tool):
         run.wait(**_on_person(call, question))

@@ -14,8 +14,8 @@ from headway.auth import ownership
 from headway.auth.authorize import Sender
 from headway.cluster.hosts import HostNameTaken, HostReply, HostReport, record_report
 from headway.model.parsing import quoted
-from headway.otlp.receiver import status_reply
-from headway.runtimes.body_limits import TooLarge, weigh_json, weigh_protobuf
+from headway.otlp.receiver import status_response
+from headway.runtimes.body_limits import TooLarge, check_json_size, check_protobuf_size
 from headway.server import clock
 from headway.server.app import App
 from headway.server.ingest import Overloaded, release_frames
@@ -70,7 +70,7 @@ async def add_events(
     behind_s: Annotated[float | None, QueryParameter(ge=-1e10, le=1e10, description=_BEHIND)] = None,
 ) -> Response[Receipt]:
     """The body is one JSON object, an array of them, or one object a line. A batch's valid items are kept."""
-    async with body_of(request, MAX_EVENTS_BODY, weigh_json) as body:
+    async with body_of(request, MAX_EVENTS_BODY, check_json_size) as body:
         receipt = await _committed(app.receiver.add_events(await _sender(request), body, behind_s))
     return Response(receipt, status_code=403 if receipt.forbidden else 400 if receipt.rejected else 200)
 
@@ -84,7 +84,7 @@ async def _export(signal: Signal, request: AnyRequest, app: App) -> Response[byt
             raise http_error(403, "telemetry needs the role writer")
         if content_type not in (_JSON, _PROTOBUF, "application/protobuf"):
             raise http_error(415, f"the Content-Type must be {_PROTOBUF} or {_JSON}")
-        async with body_of(request, MAX_OTLP_BODY, weigh_json if is_json else weigh_protobuf) as body:
+        async with body_of(request, MAX_OTLP_BODY, check_json_size if is_json else check_protobuf_size) as body:
             sender = await _sender(request)
             reply, objection = await _committed(app.receiver.add_export(sender, signal, body, is_json=is_json))
         if objection:
@@ -92,7 +92,7 @@ async def _export(signal: Signal, request: AnyRequest, app: App) -> Response[byt
     except HTTPException as error:
         body = b""
         release_frames(error)
-        reply = status_reply(error.detail, is_json=is_json)
+        reply = status_response(error.detail, is_json=is_json)
         return Response(reply, status_code=error.status_code, media_type=media_type, headers=error.headers)
     return Response(reply, media_type=media_type)
 
@@ -122,7 +122,7 @@ async def report_host(request: AnyRequest, monitor: NamedDependency[Monitor], na
         raise http_error(400, f"a host's name can have at most {MAX_HOST_NAME} characters")
     if terminals is None:
         return HostReply(clock.now())
-    if (await authenticator_of(request).principals()).are_several_writers:
+    if (await authenticator_of(request).principals()).has_writer_tokens:
         own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
         terminals = {operation: terminals[operation] for operation in own}
     try:

@@ -137,7 +137,7 @@ async def get_timeline(monitor: NamedDependency[Monitor], operation: FromPath[st
 
 
 def _timeline(connection: sa.Connection, name: str) -> Timeline:
-    groups = event_log.joined(connection, event_log.named(connection, [name]))
+    groups = event_log.linked_groups(connection, event_log.named(connection, [name]))
     events = [event for group in groups for log in event_log.load(connection, group).values() for event in log]
     by_operation = by_true_operation(events)
     return timeline_of({name: by_operation[name]} if name in by_operation else {})
@@ -150,7 +150,7 @@ async def stream_changes(
     after: Annotated[int | None, HeaderParameter(name="Last-Event-ID", ge=0, lt=2**62)] = None,
 ) -> ServerSentEvent:
     """Server-sent events named `run`. With `Last-Event-ID`, each run changed since then comes once, up to date."""
-    start = await monitor.query(key_value.counted, "revision") if after is None else after
+    start = await monitor.query(key_value.read_counter, "revision") if after is None else after
 
     async def messages(revision: int) -> AsyncIterator[ServerSentEventMessage]:
         yield ServerSentEventMessage(str(revision), event="ready", id=revision)

@@ -24,7 +24,7 @@ class Pulse(Struct, frozen=True):
 @get("/pulse", include_in_schema=False)
 async def pulse(monitor: NamedDependency[Monitor]) -> Response[Pulse]:
     """Tell a page whether to refresh. Pages poll, because a browser allows only six open streams to one host."""
-    revision = await monitor.query(key_value.counted, "revision")
+    revision = await monitor.query(key_value.read_counter, "revision")
     return Response(Pulse(clock.now(), revision, monitor.store_fault), headers={"Cache-Control": "no-store"})
 
 

@@ -13,7 +13,7 @@ from headway.runtimes.registry import load_runtimes
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.storage import fleet
-from headway.storage.fleet import Section, Wanted
+from headway.storage.fleet import FleetFilter, Section
 from headway.web.bodies import AnyRequest
 from headway.web.pages import rendering, rows
 from headway.web.pages.incidents import open_incidents
@@ -35,7 +35,7 @@ async def fleet_page(
     page: Annotated[int, QueryParameter(ge=1, le=MAX_PAGE)] = 1,
 ) -> rendering.Html:
     labels = {"state": run_state, "runtime": runtime, "project": project, "task": task}
-    wanted = Wanted(words=q.split()[:MAX_SEARCH_WORDS], **labels)
+    wanted = FleetFilter(words=q.split()[:MAX_SEARCH_WORDS], **labels)
     page = page if only else 1
     context = await monitor.query(_load, only, wanted, page)
     filters = {name: value for name, value in {"q": q.strip(), **labels}.items() if value}
@@ -43,7 +43,7 @@ async def fleet_page(
     return await rendering.page(monitor, "fleet.html", **context)
 
 
-def _load(connection: sa.Connection, only: Section | None, wanted: Wanted, page: int) -> dict[str, object]:
+def _load(connection: sa.Connection, only: Section | None, wanted: FleetFilter, page: int) -> dict[str, object]:
     groups = rows.groups(connection, only, wanted, clock.now(), page)
     leads = [row.lead for group in groups for row in group.rows if row.lead.attention]
     is_empty = fleet.is_empty(connection)

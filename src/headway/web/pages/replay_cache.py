@@ -36,7 +36,7 @@ class ReplayCache(Generic[Result]):
         self, connection: sa.Connection, operation: str, part: Hashable, replay: Callable[[list[Event]], Result]
     ) -> Result:
         """Return `replay` of the operation's events. `part` distinguishes several results for one operation."""
-        groups = event_log.joined(connection, event_log.named(connection, [operation]))
+        groups = event_log.linked_groups(connection, event_log.named(connection, [operation]))
         group = groups[0] if groups else {}
         key, event_count = (connection.engine.url, operation, part), fleet.count_events(connection, group)
         with self._lock:

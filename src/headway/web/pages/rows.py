@@ -10,7 +10,7 @@ from headway.model.records import RunRecord
 from headway.model.verdicts import ENDED
 from headway.recovery.deadlock import Deadlock, blocker_of, deadlocks, edge_to_break, waiter_of
 from headway.storage import fleet
-from headway.storage.fleet import Members, Pick, Section, Wanted
+from headway.storage.fleet import FleetFilter, Members, Pick, Section
 
 ROWS_IN_OVERVIEW = 30
 ROWS_IN_SECTION = 100
@@ -39,7 +39,9 @@ class Group(Struct, frozen=True):
     """Counting stopped at `total`."""
 
 
-def groups(connection: sa.Connection, only: Section | None, wanted: Wanted, now: Instant, page: int = 1) -> list[Group]:
+def groups(
+    connection: sa.Connection, only: Section | None, wanted: FleetFilter, now: Instant, page: int = 1
+) -> list[Group]:
     """Return the first rows of every section, or one page of the section `only`."""
     limit = ROWS_IN_SECTION if only else ROWS_IN_OVERVIEW
     skip = (page - 1) * limit
@@ -57,7 +59,7 @@ def groups(connection: sa.Connection, only: Section | None, wanted: Wanted, now:
     return result
 
 
-def _conversation_row(pick: Pick, members: Members, wanted: Wanted) -> Row:
+def _conversation_row(pick: Pick, members: Members, wanted: FleetFilter) -> Row:
     runs, picked = list(members.runs.values()), members.runs[pick.run_id]
     # A filter on state shows the run that has that state, even if it is a subagent.
     lead = picked if wanted.state else _top_ancestor(picked, runs)
