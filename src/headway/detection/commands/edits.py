@@ -41,7 +41,7 @@ def read_edit(step: Step, output: str, cwd: str | None) -> Action | None:
     """Return the edit that a step made, if any."""
     folder = split_git(step)[2] if step.name == "git" else step.folder
     named = _changed_by(step)
-    written = [path for path in step.writes if _is_authored(step, path)]
+    written = [path for path in step.writes if path[:5] != "/dev/" and _is_authored(step, path)]
     if (named is None and not written) or "remote" in step.wrappers:
         return None
     paths = [resolve(path, folder) for path in named or ()] + written

@@ -6,7 +6,7 @@ import re
 
 from headway.detection.commands.action import Action
 from headway.detection.commands.paths import resolve
-from headway.detection.commands.runner_output import EMPTY, GREEN, PART, RED, find_reports
+from headway.detection.commands.runner_output import EMPTY, ERROR, GREEN, PART, RED, find_reports
 from headway.detection.commands.steps import Step
 from headway.detection.commands.wrappers import split_options
 
@@ -18,7 +18,8 @@ _MAY_COMMIT = frozenset({"merge", "cherry-pick", "revert", "rebase", "ci", "cm"}
 _COMMITTED = r"(?m)^\[(detached HEAD|[^\s\]]+) (?:\([^)\n]{1,30}\) )?[0-9a-f]{7,40}\] "
 _HOOK_FAILED = r"husky - [\w-]+ (?:script|hook) (?:failed|exited)|- hook id: |FAILED: git "
 _NOT_COMMITTED = (
-    rf"(?m)^(?:{_HOOK_FAILED}|nothing (?:added )?to commit|no changes added to commit|Aborting commit|fatal: |"
+    rf"(?m)^(?:{_HOOK_FAILED}|nothing (?:added )?to commit|no changes added to commit|Aborting commit|"
+    r"fatal: (?:Unable to create|not a git|cannot lock|failed to write commit|pathspec|unable to auto-detect)|"
     r"error: (?:pathspec|gpg failed|Committing is not)|Author identity unknown|ok \(nothing to commit)"
 )
 _PUSHED = r"(?m)^[ +*]{0,3}(?:[0-9a-f]{7,40}\.{2,3}[0-9a-f]{7,40}|\[new (?:branch|tag|reference)\]) +\S+ +-> (\S+)"
@@ -38,15 +39,15 @@ def split_git(step: Step) -> tuple[str, list[str], str | None]:
     return "".join(words[at : at + 1]), words[at + 1 :], folder
 
 
-def read_git(step: Step, output: str, is_running: bool) -> Action | None:
+def read_git(step: Step, output: str) -> Action | None:
     """Return the commit or push that a step made or attempted."""
     if step.name != "git":
-        is_tool = step.name in ("jj", "gt", "gh") or ("commit" in step.name and "/" in step.words[0])
-        if is_tool and step.words[1:3] == ["git", "push"]:
+        if step.name == "jj" and step.words[1:3] == ["git", "push"]:
             return Action("push", _by_status(step), step.folder)
         if step.name == "jj" and step.words[1:2] == ["commit"]:
             return Action("commit", _by_status(step), step.folder)
-        return _shown_commit(output, step.folder) if is_tool and step.name != "gh" else None
+        is_tool = step.name == "gt" or "commit" in step.name.replace("pre-commit", "")
+        return _shown_commit(output, step.folder) if is_tool else None
     verb, words, folder = split_git(step)
     flags = dict(split_options(words, ("-m", "-am", "--message", "-F", "-o"))[0])
     if not flags.keys().isdisjoint(("--dry-run", "--help", "-h")):
@@ -59,19 +60,19 @@ def read_git(step: Step, output: str, is_running: bool) -> Action | None:
         if commit := _shown_commit(output, folder):
             return commit
         is_quiet = not flags.keys().isdisjoint(("-q", "--quiet", "-qm", "-qam", "-aqm"))
-        return _attempt("commit", step, folder, _commit_result(step, output, is_quiet), is_running)
+        return Action("commit", _commit_result(step, output, is_quiet), folder)
     if verb == "push" and flags.keys().isdisjoint(("-n", "-d", "--delete")) and not (words and words[-1][:1] == ":"):
-        return _attempt("push", step, folder, _push_result(step, output), is_running)
+        return Action("push", _push_result(step, output), folder)
     return None
 
 
 def read_hook_tests(action: Action, output: str) -> Action | None:
     """Return the test run that a commit's or a push's hook made."""
-    reports = [report for report in find_reports(output) if report[1] != EMPTY]
+    reports = [report for report in find_reports(output) if report[1] not in (EMPTY, ERROR)]
     if not reports:
         return None
     seen = {meaning for _, meaning in reports}
-    is_green = GREEN in seen or PART in seen or action.result == "passed"
+    is_green = GREEN in seen or (PART in seen and "<persisted-output>" not in output) or action.result == "passed"
     result: Result = "failed" if RED in seen else "passed" if is_green else "unclear"
     return Action("test", result, action.folder, runner=next((name for name, _ in reports if name), ""), scope="hook")
 
@@ -87,23 +88,17 @@ def _by_status(step: Step) -> Result:
     return "unclear" if step.ok is None else "passed" if step.ok else "failed"
 
 
-def _attempt(kind: str, step: Step, folder: str | None, result: Result, is_running: bool) -> Action:
-    if is_running and result == "failed":
-        result = "unclear"
-    return Action("commit" if kind == "commit" else "push", result, folder)
-
-
 def _commit_result(step: Step, output: str, is_quiet: bool) -> Result:
     if step.ok and "rtk" not in step.wrappers:
-        return "passed"
-    if re.search(r"(?m)^ \d+ files? changed.*\n (?:create|delete) mode ", output) and step.filters:
         return "passed"
     if refusal := re.search(_NOT_COMMITTED, output):
         # After a quiet commit, these words are as likely to come from `git status`.
         is_status = refusal[0].startswith("no") and (is_quiet or step.writes) and step.ok is None
         return "unclear" if is_status else "failed"
-    if step.ok is None and step.has_run and _shows_subject(step, output):
+    if step.ok is None and _shows_subject(step, output):
         return "passed"
+    if step.ok is None and is_quiet and step.has_run and not output.strip() and not step.writes:
+        return "passed"  # Git and its hooks explain a refusal.
     return _by_status(step)
 
 
@@ -120,18 +115,13 @@ def _shows_subject(step: Step, output: str) -> bool:
 def _push_result(step: Step, output: str) -> Result:
     if step.ok and "rtk" not in step.wrappers:
         return "passed"
-    # A fetch prints the same lines, but names remote-tracking branches after "From".
-    updates = [
-        update.end()
-        for update in re.finditer(_PUSHED, output)
-        if not update[1].startswith(("origin/", "upstream/", "FETCH_HEAD"))
-    ]
-    if updates and "\nFrom " in output and "\nTo " not in output:
-        updates = []
-    updates += [
-        found.end() for found in re.finditer(r"(?m)^(?:Everything up-to-date|[Bb]ranch '\S+' set up to)", output)
-    ]
-    refusals = [found.end() for found in re.finditer(_NOT_PUSHED, output)]
-    if updates and step.ok is not False:
+    # A fetch prints the same lines, but after "From" and for remote-tracking branches.
+    is_fetch = "\nFrom " in output and "\nTo " not in output
+    targets = [] if is_fetch else re.findall(_PUSHED, output)
+    is_updated = any(not target.startswith(("origin/", "upstream/")) for target in targets)
+    if step.ok is not False and (is_updated or "\nEverything up-to-date" in output):
         return "passed"
-    return "failed" if refusals else _by_status(step)
+    if re.search(_NOT_PUSHED, output):
+        return "failed"
+    is_tracked = step.filters and re.search(r"(?m)^[Bb]ranch '\S+' set up to track", output)
+    return "passed" if is_tracked else _by_status(step)

@@ -32,7 +32,7 @@ _DATA_FOLDERS = frozenset({"requirements", "testdata", "fixtures", "__snapshots_
 
 def path_kind(path: str, workspace: str | None) -> Literal["code", "docs", "scratch"]:
     """Say whether a file is part of the work, documentation or notes, or outside the work."""
-    path, root = posixpath.normpath(path.replace("\\", "/")), (workspace or "").replace("\\", "/").rstrip("/")
+    path, root = _normal(path), _normal(workspace).rstrip("/") if workspace else ""
     is_inside = bool(root) and f"{path}/".startswith(f"{root}/")
     if is_inside:
         path = path[len(root) + 1 :]
@@ -49,6 +49,11 @@ def path_kind(path: str, workspace: str | None) -> Literal["code", "docs", "scra
     if name.endswith(_PROSE_ENDS) or name in _PROSE_NAMES:
         return "docs" if _DATA_FOLDERS.isdisjoint(parts) else "code"
     return "docs" if name.endswith(_PICTURE_ENDS) and not _DOC_FOLDERS.isdisjoint(parts) else "code"
+
+
+def _normal(path: str) -> str:
+    path = posixpath.normpath(path.replace("\\", "/"))
+    return path.removeprefix("/private") if path.startswith("/private/") else path  # macOS links /tmp and /var there.
 
 
 def is_temporary(path: str) -> bool:
@@ -68,7 +73,7 @@ def patch_paths(patch: str) -> list[str]:
     if "*** Begin Patch" in patch or "\n+++ " not in patch:
         found = re.findall(r"(?m)^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to):|rename to) (.+)", patch)
     else:
-        headers = re.findall(r"(?m)^--- ([^\t\r\n]+).*\n\+\+\+ ([^\t\r\n]+)|^rename to (.+)", patch)
+        headers = re.findall(r"(?m)^--- ([^\t\r\n]++).*+\n\+\+\+ ([^\t\r\n]+)|^rename to (.+)", patch)
         found = [
             moved or re.sub(r"^[ab]/", "", (old if new == "/dev/null" else new).strip('"'))
             for old, new, moved in headers

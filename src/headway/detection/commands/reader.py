@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from headway.detection.commands.action import Action
 from headway.detection.commands.edits import read_edit
 from headway.detection.commands.git import read_git, read_hook_tests, split_git
-from headway.detection.commands.paths import is_temporary, path_kind
+from headway.detection.commands.paths import is_temporary, path_kind, resolve
 from headway.detection.commands.steps import Step, trace
-from headway.detection.commands.syntax import parse
+from headway.detection.commands.syntax import TEMPORARY_FOLDER, parse
 from headway.detection.commands.test_commands import TestCommand, find_test_command
 from headway.detection.commands.test_results import read_result
+from headway.detection.commands.wrappers import split_options
 
 _MAX_COMMAND = 500_000
 _MAX_OUTPUT = 200_000
+_MAX_TESTS = 24
 _DECLINED = (
     r"\s*(?:<tool_use_error>|The user doesn't want to|Permission (?:for this|to use)|\[Request interrupted|"
     r"(?:Error: )?(?:PreToolUse|Hook PreToolUse|Claude requested permissions|This command requires approval)|"
@@ -23,6 +25,7 @@ _DECLINED = (
 )
 _CUT_SHORT = r"(?im)^(?:command timed out|aborted by user|\[Request interrupted)"
 _SIGNALLED = (124, 130, 137, 143, 144, -1)
+_CHORES = ("lint", "fmt", "format", "build", "type")
 _SHOW_LOGS = frozenset({"gh", "glab", "curl", "codex", "claude", "tmux"})
 
 
@@ -35,39 +38,50 @@ def read_actions(
         command = " ".join("'" + word.replace("'", "'\\''") + "'" for word in command)
     output = _plain_text(output)
     ok = ok if exit_code is None else exit_code == 0
-    is_cut_short = is_running or exit_code in _SIGNALLED or (not ok and bool(re.search(_CUT_SHORT, output)))
-    steps = trace(parse(command[:_MAX_COMMAND]), cwd, output, None if is_cut_short else ok)
-    tests = {step: test for step in steps if (test := find_test_command(step))}
+    has_ended = not (is_running or exit_code in _SIGNALLED or (not ok and re.search(_CUT_SHORT, output)))
+    steps = trace(parse(command[:_MAX_COMMAND]), cwd, output, ok if has_ended else None)
+    tests = dict([(step, test) for step in steps if (test := find_test_command(step))][-_MAX_TESTS:])
+    may_read_hook = all(test.kind == "maybe" for test in tests.values()) and not any(map(_shows_logs, steps))
     actions: list[Action] = []
-    new_repositories: set[str | None] = set()
+    fixtures = _new_repositories(steps, cwd)
     stashed_at: int | None = None
-    hooks_are_read = any(test.kind != "maybe" for test in tests.values()) or any(
-        s.name in _SHOW_LOGS for s in steps if s.words[1:2] != ["pr"]
-    )
     for step in steps:
         text = output[slice(*step.span)]
         if edit := read_edit(step, text, cwd):
             actions.append(edit)
-        if test := tests.get(step):
-            actions += _read_test(test, step, steps, tests, text, is_cut_short)
-        elif action := read_git(step, text, is_running):
-            if action.folder in new_repositories or "/mktemp" in (action.folder or ""):
+        if step in tests:
+            actions += _read_test(step, steps, tests, text, has_ended)
+        elif action := read_git(step, text):
+            if f"{action.folder}/".startswith(fixtures):
                 continue
-            if not hooks_are_read and (hook := read_hook_tests(action, text)):
+            if may_read_hook and (hook := read_hook_tests(action, text)):
                 actions.append(hook)
-                hooks_are_read = True
-            actions.append(_doubt_if_temporary(action, cwd, output))
-        elif step.name == "git":
-            verb, words, folder = split_git(step)
-            if verb == "init" and folder and is_temporary(folder) and folder != cwd:
-                new_repositories.add(folder)
-            elif verb == "stash" and words[:1] not in (["pop"], ["apply"], ["list"], ["show"], ["drop"]):
-                stashed_at = len(actions)
-            elif verb == "stash" and words[0] in ("pop", "apply") and stashed_at is not None:
+                may_read_hook = False
+            is_doubtful = (is_running and action.result == "failed") or _is_in_temporary(action, cwd, output)
+            actions.append(action._replace(result="unclear") if is_doubtful else action)
+        elif step.name == "git" and (git := split_git(step))[0] == "stash":
+            verb = "".join(git[1][:1])
+            if verb in ("pop", "apply") and stashed_at is not None:
                 # Those tests ran without the run's changes.
                 actions[stashed_at:] = [action for action in actions[stashed_at:] if action.kind != "test"]
-                stashed_at = None
+            if verb not in ("list", "show"):
+                stashed_at = None if verb in ("pop", "apply", "drop") else len(actions)
     return [action._replace(folder=None) if "$" in (action.folder or "") else action for action in actions]
+
+
+def _shows_logs(step: Step) -> bool:
+    """Say whether a step may print the reports of tests that ran elsewhere."""
+    is_log = step.name in ("cat", "tail") and not (step.source or step.stdin or step.writes)
+    return is_log or (step.name in _SHOW_LOGS and step.words[1:3] != ["pr", "create"])
+
+
+def _new_repositories(steps: list[Step], cwd: str | None) -> tuple[str, ...]:
+    """List the temporary folders in which the command creates a repository, each with a closing slash."""
+    folders = [TEMPORARY_FOLDER]
+    for verb, words, folder in (split_git(step) for step in steps if step.name == "git"):
+        if verb == "init":
+            folders.append(resolve("".join(split_options(words, ("-b",))[1][:1]), folder))
+    return tuple(f"{folder}/" for folder in folders if is_temporary(folder) and folder != cwd)
 
 
 def _plain_text(output: str) -> str:
@@ -80,28 +94,25 @@ def _plain_text(output: str) -> str:
 
 
 def _read_test(
-    test: TestCommand, step: Step, steps: list[Step], tests: dict[Step, TestCommand], output: str, is_cut_short: bool
+    step: Step, steps: list[Step], tests: dict[Step, TestCommand], output: str, has_ended: bool
 ) -> list[Action]:
-    others = [other for other in tests if other is not step and other.span == step.span]
-    is_shared = any(tests[other].kind != "maybe" for other in others)
-    if test.kind == "maybe" and (is_shared or (others and not step.has_run)):
+    test = tests[step]
+    beside = [tests[other] for other in tests if other is not step and other.span == step.span]
+    others = [other for other in beside if other.kind != "maybe"]
+    if test.kind == "maybe" and (others or any(map(_shows_logs, () if step.writes else steps))):
+        return []
+    if test.kind == "maybe" and beside and test.runner.startswith(_CHORES):
         return []
     if step.writes and not step.filters:
         # Output that is saved and then shown has passed through whatever shows it.
-        later = steps[steps.index(step) + 1 :]
         log = step.writes[-1].rpartition("/")[2]
-        if shower := next((s for s in later if any(word.endswith(log) for word in s.words[1:])), None):
-            step.filters = [shower, *shower.filters]
-    result = read_result(test, step, output, is_shared, is_cut_short)
+        for later in steps[steps.index(step) + 1 :]:
+            if not step.filters and later.name != "rm" and any(word.endswith(log) for word in later.words[1:]):
+                step.filters = [later, *later.filters]
+    result = read_result(test, step, output, others, has_ended)
     return [Action("test", result, test.folder, runner=test.runner, scope=test.scope)] if result else []
 
 
-def _doubt_if_temporary(action: Action, cwd: str | None, output: str) -> Action:
-    """Doubt work in a temporary folder, which may be a fixture or a real work tree, unless it reached a server."""
-    if (
-        action.folder
-        and path_kind(action.folder, cwd) == "scratch"
-        and not re.search(r"\nTo (?!file:)\S{1,200}:", output)
-    ):
-        return action._replace(result="unclear")
-    return action
+def _is_in_temporary(action: Action, cwd: str | None, output: str) -> bool:
+    """Say whether a commit or push stayed in a temporary folder, which may be a fixture or a real work tree."""
+    return path_kind(action.folder or ".", cwd) == "scratch" and not re.search(r"\nTo (?!file:)\S{1,200}:", output)

@@ -3,147 +3,136 @@
 import re
 from functools import cache
 
-RED, GREEN, PART, EMPTY, START = "red", "green", "part", "empty", "start"
-"""A failure; a passing run's summary; a pass of one package or target; no test found; a run's first line."""
+RED = "red"
+"""A test failed, or could not be loaded."""
+GREEN = "green"
+"""A summary that would have counted any failure."""
+PART = "part"
+"""Some tests passed. Failures would be on another line."""
+EMPTY = "empty"
+"""No test was found, in the run or in one package."""
+START = "start"
+"""Tests were running."""
+ERROR = "error"
+"""A task that is named for tests ended in an error."""
 
-_N = r"[1-9]\d*"
-# Each pattern begins a line, so that prose and source code that quote one are not taken for it. The first match wins.
-_LINES = (
-    (
-        "go",
-        RED,
-        r"--- FAIL: |FAIL(?:$|\s+\S+\s+(?:[\d.]+s|\[(?:build|setup) failed\]))|panic: test timed out|=== FAIL: ",
-    ),
-    ("go", RED, rf'\{{.*"Action":"(?:build-)?fail"|DONE .*, {_N} (?:failure|error)|FAIL! -- '),
-    ("go", EMPTY, r"ok\s+\S+\s.*\[no tests to run\]|\?\s+\S+\s+\[no test files\]|testing: warning: no tests|DONE 0 te"),
-    ("go", GREEN, rf"DONE {_N} tests?\b|SUCCESS! -- {_N} Passed"),
-    ("go", PART, r'ok\s+\S+\s+(?:[\d.]+s|\(cached\))|\{.*"Action":"pass","Package":"[^"]*","Elapsed"'),
-    ("go", START, r"=== RUN |--- (?:PASS|SKIP): |(?:\$ )?go test "),
-    ("pytest", RED, rf"(?:=+ )?(?:\d+ \w+, )*{_N} (?:failed|errors?)(?:, \d+ [a-z ]+)* in [\d.]+ ?s"),
-    ("pytest", RED, r"(?:FAILED|ERROR) \S+\.py(?:::| - |$)|\S+\.py::\S+ (?:FAILED|ERROR)|=+ (?:FAILURES|ERRORS) =+$"),
-    ("pytest", RED, r"!+ Interrupted: \d+ error|ImportError while loading conftest"),
-    ("pytest", GREEN, rf"(?:=+ )?{_N} passed(?:, \d+ (?!failed|error)[a-z ]+)*(?: in [\d.]+ ?s|(?: =+)?$)"),
-    ("pytest", EMPTY, r"(?:=+ )?(?:no tests ran|\d+ (?:skipped|deselected|warnings?)(?:, \d+ \w+)*) in [\d.]+ ?s"),
-    ("pytest", START, r"=+ test session starts"),
-    ("unittest", RED, r"FAILED \((?:failures|errors|unexpected|SKIP|skip)|(?:FAIL|ERROR): \w+ \([\w.]+\)"),
-    ("unittest", EMPTY, r"Ran 0 tests|NO TESTS RAN"),
-    ("unittest", GREEN, r"OK(?: \((?:skipped|expected failures|SKIP)=.*\))?$"),
-    ("unittest", START, rf"Ran {_N} tests? in [\d.]+s"),
-    ("unittest", RED, rf"=* ?tests finished: .*\b{_N} (?:failed|exceptions)"),
-    ("unittest", GREEN, rf"=* ?tests finished: {_N} passed"),
-    ("tox", RED, r"\S+: FAIL code \d|evaluation failed :\(|nox > Session \S+ failed"),
-    ("cargo", RED, r"test result: FAILED|test \S+ \.\.\. FAILED|error: (?:test|doctest|test run|\d+ targets?) failed"),
-    ("cargo", RED, rf"Summary \[.*\b{_N} (?:failed|timed out)|FAIL \[ *[\d.]+s\]|error: could not compile .*\btest\)"),
-    ("cargo", GREEN, rf"Summary \[[ \d.s]+\] {_N} tests? run: {_N} passed"),
-    ("cargo", PART, rf"test result: ok\. {_N} passed"),
-    ("cargo", EMPTY, r"test result: ok\. 0 passed"),
-    (
-        "js",
-        RED,
-        rf"(?:Tests?|Test Suites|Test Files|Snapshots):? +(?:\d+ \w+(?:,| \|) )*{_N} failed|Errors +{_N} error",
-    ),
-    (
-        "js",
-        RED,
-        rf"FAIL +(?:\S+ +)?\S+\.[cm]?[jt]sx?\b|\(fail\) |{_N} (?:fail|failing)$|(?:#|\u2139) (?:fail|cancelled) {_N}",
-    ),
-    ("js", RED, rf"FAILED \| \d+ passed|{_N} (?:tests? )?failed$|✖ +\d+ of \d+ failed|Executed \d+ of .*\({_N} FAILED"),
-    ("js", GREEN, rf"Tests:? +(?:\d+ (?:skipped|todo), )*{_N} passed|{_N} pass$|{_N} passing\b|(?:#|\u2139) pass {_N}"),
-    (
-        "js",
-        GREEN,
-        rf"ok \| {_N} passed|{_N} (?:tests? )?passed(?: \([\d.]+m?[sm]\))?$|✔ +All specs passed|TOTAL: {_N} SUCC",
-    ),
-    ("js", GREEN, r"0 fail$|(?:#|\u2139) fail 0$"),
-    (
-        "js",
-        EMPTY,
-        r"No tests? (?:files )?found|0 pass(?:ing\b|$)|(?:#|\u2139) tests 0|Tests:? +\d+ skipped(?:, \d+ total| \()",
-    ),
-    ("js", START, r"bun test v\d|RUN +v\d|PASS +\S+\.[cm]?[jt]sx?\b|Running \d+ tests? using"),
-    # RSpec, Minitest, ExUnit, Jasmine, Bats and Busted count alike.
-    (
-        "",
-        RED,
-        rf"(?:\d+ \w+, )*\d+ (?:examples?|tests?|specs?|assertions?), (?:\d+ \w+, )*{_N} (?:failure|error|invalid)",
-    ),
-    ("", EMPTY, r"0 (?:examples|tests|specs|runs), "),
-    ("", GREEN, r"(?:\d+ \w+, )*\d+ (?:examples?|tests?|specs?|assertions?), 0 failures"),
-    ("", RED, r"not ok \d+(?!\d|.*# (?i:todo|skip))|Result: FAIL|rspec \./\S+ # "),
-    ("", GREEN, r"Result: PASS"),
-    ("", PART, r"ok \d+ "),
-    ("php", RED, rf"(?:FAILURES|ERRORS)!$|Tests: \d+, Assertions: .*(?:Failures|Errors): {_N}"),
-    ("php", GREEN, rf"OK \({_N} tests?, |OK, but |Tests: +(?:\d+ \w+, )*{_N} passed"),
-    ("jvm", RED, rf"Tests run: \d+, (?:Failures: {_N}|Failures: 0, Errors: {_N})|\d+ tests? completed, {_N} failed"),
-    (
-        "jvm",
-        RED,
-        r"\S.* > .* FAILED$|> Task \S*[tT]est\w* FAILED|Execution failed for task '\S*[tT]est|\*\*\* \d+ TESTS? FAI",
-    ),
-    ("jvm", GREEN, rf"Tests run: {_N}, Failures: 0, Errors: 0, Skipped: \d+$|Tests: succeeded {_N}, failed 0"),
-    ("jvm", PART, rf"Tests run: {_N}, Failures: 0, Errors: 0|Passed: Total {_N}, Failed 0"),
-    ("jvm", EMPTY, r"Tests run: 0,|No tests to run|Tests are skipped|> Task \S*:test NO-SOURCE"),
-    ("jvm", START, r"> Task \S*:test\w*(?: UP-TO-DATE| FROM-CACHE)?$"),
-    (
-        "dotnet",
-        RED,
-        rf"Failed! +- |Test Run (?:Failed|Aborted)|Test summary: total: \d+, failed: {_N}|Test run summary: Fail",
-    ),
-    ("dotnet", GREEN, rf"Test summary: total: {_N}, failed: 0|Test run summary: Passed"),
-    ("dotnet", PART, r"Passed! +- |Test Run Successful"),
-    ("ctest", RED, rf"\d+% tests passed, {_N} tests? failed|The following tests FAILED|\[  FAILED  \]|Fail: +{_N}$"),
-    ("ctest", RED, rf"(?:\[doctest\] )?test cases: .*\| +{_N} failed"),
-    ("ctest", GREEN, rf"100% tests passed|\[  PASSED  \] {_N} test|Ok: +{_N}$|\[doctest\] Status: SUCCESS"),
-    (
-        "swift",
-        RED,
-        rf"Executed \d+ tests?, with (?:\d+ tests? skipped and )?{_N} failure|\*\* TEST (?:EXECUTE )?FAILED",
-    ),
-    ("swift", RED, r"\S+ +Test run with .* failed|Test (?:[Cc]ase|Suite) '.*' failed"),
-    ("swift", GREEN, rf"\*\* TEST (?:EXECUTE )?SUCCEEDED|\S+ +Test run with {_N} .*passed"),
-    ("swift", PART, rf"Executed {_N} tests?, with "),
-    ("dart", RED, r"[\d:]+ \+\d+(?: ~\d+)? -\d+: "),
-    ("dart", GREEN, r"[\d:]+ \+\d+(?: ~\d+)?: All (?:other )?tests passed"),
-    ("zig", RED, rf"\d+ passed; \d+ skipped; {_N} failed|Build Summary: .* tests passed.*\b{_N} failed"),
-    ("zig", GREEN, r"\d+ passed; \d+ skipped; 0 failed|Build Summary: (\d+)/\d+ steps succeeded; \d+/\d+ tests passed"),
-    ("bazel", RED, r"Executed \d+ out of \d+ tests?: .*fail"),
-    ("bazel", GREEN, r"Executed \d+ out of \d+ tests?: \d+ tests? pass"),
-    # Steps of pre-commit and lefthook.
-    ("", RED, r"[\w -]*(?i:\b(?:py|vi)?tests?\b|jest)[\w ()-]*\.{3,}Failed$|🥊 [\w:-]*tests?\b"),
-    ("", GREEN, r"[\w -]*(?i:\b(?:py|vi)?tests?\b|jest)[\w ()-]*\.{3,}Passed$|✔\ufe0f? [\w:-]*tests? \([\d.]+ seconds"),
-    # Proxies that condense output, and scripts that count for themselves.
-    ("", RED, rf"(?:\S+ )?(?:[\w ]{{1,20}}: +)?\d+ (?:tests? )?passed[,;] {_N} failed|PASS \(\d+\) FAIL \({_N}\)"),
-    ("", RED, rf"(?i:\W*(?:some|{_N}(?: of \d+)?) tests? failed\W*$|(?:total: \d+\W+)?passed: \d+\W+failed: {_N})"),
-    ("", GREEN, rf"(?:\S+ )?(?:[\w ]{{1,20}}: +)?{_N} (?:tests? )?passed[,;] 0 failed|PASS \({_N}\) FAIL \(0\)"),
-    ("", GREEN, rf"(?:✓ )?(?:Go test|Pytest|cargo test): {_N} passed(?!.*\b{_N} (?:fail|err))"),
-    ("", GREEN, r"(?i:\W*all (?:\d+ )?tests (?:passed|successful))"),
-    ("", EMPTY, r"No tests (?:were found|executed|ran)|No test (?:is available|matches)|There are no tests to run"),
-)
+# A family (`-` for several), a meaning and a pattern, in which `<n>` is a number above zero. A pattern begins its
+# line, so that prose and source code that quote one are not taken for it. The first match wins.
+_TABLE = r"""
+go       red    --- FAIL: |FAIL(?:$|\s+\S+\s+(?:[\d.]+s|\[(?:build|setup) failed\]))|panic: test timed out|=== FAIL:
+go       red    \{.*"Action":"(?:build-)?fail"|DONE .*, <n> (?:failure|error)|FAIL! --
+go       empty  ok\s+\S+\s.*\[no tests to run\]|\?\s+\S+\s+\[no test files\]|testing: warning: no tests|DONE 0 tests
+go       green  DONE <n> tests?\b|SUCCESS! -- <n> Passed
+go       part   ok\s+\S+\s+(?:[\d.]+s|\(cached\))|\{.*"Action":"pass","Package":"[^"]*","Elapsed"|PASS$
+go       start  === RUN |--- (?:PASS|SKIP):
+pytest   red    (?:=+ )?(?:\d+ \w+, )*<n> (?:failed|errors?)(?:, \d+ [a-z ]+)* in [\d.]+ ?s
+pytest   red    (?:FAILED|ERROR) \S+\.py(?:::| - |$)|\S+\.py::\S+ (?:FAILED|ERROR)|=+ (?:FAILURES|ERRORS) =+$
+pytest   red    !+ Interrupted: \d+ error|ImportError while loading conftest
+pytest   green  (?:=+ )?<n> passed(?:, \d+ (?!failed|error)[a-z ]+)* in [\d.]+ ?s
+pytest   empty  (?:=+ )?(?:no tests ran|\d+ (?:skipped|deselected|warnings?)(?:, \d+ \w+)*) in [\d.]+ ?s
+pytest   start  =+ test session starts
+unittest red    FAILED \((?:failures|errors|unexpected|SKIP|skip)|(?:FAIL|ERROR): \w+ \([\w.]+\)
+unittest red    =* ?tests finished: .*\b<n> (?:failed|exceptions)
+unittest empty  Ran 0 tests|NO TESTS RAN|Found 0 test\(s\)
+unittest green  OK(?: \((?:skipped|expected failures|SKIP)=.*\))?$|=* ?tests finished: <n> passed
+unittest start  Ran <n> tests? in [\d.]+s
+cargo    red    test result: FAILED|test \S+ \.\.\. FAILED|error: (?:test|doctest|test run|\d+ targets?) failed
+cargo    red    Summary \[.*\b<n> (?:failed|timed out)|FAIL \[ *[\d.]+s\]|error: could not compile .*\btest\)
+cargo    green  Summary \[[ \d.s]+\] <n> tests? run: <n> passed
+cargo    part   test result: ok\. <n> passed
+cargo    empty  test result: ok\. 0 passed
+js       red    (?:Tests?|Test Suites|Test Files|Snapshots):? +(?:\d+ \w+(?:,| \|) )*<n> failed|Errors  +<n> error
+js       red    FAIL +(?:\S+ +)?\S+\.[cm]?[jt]sx?\b|\(fail\) |<n> (?:fail|failing)$|[#\u2139] (?:fail|cancelled) <n>
+js       red    FAILED \| \d+ passed|<n> (?:tests? )?failed$|✖ +\d+ of \d+ failed|Executed \d+ of .*\(<n> FAILED
+js       red    # Unhandled error between tests|Failing: +<n>
+js       green  Tests:? +(?:\d+ (?:skipped|todo), )*<n> passed|ok \| <n> passed|✔ +All specs passed|TOTAL: <n> SUCC
+js       green  0 fail$|[#\u2139] fail 0$
+js       part   <n> pass$|<n> passing\b|[#\u2139] pass <n>|<n> (?:tests? )?passed(?: \([\d.]+m?[smh]\))?$
+js       part   Test (?:Suites:|Files) +(?:\d+ skipped, )?<n> passed
+js       empty  No tests? (?:files )?found|0 pass(?:ing\b|$)|Tests:? +\d+ skipped(?:, \d+ total| \()|[#\u2139] pass 0
+js       start  bun test v\d|RUN +v\d|PASS +\S+\.[cm]?[jt]sx?\b|Running \d+ tests? using
+php      red    (?:FAILURES|ERRORS)!$|Tests: \d+, Assertions: .*(?:Failures|Errors): <n>
+php      green  OK \(<n> tests?, |OK, but |Tests: +(?:\d+ \w+, )*<n> passed
+jvm      red    Tests run: \d+, (?:Failures: <n>|Failures: 0, Errors: <n>)|\d+ tests? completed, <n> failed
+jvm      red    \S.* > .* FAILED$|> Task \S*[tT]est\w* FAILED|Execution failed for task '\S*[tT]est
+jvm      red    \*\*\* \d+ TESTS? FAILED|Tests: succeeded \d+, failed <n>|(?:Failed|Error): Total \d+,
+jvm      green  Tests run: <n>, Failures: 0, Errors: 0, Skipped: \d+$|Tests: succeeded <n>, failed 0
+jvm      part   Tests run: <n>, Failures: 0, Errors: 0|Passed: Total <n>, Failed 0
+jvm      empty  Tests run: 0,|No tests to run|Tests are skipped|> Task \S*:test NO-SOURCE
+jvm      start  > Task \S*:test(?!Classes)\w*(?: UP-TO-DATE| FROM-CACHE)?$
+dotnet   red    Failed! +- |Test Run (?:Failed|Aborted)|Test summary: total: \d+. failed: <n>|Test run summary: Fail
+dotnet   green  Test summary: total: <n>. failed: 0|Test run summary: Passed
+dotnet   part   Passed! +- |Test Run Successful
+ctest    red    \d+% tests passed, <n> tests? failed|The following tests FAILED|\[  FAILED  \]|Fail: +<n>$
+ctest    red    test cases: .*\| +<n> failed
+ctest    green  100% tests passed|Fail: +0$|Status: SUCCESS!
+ctest    part   \[  PASSED  \] <n> test
+swift    red    Executed \d+ tests?, with (?:\d+ tests? skipped and )?<n> failure|\*\* TEST (?:EXECUTE )?FAILED
+swift    red    \S+ +Test run with .* failed|Test (?:[Cc]ase|Suite) '.*' failed
+swift    green  \*\* TEST (?:EXECUTE )?SUCCEEDED|\S+ +Test run with <n> .*passed
+swift    part   Executed <n> tests?, with
+dart     red    [\d:]+ \+\d+(?: ~\d+)? -\d+:
+dart     green  [\d:]+ \+\d+(?: ~\d+)?: All (?:other )?tests passed
+mix      red    Result: \d+/(?!0)\d+ passed|Failed: <n> (?:test|doctest|propert)
+mix      green  Result: <n> passed(?!.*invalid)
+zig      red    \d+ passed; \d+ skipped; <n> failed|Build Summary: .* tests passed.*\b<n> (?:failed|crashed|leaked)
+zig      green  \d+ passed; \d+ skipped; 0 failed|Build Summary: \d+/\d+ steps succeeded; \d+/\d+ tests passed
+bazel    red    Executed \d+ out of \d+ tests?: .*fail
+bazel    green  Executed \d+ out of \d+ tests?: \d+ tests? pass
+# RSpec, Minitest, ExUnit, Jasmine and Bats count alike. TAP follows.
+-        red    (?:\d+ \w+, )*\d+ (?:example|test|spec|assertion)s?, (?:\d+ \w+, )*<n> (?:failure|error|invalid)
+-        empty  0 (?:examples|tests|specs|runs),
+-        green  (?:\d+ \w+, )*\d+ (?:example|test|spec|assertion)s?, 0 failures
+-        red    not ok \d+(?!\d|.*# (?i:todo|skip))|Result: FAIL|rspec \./\S+ #
+-        green  Result: PASS
+tap      part   ok <n> (?!files? changed)
+# Steps of pre-commit and lefthook.
+-        red    [\w -]*(?i:\b(?:py|vi)?tests?\b|jest)[\w ()-]*\.{3,}Failed$|🥊 [\w:-]*tests?\b
+-        green  [\w -]*(?i:\b(?:py|vi)?tests?\b|jest)[\w ()-]*\.{3,}Passed$|✔\ufe0f? [\w:-]*tests? \([\d.]+ seconds
+# Proxies that condense output, and scripts that count for themselves.
+-        red    (?:\S+ )?(?:[\w ]{1,20}: +)?\d+ (?:tests? )?passed[,;] <n> failed|PASS \(\d+\) FAIL \(<n>\)
+-        red    (?i:\W*(?:some|<n>(?: of \d+)?) tests? failed\W*$|(?:total: \d+\W+)?passed: \d+\W+failed: <n>)
+-        green  (?:\S+ )?(?:[\w ]{1,20}: +)?<n> (?:tests? )?passed[,;] 0 failed|PASS \(<n>\) FAIL \(0\)
+-        green  (?:✓ )?(?:Go test|Pytest|cargo test): <n> passed(?!.*\b<n> (?:fail|err))
+-        green  (?i:\W*all (?:\d+ )?tests (?:passed|successful)|(?:total: \d+\W+)?passed: <n>\W+failed: 0)
+-        empty  No tests (?:were found|executed|ran)|No test (?:is available|matches)|There are no tests to run
+# Make, mise, just, task, the package managers, tox and nox.
+-        error  g?make(?:\[\d+\])?: \*\*\* \[.*test|\[test[\w:-]*\] ERROR task failed|error: Recipe `test
+-        error  task: Failed to run task "test|error: script "test\S* exited|npm (?:ERR!|error) Lifecycle script `test
+-        error  (?:ELIFECYCLE|npm ERR!)\s+Test failed|Failed: +\S+#test|py[\w.-]*: FAIL code|nox > Session test.* failed
+"""
 # What task runners, monorepo tools, containers and `grep -n` put before each line.
 _PREFIX = r"(?:\[[^\s\]]+\] +|[\w@/.-]+[: ][\w:-]+: +|[\w.-]+ +\| +|#\d+ [\d.]+ +|\d+[:-] *|[│┃|] +)??"
-# Every line of the table has one of these, in some case.
-_CUES = r"ok|pass|fail|test|error|succe|done |run |examples|specs|skipped|selected|warning|rspec| -\d|cancelled"
+# Each line that the table matches has one of these, in upper or lower case.
+_CUES = r"ok|pass|fail|test|error|succe|run |examples|spec|skipped|selected|warning| -\d|cancelled"
 _MAX_LINE = 240
 
+Report = tuple[str, str]
+"""A runner's family, and what its line means."""
 
-def find_reports(output: str) -> list[tuple[str, str]]:
-    """Return the family and meaning of each line that a runner printed about its result, in order."""
-    reports: list[tuple[str, str]] = []
+
+def find_reports(output: str) -> list[Report]:
+    """Return what each line that a runner printed about its result means, in order."""
+    reports: list[Report] = []
     has_cue = re.compile(_CUES).search
     for line in output.split("\n"):
         line = line.strip()[:_MAX_LINE]
-        if has_cue(line.lower()) and (found := _pattern().match(line)) and found.lastgroup:
-            report = _LINES[int(found.lastgroup[1:])][:2]
+        if not has_cue(line.lower()):
+            continue
+        pattern, meanings = _compiled()
+        if found := pattern.match(line):
+            family, meaning = meanings[(found.lastindex or 0) - 1]
             previous = reports[-1] if reports else None
-            # Each of these is the second half of a summary, and means what the first half does.
-            if report == ("unittest", GREEN) and line == "OK" and previous != ("unittest", START):
+            # A bare word, or a count of no failures, means something only after the line that says tests ran.
+            if found[found.lastindex or 0] in ("OK", "PASS") and previous != (family, START):
                 continue
-            if report == ("js", GREEN) and previous in (report, ("js", EMPTY)) and line.endswith(("0 fail", "fail 0")):
-                continue
-            reports.append(report)
+            if (family, meaning) != ("js", GREEN) or previous != ("js", EMPTY) or "passed" in line:
+                reports.append((family, meaning))
     return reports
 
 
 @cache
-def _pattern() -> re.Pattern[str]:
-    return re.compile(_PREFIX + "(?:" + "|".join(f"(?P<n{at}>{line[2]})" for at, line in enumerate(_LINES)) + ")")
+def _compiled() -> tuple[re.Pattern[str], list[Report]]:
+    rows = [line.split(None, 2) for line in _TABLE.replace("<n>", r"[1-9]\d*").split("\n") if line[:1] not in "#"]
+    pattern = re.compile(_PREFIX + "(?:" + "|".join(f"({row[2]})" for row in rows) + ")")
+    return pattern, [(family.strip("-"), meaning) for family, meaning, _ in rows]

@@ -14,13 +14,19 @@ from headway.detection.commands.paths import resolve
 from headway.detection.commands.syntax import EXPANDS, Chain, Command, Pipeline, Script, parse
 from headway.detection.commands.wrappers import ASSIGNMENT, program_name, unwrap
 
-_MAX_STEPS = 400
-_MAX_VALUE = 1000
+_MAX_STEPS = 300
+_MAX_WORDS = 300
+_MAX_VALUE = 500
 _MAX_SHELLS = 4
 _SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "fish", "pwsh", "powershell"})
 _RARELY_FAIL = frozenset(
     "cd pushd popd echo printf export unset set source . true : sleep mkdir tail head tee cat sort wc cut pwd".split()
 )
+# These say so when they fail, under their own name.
+_COMPLAIN = frozenset({"git", "cp", "mv", "rm", "sed", "chmod", "touch", "ln"})
+_FAIL_SILENTLY = frozenset({"test", "[", "[[", "grep", "rg", "diff", "cmp", "command", "which", "false"})
+_TROUBLE = r"(?i)error|fail|fatal|panic|not found|no such|cannot|denied|issues:|\.\w{1,4}:\d+:\d+"
+_NO_FOLDER = r"cd:(?:\d+:)? (?:.{0,300}: )?(?i:no such file|can't cd)"
 _VARIABLE = re.compile(EXPANDS + r"(?:\{(\w+)(?::?-[^{}]{0,200})?\}|(\w+))?")
 _STATUS = re.compile(EXPANDS + r"(?:\?|\{?(?i:pipestatus)(?:\[[01]\])?\}?)")
 
@@ -48,7 +54,7 @@ class Step:
 
 def trace(script: Script, cwd: str | None, output: str, ok: bool | None) -> list[Step]:
     """List a script's simple commands in order."""
-    tracer = _Tracer(cwd, output)
+    tracer = _Tracer(cwd, output, ok)
     tracer.script(script, True, ok)
     start = 0
     waiting: list[Step] = []
@@ -67,8 +73,14 @@ def _echoed(words: list[str]) -> str:
     return " ".join(word for word in words[1:] if word not in ("-e", "-n")).replace("\\n", "\n").strip()
 
 
+def _is_returned(following: Chain, last: Chain) -> bool:
+    """Say whether the script saves the status here, as in `status=$?`, and exits with it."""
+    name, _, value = "".join(following[0][1][0].words[:1]).partition("=")
+    return value == EXPANDS + "?" and last[0][1][0].words == ["exit", EXPANDS + name]
+
+
 class _Tracer:
-    def __init__(self, cwd: str | None, output: str) -> None:
+    def __init__(self, cwd: str | None, output: str, ok: bool | None) -> None:
         self.steps: list[Step] = []
         self._output, self._folder, self._previous_folder = output, cwd, cwd
         self._variables = {"TMPDIR": "/tmp", "TMP": "/tmp", "TEMP": "/tmp", "HOME": "~"}
@@ -76,7 +88,8 @@ class _Tracer:
             self._variables["HOME"] = home[0]
         self._has_pipefail = self._has_errexit = False
         self._shells = 0
-        self._pipeline: list[Step] = []
+        self._ok = ok
+        self._pipe_status: tuple[Command, bool] | None = None
 
     def is_in_order(self, heading: str) -> bool:
         """Say whether an echoed line can divide the output: no program printed the same line."""
@@ -84,8 +97,10 @@ class _Tracer:
         return self._output.count(f"\n{heading}\n") == echoes
 
     def script(self, script: Script, has_run: bool, ok: bool | None) -> None:
-        for at, chain in enumerate(script[:_MAX_STEPS]):
-            if at == len(script) - 1:
+        for at, chain in enumerate(script):
+            if len(self.steps) >= _MAX_STEPS:
+                return
+            if at == len(script) - 1 or _is_returned(script[at + 1], script[-1]):
                 status = ok
             elif self._has_errexit and ok and len(chain) == 1:
                 status = True
@@ -118,8 +133,6 @@ class _Tracer:
         self._pipe_status = chain[-1][1][0], codes.pop()
         return None
 
-    _pipe_status: tuple[Command, bool] | None = None
-
     def _chain(self, chain: Chain, has_run: bool, ok: bool | None) -> None:
         chain = chain[:_MAX_STEPS]
         if chain[-1][1][-1].is_background:
@@ -131,7 +144,7 @@ class _Tracer:
             joiner, pipeline = chain[at]
             words = pipeline[0].words
             text = _echoed(words) if words[:1] == ["echo"] and len(pipeline) == 1 and not pipeline[0].writes else ""
-            if text and f"\n{text}\n" in self._output:
+            if text and after[at] is not False and f"\n{text}\n" in self._output:
                 after[at - 1] = joiner == "&&"
             elif after[at] is (joiner == "&&"):
                 after[at - 1] = after[at]
@@ -139,15 +152,24 @@ class _Tracer:
                 after[at - 1] = False
         before: bool | None = True
         for (joiner, pipeline), status in zip(chain, after, strict=True):
-            if joiner and before is (joiner == "||"):
+            if len(self.steps) >= _MAX_STEPS or (joiner and before is (joiner == "||")):
                 continue
             runs = not joiner or before is not None
-            is_own = runs or status is (joiner == "&&")
+            is_own = (runs and has_run) or (status is True and joiner != "||")
             if not self._run_pipeline(pipeline, has_run and runs, status if is_own else None):
                 return
-            if self._rarely_fails(pipeline) and runs:
+            if runs and (self._rarely_fails(pipeline) or (status is None and self._shows_no_failure(pipeline))):
                 status = True
             before = status
+
+    def _shows_no_failure(self, pipeline: Pipeline) -> bool:
+        """Say whether a command of unknown status would have left a complaint in the output, and left none."""
+        words = pipeline[-1].words
+        name = words[0] if words else ""
+        if name in _COMPLAIN and (name != "git" or words[1:2] in (["add"], ["mv"], ["rm"])):
+            return not re.search(rf"\n(?:{name}|fatal|error|hint): ", self._output[:4000])
+        is_calm = self._ok and len(self._output) < 4000 and not re.search(_TROUBLE, self._output)
+        return bool(is_calm) and name not in _FAIL_SILENTLY and not pipeline[-1].writes
 
     def _rarely_fails(self, pipeline: Pipeline) -> bool:
         commands = pipeline if self._has_pipefail else pipeline[-1:]
@@ -160,7 +182,7 @@ class _Tracer:
     def _run_pipeline(self, pipeline: Pipeline, has_run: bool, ok: bool | None) -> bool:
         """Add a pipeline's steps. Return False if it is a `cd` that failed."""
         words = pipeline[0].words
-        if words[:1] == ["cd"] and re.search(r"cd:(?:\d+:)? (?:.{0,300}: )?(?i:no such file)", self._output[:4000]):
+        if words[:1] == ["cd"] and re.search(_NO_FOLDER, self._output[:4000]):
             return False
         if pipeline[0].is_negated and ok is not None:
             ok = not ok
@@ -190,11 +212,11 @@ class _Tracer:
     def _command(self, command: Command, has_run: bool, ok: bool | None) -> None:
         if len(self.steps) >= _MAX_STEPS:
             return
-        words = [self._expand(word) for word in command.words]
+        words = [self._expand(word) for word in command.words[:_MAX_WORDS]]
         inner, wrappers, folder = unwrap(words)
         for script in command.substitutions:
             self._subshell(script, has_run, None if inner else ok)
-        writes = [resolve(self._expand(word), self._folder) for word in command.writes]
+        writes = [resolve(self._expand(word), self._folder) for word in command.writes[-2:]]
         first = len(self.steps)
         step = Step(inner, resolve(folder, self._folder) if folder else self._folder, has_run, ok)
         if command.opener:

@@ -6,6 +6,8 @@ import re
 
 EXPANDS = "\0"
 """Stands in a word for a `$` that the shell expands, unlike a quoted one."""
+TEMPORARY_FOLDER = "/tmp/mktemp"
+"""Stands for what `mktemp` prints."""
 
 _MAX_DEPTH = 24
 _CLOSERS = {"{": "}", "if": "fi", "case": "esac", "for": "done", "while": "done", "until": "done"}
@@ -129,8 +131,10 @@ class _Parser:
                 start, self._at = self._at, self._text.find("`", self._at) + 1 or len(self._text)
                 parts.append(_substituted(self._text[start : start + 12]))
             elif opener:
-                parts.append(_substituted(self._text[self._at : self._at + 12]))
-                command.substitutions.append(self.script(")", depth + 1))
+                start, script = self._at, self.script(")", depth + 1)
+                command.substitutions.append(script)
+                inner = script[0][0][1][0] if script else Command()
+                parts.append(inner.stdin if inner.words == ["cat"] else _substituted(self._text[start : start + 12]))
             elif dollar:
                 parts.append(EXPANDS + dollar[1:])
             else:
@@ -152,5 +156,5 @@ def _append(script: Script, joiner: str, command: Command) -> None:
 def _substituted(text: str) -> str:
     """Stand in for the output of a command substitution that begins with `text`."""
     if text.startswith("mktemp"):
-        return "/tmp/mktemp"
+        return TEMPORARY_FOLDER
     return EXPANDS + "{PWD}" if text.startswith("pwd") else "$()"

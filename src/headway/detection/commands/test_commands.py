@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import re
 
-from headway.detection.commands.paths import resolve
+from headway.detection.commands.paths import path_kind, resolve
 from headway.detection.commands.steps import Step
 from headway.detection.commands.wrappers import ASSIGNMENT, program_name, split_options
 
@@ -71,10 +71,11 @@ _FAMILIES = (
 )
 _RUNNERS = {name: family for family, names, _, _ in _FAMILIES for name in names.split(",")}
 _OPTIONS = {family: (selecting.split(), f"{selecting} {other}".split()) for family, _, selecting, other in _FAMILIES}
-_OPTIONS["task"] = (
-    selecting := "-run -k -t -g -p -pl --filter -F --grep --tests --workspace -w --projects -scheme -Dtest".split(),
-    [*selecting, *"-j -f --file -destination -project -workspace -configuration -sdk -x --summary -count".split()],
+_TASK_SELECTING = "-run -k -t -g -pl --filter -F --grep --tests --workspace --projects -scheme -Dtest --testNamePattern"
+_TASK_OTHER = (
+    "-j -f --file -x -destination -project -workspace -configuration -sdk --summary -count --reporter --timeout"
 )
+_OPTIONS["task"] = (_TASK_SELECTING.split(), f"{_TASK_SELECTING} {_TASK_OTHER}".split())
 _NARROWING = (
     "--lf",
     "--last-failed",
@@ -100,12 +101,18 @@ _TASK_RUNNERS = _PACKAGE_MANAGERS | frozenset(
 _TASK_PREFIXES = frozenset({"run", "r", "run-script", "task", "run-many", "affected", "workspaces", "foreach"})
 _NO_TASKS = frozenset("add install i remove uninstall update why info view list ls tasks help create init new".split())
 _INTERPRETERS = frozenset("python py node tsx ts-node bun deno ruby php perl lua sh bash zsh pwsh".split())
-_TEST_NAME = r"(?i:(?<![a-z])(?:(?:run|unit|smoke)?tests?|r?specs?|e2e|pytest|vitest|jest)(?![a-z]))|[a-z]Tests?\b"
-_NOT_RUNNING = (
-    r"(?i)(?<![a-z])(?:lint|fmt|format|build|compile|assemble|clean|setup|install|deps|gen|generate|create|seed|list|"
-    r"typecheck|types|up|down|start|stop|serve|server|prepare|reset|report|db|data|helpers?|utils?)(?![a-z])|Classes"
+_TEST_NAME = (
+    r"(?i:(?<![a-z\d])(?:(?:run|unit|smoke)?tests?|rspec|e2e|pytest|vitest|jest)(?![a-z]))|[a-z]Tests?\b|\btest[A-Z]|"
+    r"^spec$|[._]spec\."
 )
-_CHECK_NAME = r"(?i)(?<![a-z])(?:check|checks|ci|verify|validate|pre-?(?:commit|push)|gate|qa|coverage)(?![a-z])"
+_NOT_RUNNING = (
+    r"(?<![a-z])(?:lint|fmt|format|build|compile|assemble|clean(?:up)?|setup|install|deps|gen|generate|create|seed|list|"
+    r"typecheck|types|up|down|start|stop|serve|server|prepare|configure|reset|report|update|add|fix|patch|db|data|"
+    r"helpers?|utils?)(?![a-z])|Classes"
+)
+_CHECK_NAME = r"(?i)(?<![a-z])(?:checks?|ci|verify|validate|pre-?(?:commit|push)|gate|qa|coverage|repro\w*)(?![a-z])"
+# These take several tasks at once. The others pass what follows the first task on to it.
+_MANY_TASKS = frozenset("make gmake rake task ninja mvn mvnw gradle gradlew sbt ant xcodebuild zig turbo nx".split())
 
 
 class TestCommand:
@@ -120,7 +127,7 @@ class TestCommand:
 
 
 def find_test_command(step: Step) -> TestCommand | None:
-    words, name = step.words[:200], step.name
+    words, name = step.words, step.name
     if not words or any(word.partition("=")[0] in _RUNS_NOTHING for word in words):
         return None
     rest = [word for word in words[1:] if not (name == "cargo" and word.startswith("+"))]
@@ -145,6 +152,8 @@ def find_test_command(step: Step) -> TestCommand | None:
             return _runner([program_name(program), *rest[at + 1 :]], step.folder) or _script(rest[at:], step.folder)
     if name in _TASK_RUNNERS:
         return _task(name, rest, step.folder)
+    if name == "cargo" and rest[:1] in (["make"], ["xtask"]):
+        return _task(name, rest[1:], step.folder)
     return _script(words, step.folder) if "/" in words[0] else None
 
 
@@ -165,44 +174,44 @@ def _runs_no_go_test(words: list[str]) -> bool:
 
 
 def _task(name: str, words: list[str], folder: str | None) -> TestCommand | None:
-    is_js = name in _PACKAGE_MANAGERS
-    family = "js" if is_js else "task"
-    options, operands = split_options(words, [*_OPTIONS[family][1], *_FOLDER_OPTIONS])
     if name in ("tox", "nox"):
-        sessions = ",".join([value for _, value in options if value] + operands)
-        return TestCommand("task" if not words else "maybe", name, sessions, folder)
-    if name == "yarn" and operands[:1] == ["workspace"]:
-        return _task(name, ["--workspace", *words[words.index("workspace") + 1 :]], folder)
+        sessions = " ".join(word for word in words if not word.startswith("-"))
+        is_tests = not sessions or re.search(r"\bpy\d*\b|test|unit", sessions)
+        return TestCommand("task" if is_tests else "maybe", name, sessions, folder)
+    if name == "npm":
+        words = ["--workspace" if word == "-w" else word for word in words]
+    if name == "yarn" and words[:1] == ["workspace"]:
+        words = ["--workspace", *words[1:]]
+    options, operands = split_options(words, [*_OPTIONS["task"][1], *_FOLDER_OPTIONS])
     tasks = [word for word in operands if word not in _TASK_PREFIXES and not ASSIGNMENT.match(word)]
     if name in ("nx", "turbo"):
         tasks = [value for option, value in options if option in ("-t", "--target", "--targets")] + tasks
-    if (name == "make" and "-n" in words) or (tasks and tasks[0] in _NO_TASKS and not name.startswith("mvn")):
+    if (name == "make" and "-n" in words) or (tasks and tasks[0] in _NO_TASKS and name not in _MANY_TASKS):
         return None
-    if is_js and tasks and tasks[0] in words and (found := _runner(words[words.index(tasks[0]) :], folder)):
-        packages = [value for option, value in options if option in ("--filter", "-F", "--workspace")]
-        found.scope = " ".join(filter(None, [found.scope, *packages]))
-        return found
-    candidates = tasks[:1] if is_js or name in ("mise", "just", "mix", "rails") else tasks
-    task = next((word for word in candidates if _names_tests(word) or (is_js and word == "t")), None)
-    if task is None:
-        if name in ("mix", "rails") and not re.search(_CHECK_NAME, " ".join(candidates)):
-            return None
-        task = tasks[0] if tasks else name
-        kind = "maybe"
-    else:
-        kind = "task"
+    is_js = name in _PACKAGE_MANAGERS
+    if is_js and tasks and tasks[0] in words:
+        at = words.index(tasks[0])
+        before = _selection("task", "task", "", [word for word in words[:at] if word not in _TASK_PREFIXES], folder)
+        if found := _runner(words[at:], before.folder):
+            found.scope = f"{found.scope} {before.scope}".strip()
+            return found
+    candidates = tasks if name in _MANY_TASKS else tasks[:1]
+    task = next((word for word in candidates if _names_tests(word) or (is_js and word == "t")), "")
+    kind, task = ("task", task) if task else ("maybe", tasks[0] if tasks else name)
+    dropped = {task, *_TASK_PREFIXES, *(() if name == "nx" else candidates)}
     runner = "js" if is_js and task in ("test", "t") else task
-    rest = [word for word in words if word != task and word not in _TASK_PREFIXES and word != "clean"]
-    return _selection(kind, family, runner, rest, folder)
+    return _selection(kind, "task", runner, [word for word in words if word not in dropped], folder)
 
 
 def _script(words: list[str], folder: str | None) -> TestCommand | None:
-    name = program_name(words[0]) if words else ""
-    if name in ("test", "[") and words[0].startswith(("/bin", "/usr", "test")):
+    if not words or words[0] in ("/bin/test", "/usr/bin/test"):
         return None
-    if _names_tests(name):
+    name, verb = program_name(words[0]), "".join(words[1:2])
+    is_chore = "/" not in verb and re.search(_NOT_RUNNING, verb)
+    # A script in a temporary folder is an experiment unless a runner reports.
+    if _names_tests(name) and not is_chore and path_kind(resolve(words[0], folder), folder) != "scratch":
         return _selection("script", "task", name, words[1:], folder)
-    if words and (re.search(_CHECK_NAME, name) or re.search(_TEST_NAME, " ".join([words[0][-60:], *words[1:2]]))):
+    if re.search(_CHECK_NAME, name) or re.search(_TEST_NAME, f"{words[0][-60:]} {verb}"):
         return _selection("maybe", "task", name, words[1:], folder)
     return None
 

@@ -18,7 +18,7 @@ _WRAPPERS = {
         ("poetry run,pipenv run,pdm run,rye run,pipx run,bundle exec,coverage run", "--source --rcfile --include", 0),
         ("conda run,mamba run,micromamba run", "-n -p --name --prefix", 0),
         ("npx,bunx,pnpx,bun x,npm exec,pnpm exec,pnpm dlx,yarn exec,yarn dlx", "-p --package --filter -w", 0),
-        ("mise exec,mise x,asdf exec,rbenv exec,pyenv exec,nix develop,nix shell,xcrun", "", 0),
+        ("mise exec,mise x,go tool,asdf exec,rbenv exec,pyenv exec,nix develop,nix shell,xcrun", "", 0),
         ("docker exec,docker run,podman exec,podman run,docker-compose exec,docker-compose run", _CONTAINER, 1),
         ("docker compose exec,docker compose run", _CONTAINER, 1),
         ("kubectl exec,ssh", "-n -c -i -p -o -l", 1),
