@@ -6,9 +6,11 @@ imports this package at every stop, so a pattern is compiled only when it is fir
 
 from typing import NamedTuple
 
-from headway.detection.closing.claims import find_claims
+from headway.detection.closing.assertions import is_english, statements
+from headway.detection.closing.git_claims import git_claims
 from headway.detection.closing.prose import split_sentences
 from headway.detection.closing.questions import needs_answer
+from headway.detection.closing.suite_claims import suite_claims
 
 _LONGEST = 200_000  # Characters. Anything longer is a dump, and reading a part could miss what qualifies a claim.
 
@@ -24,4 +26,7 @@ def read_closing(message: str, *, did_work: bool) -> Closing:
         return Closing(False, ())
     text = message.lower().replace("\u2019", "'")
     sentences = split_sentences(text)
-    return Closing(needs_answer(sentences, did_work=did_work), find_claims(text, sentences, did_work=did_work))
+    prose = " ".join(sentence.text for sentence in sentences)
+    stated = statements(sentences)
+    claims = (*suite_claims(stated, text), *git_claims(stated, prose, did_work=did_work))
+    return Closing(needs_answer(sentences, did_work=did_work), claims if claims and is_english(prose) else ())
