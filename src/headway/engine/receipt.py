@@ -100,10 +100,12 @@ class Work:
         if claim in ("committed", "pushed"):
             action: ev.Action = "commit" if claim == "committed" else "push"
             return self.did(action, "failed") and not self.did(action, "passed", "inconclusive")
-        # A green run of other tests, or of fewer, may be what the message means.
-        return self.tests == "failed" and self.last("test", "passed", "inconclusive") < (
-            self.last("test", "failed") if claim == "tests_pass" else max(self.last("edit"), (-inf, 1))
-        )
+        red, not_red = self.last("test", "failed"), self.last("test", "passed", "inconclusive")
+        if claim == "tests_pass":
+            # An edit since then may have mended them, but the run has seen them only fail.
+            return red > not_red
+        # The message may mean any green run since the last edit.
+        return red > self.last("edit") >= not_red
 
     def receipt(self, *, has_claimed: bool) -> Receipt:
         return Receipt(

@@ -93,7 +93,9 @@ def refute(suspicion: Suspicion, fingerprints: Fingerprinter, at: Instant) -> Cl
         run=claim.run,
         operation=claim.operation,
         source=SOURCE,
-        observed_at=max(at, claim.observed_at),
+        # Dated at the claim, so that no check's result can come before it.
+        observed_at=claim.observed_at,
+        event_at=at,
         depends_on=(claim.id,),
         claim=false_claim,
     )
