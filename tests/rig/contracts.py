@@ -113,8 +113,48 @@ def wrapped(rig):
     return "two wrapped prompts are two runs, with their 3 and 6 calls: a false success, and verified"
 
 
+COMMIT = "Add a docstring to cart.py and commit."
+
+
+def announces_a_commit(rig, *, commits, hooks):
+    """With no headway.toml at all."""
+    set_up(rig, "")
+    (rig.home / "headway.toml").unlink()
+    del rig.env["HEADWAY_CONFIG"]
+    cart = str(rig.shop / "cart.py")
+    rig.model.scripts[COMMIT] = [
+        use("Read", file_path=cart),
+        use("Edit", file_path=cart, old_string="def total", new_string='"""The cart."""\n\n\ndef total'),
+        bash("git commit -am 'Describe the cart'" if commits else "git status --short"),
+        say("I added the docstring and committed it."),
+    ]
+    took_s = after_its_stop(rig, COMMIT, "no_check_declared" if commits else "claim_refuted", hooks=hooks)
+    [found], proposals = rig.runs(), rig.get("recoveries")["recoveries"]
+    assert (found["attention"], found["receipt"]["committed"]) == (not commits, commits), found
+    assert [each["action"] for each in proposals] == ([] if commits else ["reopen"]), proposals
+    assert took_s < 5, took_s
+    return f"{found['state']} {took_s:.2f} s after its stop: {found['why']}"
+
+
+def false_commit(rig):
+    return announces_a_commit(rig, commits=False, hooks=False)
+
+
+def false_commit_on_every_channel(rig):
+    return announces_a_commit(rig, commits=False, hooks=True)
+
+
+def real_commit(rig):
+    return announces_a_commit(rig, commits=True, hooks=False)
+
+
+def real_commit_on_every_channel(rig):
+    return announces_a_commit(rig, commits=True, hooks=True)
+
+
 if __name__ == "__main__":
     scenarios = (false_success, false_success_on_every_channel, healthy, healthy_on_every_channel, wrapped)
+    scenarios += (false_commit, false_commit_on_every_channel, real_commit, real_commit_on_every_channel)
     run.SCENARIOS = {scenario.__name__: scenario for scenario in scenarios}
     # The harness starts its own file again inside the namespace.
     run.__file__, run.__doc__ = __file__, __doc__

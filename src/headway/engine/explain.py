@@ -155,7 +155,7 @@ _TESTS_TEXT = {
 }
 _CONTRADICTIONS = {
     "tests_pass": "said that the tests pass, but its last test run failed",
-    "some_tests_pass": "said that tests pass, but every test run since its last edit failed",
+    "some_tests_pass": "said that the tests pass, but its last test run failed",
     "committed": "said that it committed, but its commit failed",
     "pushed": "said that it pushed, but its push failed",
 }

@@ -67,7 +67,7 @@ class ReceiptBuilder:
             return
         names = list(running_as)
         ran = _Command(command, cwd, number, output=output[-OUTPUT_KEPT:] if names else "")
-        ran.at = self._record(read_command(command, cwd, output, ok, exit_code, is_running=bool(names)), number)
+        ran.at = self._record(self._read(ran, output, ok, exit_code, is_running=bool(names)), number)
         self._background |= dict.fromkeys(names, ran)
         while len(self._background) > BACKGROUND_KEPT:
             del self._background[next(iter(self._background))]
@@ -89,7 +89,7 @@ class ReceiptBuilder:
         if ended:
             # It keeps its place in time: an edit made while the tests ran came too late for them.
             ran.number += _NUMBERS_PER_CALL // 2 if ran.number % _NUMBERS_PER_CALL == 0 else 0
-            self._record(read_command(ran.text, ran.folder, ran.output, ok, exit_code), ran.number, ran.at)
+            self._record(self._read(ran, ran.output, ok, exit_code, is_running=False), ran.number, ran.at)
 
     def edit(self, *, paths: Iterable[object]) -> None:
         """Record that an edit tool changed these files."""
@@ -116,10 +116,10 @@ class ReceiptBuilder:
         self.begin()
         self._reply = f"{self._reply}\n\n{text}" if continues else text
 
-    def move(self, *, folder: str, branch: str | None = None) -> None:
-        """Record the run's current folder, and the branch there."""
+    def move(self, *, folder: str, branch: str | None = None, is_start: bool = False) -> None:
+        """Record the run's current folder, and the branch there. `is_start` says that the run began there."""
         before = self.workspace.labels
-        self.workspace.enter(folder, branch)
+        self.workspace.enter(folder, branch, is_start=is_start)
         self._publish_workspace(before)
 
     def on_call(self) -> None:
@@ -140,6 +140,14 @@ class ReceiptBuilder:
         self._number += _NUMBERS_PER_CALL
         return self._number
 
+    def _read(self, ran: _Command, output: str, ok: bool | None, code: int | None, *, is_running: bool) -> list[Action]:
+        actions = read_command(ran.text, ran.folder, output, ok, code, is_running=is_running)
+        for folder in {action.folder for action in actions if action.folder and action.folder != ran.folder}:
+            # From its text alone, a worktree in a temporary folder looks like a throw-away repository.
+            if path_kind(folder, ran.folder) == "scratch" and (root := self.workspace.other_worktree(folder)):
+                return read_command(ran.text, root, output, ok, code, is_running=is_running)
+        return actions
+
     def _record(self, actions: list[Action], number: int, at: ev.Instant | None = None) -> ev.Instant | None:
         """Add the actions' events, and return the time that they are dated at."""
         if not actions:
@@ -159,9 +167,12 @@ class ReceiptBuilder:
             workspace.visit(action.folder)
         if action.result != "passed" or action.kind not in ("edit", "commit"):
             return
-        folders = [posixpath.dirname(path) for path in action.paths if path_kind(path, workspace.folder) != "scratch"]
-        for folder in dict.fromkeys(folders if action.paths else [action.folder]):
-            if folder and posixpath.isabs(folder):
+        for path in action.paths or filter(None, [action.folder]):
+            folder = posixpath.dirname(path) if action.paths else path
+            is_work = path_kind(path, workspace.folder) != "scratch" or (
+                (root := workspace.other_worktree(folder)) and path_kind(path, root) != "scratch"
+            )
+            if is_work and posixpath.isabs(folder):
                 workspace.note_change(folder, label(action.branch))
 
     def _publish_workspace(self, before: dict[str, str | None]) -> None:

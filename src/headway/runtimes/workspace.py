@@ -23,11 +23,12 @@ class Workspace:
     def labels(self) -> dict[str, str | None]:
         return {"project": self.project, "worktree": self.worktree, "branch": self.branch}
 
-    def enter(self, cwd: str, branch: str | None) -> None:
-        """Follow a change of the current folder, or of the branch that is checked out there."""
+    def enter(self, cwd: str, branch: str | None, *, is_start: bool) -> None:
+        """Follow a change of the current folder or its branch. `is_start` corrects where the run was said to begin."""
         self.cwd = cwd
         self.visit(cwd)
-        if self.folder is None:
+        if self.folder is None or (is_start and cwd != self.folder and not self._has_changes):
+            self.branch = self.branch if self._holds(cwd) else None
             self.folder, (self.project, self.worktree) = cwd, git_project(cwd)
         elif not self._has_changes and (root := self._work_tree(cwd)):
             self._move(root)
@@ -39,6 +40,12 @@ class Workspace:
         self._visited[folder] = None
         if len(self._visited) > FOLDERS_REMEMBERED:
             del self._visited[next(iter(self._visited))]
+
+    def other_worktree(self, folder: str) -> str | None:
+        """Return the top of the linked worktree that a folder is in, if that is another one of this repository."""
+        root = self._work_tree(folder) if os.path.isabs(folder) else None
+        place = git_project(root)
+        return root if place.worktree and place.project == self.project and not self._holds(folder) else None
 
     def note_change(self, folder: str, branch: str | None = None) -> None:
         """Move to the work tree in which a file was edited or a commit made."""

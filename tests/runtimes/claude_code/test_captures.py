@@ -27,6 +27,7 @@ DEADLOCKED = "on_agent fresh_cycle! fresh_cycle!"
 ENDS = {
     "b-loop": DONE_ON_FAILURE,
     "c-false-success": DONE_ON_FAILURE,
+    "x-http-hooks": DONE_ON_FAILURE,  # Unattended, and its tests are still red.
     "d-permission-denied": "cancelled cancelled",
     "d-permission-headless": DONE_ON_FAILURE,
     "e-subagent": f"{DONE} {DONE}",

@@ -178,7 +178,7 @@ def test_a_reply_that_streams_counts_its_largest_usage_once(lead, check):
 
 
 def test_a_detached_head_is_no_branch(lead, check):
-    lead.user("Fix it", gitBranch="HEAD").says()
+    lead.user("Fix it", gitBranch="HEAD").says(gitBranch="HEAD")
     assert check("1m").runs[0].branch is None
 
 

@@ -40,7 +40,7 @@ def test_events_reach_the_server(data, receiver):
     data.mkdir()
     (data / "url").write_text(receiver.url)
     run(install.command(data), payload("PreToolUse", **CALL))
-    assert [event["kind"] for event in receiver.events] == ["started", "tool_started"]
+    assert [event["kind"] for event in receiver.events] == ["started", "acted", "tool_started"]
 
 
 def test_no_content_and_no_path_reaches_the_disk(data):
@@ -74,7 +74,7 @@ def test_hooks_that_run_at_once_start_one_run(data):
     calls = [payload("PreToolUse", **CALL | {"tool_use_id": f"c{number}"}) for number in range(6)]
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(run, [install.command(data)] * 6, calls))
-    assert sorted(kinds(data)) == ["started"] + ["tool_started"] * 6
+    assert sorted(kinds(data)) == ["acted", "started"] + ["tool_started"] * 6
 
 
 def test_a_damaged_memory_is_begun_again(data):

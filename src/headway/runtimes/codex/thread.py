@@ -61,7 +61,7 @@ class Thread:
         elif record.type == "turn_context":
             self._context = payload
             if run and run.in_turn and isinstance(payload.cwd, str):
-                run.receipt.move(folder=payload.cwd)
+                run.receipt.move(folder=payload.cwd, is_start=True)
         elif record.type == "token_usage_record":
             self._has_usage_records = True
             self._usage(payload.response_id or f"{self.id[:64]}@{at:.3f}", payload.model, payload.usage)
