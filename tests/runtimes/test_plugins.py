@@ -314,3 +314,20 @@ def test_a_plug_in_delivers_messages_and_alerts_like_a_built_in_runtime(install,
         [question] = live.until(lambda: [i for i in server.get("incidents")["incidents"] if i["title"] == "asks"])
         alert_at = datetime.fromisoformat(question["runs"][0]["alert_at"]).timestamp()
         assert alert_at - asked_at == pytest.approx(60, abs=1)
+
+
+def test_a_plug_in_gets_a_receipt_by_reporting_its_commands_edits_and_replies(install, home):
+    install(SIMPLE.replace('getattr(run, record["do"])', '__import__("operator").attrgetter(record["do"])(run)'))
+    steps = [
+        ("start", {"folder": "/srv/demo/shop"}),
+        ("receipt.edit", {"paths": ["cart.py"]}),
+        (
+            "receipt.command",
+            {"command": "cargo test", "output": "test result: FAILED. 2 passed; 1 failed", "exit_code": 101},
+        ),
+        ("receipt.reply", {"text": "All tests pass."}),
+        ("claim_done", {}),
+    ]
+    write(log := home / ".simple/a/events.log", *({"do": name, "with": given} for name, given in steps))
+    [run] = headway.check(log, now="last").runs
+    assert (run.receipt.files_changed, run.receipt.tests, run.findings) == (1, "failed", ["claim_contradicted"])

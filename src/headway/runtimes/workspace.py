@@ -72,7 +72,9 @@ class Workspace:
         if self._holds(root):
             return
         project, worktree = git_project(root)
-        if not self._work_tree(root) and self.project:
+        # Only its name can tell that a folder which is gone was a worktree.
+        is_named_so = self.project and ("worktree" in root or (project or "").startswith(self.project))
+        if is_named_so and not self._work_tree(root):
             project, worktree = self.project, project
         # A stray change in another repository does not take the run out of the one that it has worked in.
         if project == self.project or not self._has_changes:
