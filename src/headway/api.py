@@ -13,6 +13,7 @@ from headway.engine.aliases import Aliases
 from headway.engine.judge import Judge
 from headway.engine.report import judge_all, report
 from headway.engine.timeline import Timeline, timeline_of
+from headway.engine.titles import Titles
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
 from headway.model.parsing import duration
 from headway.model.records import Report, RunRecord, Terminal
@@ -20,6 +21,7 @@ from headway.model.time import as_datetime
 from headway.outcomes.binding import Folders, bind_limits
 from headway.outcomes.refutation import refute, suspicion_of
 from headway.reading import OnProgress, PathName, Reading, read
+from headway.spooled import Spool
 
 
 def check(
@@ -29,7 +31,7 @@ def check(
     window: timedelta | float | str | None = None,
     config: PathName | None = None,
 ) -> Report:
-    """Judge the runs in files and folders, or with no path, the last day's runs in the usual places.
+    """Judge the runs in files and folders, or with no path, the last day's runs in the usual places and the spool.
 
     `now` is a time with its zone, or "last" for the input's last time. `since` is a time or an age, such as "2h".
     `window` is how long a run that states no window may go without progress. `config` is the headway.toml whose
@@ -37,7 +39,8 @@ def check(
     Input that cannot be read does not: it is listed in `problems`, and the rest is judged.
     """
     window_s = window_seconds(window)
-    return judge(read(paths, now=now, since=since, config=load(Path(config)) if config else None), window_s)
+    settings = load(Path(config)) if config else None
+    return judge(read(paths, now=now, since=since, config=settings, backlog=None if paths else Spool()), window_s)
 
 
 def window_seconds(window: timedelta | float | str | None) -> float:
@@ -52,8 +55,8 @@ def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = No
     terminals = {name: Terminal(each.name, each.pid, each.alive, each.resume) for name, each in batch.terminals.items()}
     judged = _judges(events, reading.now, window_s, on_progress)
     if reading.is_present:
-        judged = (_with_refutations(each, batch.folders, reading.now) for each in judged)
-    found = report(judged, reading.now, terminals)
+        judged = (_with_refutations(each, batch.folders, Fingerprinter(reading.key), reading.now) for each in judged)
+    found = report(judged, reading.now, terminals, Titles(batch.titles))
     if reading.since is not None:
         since = as_datetime(max(reading.since, 0))
         runs = [run for run in found.runs if run.last_evidence_at >= since or run.your_turn or _still_asks(run)]
@@ -63,10 +66,10 @@ def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = No
     return replace(found, problems=batch.problems, skipped=dict(batch.skipped), not_yet_seen=not_yet_seen)
 
 
-def _with_refutations(judge: Judge, folders: Folders, now: Instant) -> Judge:
+def _with_refutations(judge: Judge, folders: Folders, fingerprints: Fingerprinter, now: Instant) -> Judge:
     """Test the recent claims of a commit or push that the logs do not bear out, and add what is found."""
     suspicions = filter(None, (suspicion_of(run, judge, folders, now) for run in judge.runs.values()))
-    if refutations := [found for each in suspicions if (found := refute(each, Fingerprinter(), now))]:
+    if refutations := [found for each in suspicions if (found := refute(each, fingerprints, now))]:
         judge.advance(refutations, now)
     return judge
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from msgspec import Struct
 
@@ -29,6 +29,15 @@ OnProgress = Callable[[str, int, int], None]
 """Called with the stage of the work, how much of it is done, and its total."""
 
 
+class Backlog(Protocol):
+    """Events that wait for a server, such as the spool's."""
+
+    @property
+    def key(self) -> bytes: ...
+
+    def add_to(self, found: Batch, environment: Environment, now: Instant) -> int: ...
+
+
 class Reading(Struct, frozen=True):
     batch: Batch
     """All that the logs gave."""
@@ -39,6 +48,10 @@ class Reading(Struct, frozen=True):
     config: Config
     is_present: bool
     """`now` is the real time, so repositories may be read as they are."""
+    key: bytes = b""
+    """The key of the fingerprints."""
+    begun_on_server: int = 0
+    """The spooled runs that were left out, since only a server has their start."""
 
 
 def read(
@@ -48,6 +61,7 @@ def read(
     since: datetime | timedelta | str | None = None,
     config: Config | None = None,
     on_progress: OnProgress | None = None,
+    backlog: Backlog | None = None,
 ) -> Reading:
     """Read the given files and folders, or with none, the runtimes' recent logs.
 
@@ -58,7 +72,10 @@ def read(
     at = clock if now is None or at_last else _instant(now)
     cutoff = _cutoff(since, at) if paths else _cutoff(since, at) or at - RECENT_S
     found, followed = Batch(), set[str]()
-    environment = Environment(is_alive=_was_alive if at_last or at < clock else is_alive, followed=followed)
+    hash_key = backlog.key if backlog else b""
+    environment = Environment(
+        key=hash_key, is_alive=_was_alive if at_last or at < clock else is_alive, followed=followed
+    )
     config = config or _default_config(found)
     environment.prices.own = config.rates
     logs = Logs(environment, only_runtimes=not paths)
@@ -76,6 +93,7 @@ def read(
             if on_progress:
                 on_progress("Reading", found.size, max(logs.size, found.size))
         followed.update(operation for operation, _ in found.folders)
+        left_out = backlog.add_to(found, environment, time.time()) if backlog else 0
         if at_last:
             last = max(found.latest, max((event.observed_at for event in found.events), default=0))
             at = last if last > 0 else clock
@@ -86,7 +104,7 @@ def read(
         for key in logs:
             found.extend(logs.settle(key, at))
     looked_in = [] if paths else [folder for runtime in logs.runtimes for folder in runtime.folders()[:1]]
-    return Reading(found, at, cutoff, looked_in, config, is_present=now is None)
+    return Reading(found, at, cutoff, looked_in, config, now is None, hash_key, left_out)
 
 
 def _default_config(found: Batch) -> Config:

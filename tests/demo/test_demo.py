@@ -49,6 +49,8 @@ def test_the_demo_reaches_every_state_shows_nothing_of_the_users_and_cleans_up(t
 
         until(lambda: {run["state"] for run in runs()} == set(get_args(State)), 60)
         assert {run["state"] for run in runs() if run["job"]} == {"verified", "failed", "missed"}
+        follow_ups = {run["follow_up"] for run in runs() if run["title"]}
+        assert follow_ups == {"question", "tests_failed", "tests_stale", "untested", None}
         assert "the-users-own" not in {run["run"] for run in runs()}
         assert "~/.claude/projects does not exist" in http.get("/sources").text
         for path in ("/", "/incidents", "/incidents/1", "/schedules", "/sources", "/operations/release", "/runs/none"):

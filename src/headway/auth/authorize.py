@@ -37,23 +37,35 @@ class Authorizer:
     def admit(self, sender: Sender, events: Sequence[ev.Event], now: ev.Instant) -> Admission:
         """Filter a sender's events, and record it as the owner of the runs that it is the first to name."""
         uses = {(type(event), event.source) for event in events}
-        refusals = {use: cause for use in uses if (cause := _refusal(sender, *use))}
         has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
-        if not (refusals or has_checks or sender.principals.has_writer_tokens):
+        if not (has_checks or sender.principals.has_writer_tokens or any(_refusal(sender, *use) for use in uses)):
             return Admission(events, {}, {})
-        kept, refused, not_counted = dict[int, ev.Event](), {}, {}
-        for index, event in enumerate(events):
-            if cause := refusals.get((type(event), event.source)):
-                refused[index] = cause
-            elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
-                kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
-            else:
-                kept[index] = event
+        kept, refused, not_counted = _by_role(sender, events)
         if sender.principals.has_writer_tokens:
             refused |= self._ownership.enforce(sender.principal.name, kept, now)
         if has_checks and not not_counted:
             self._ownership.rename_resent_checks(kept, now)
         return Admission(list(kept.values()), refused, {i: cause for i, cause in not_counted.items() if i in kept})
+
+
+def admit_by_role(sender: Sender, events: Sequence[ev.Event]) -> Admission:
+    """Filter a sender's events as the server does, but for who owns each run, which only the database knows."""
+    kept, refused, not_counted = _by_role(sender, events)
+    return Admission(list(kept.values()), refused, not_counted)
+
+
+def _by_role(sender: Sender, events: Sequence[ev.Event]) -> tuple[dict[int, ev.Event], dict[int, str], dict[int, str]]:
+    """Return the events that are kept, and why others are refused or do not count, by index."""
+    refusals = {use: _refusal(sender, *use) for use in {(type(event), event.source) for event in events}}
+    kept, refused, not_counted = dict[int, ev.Event](), {}, {}
+    for index, event in enumerate(events):
+        if cause := refusals[type(event), event.source]:
+            refused[index] = cause
+        elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
+            kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
+        else:
+            kept[index] = event
+    return kept, refused, not_counted
 
 
 def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -9,14 +10,14 @@ import typer
 from msgspec.structs import replace
 
 from headway import api
-from headway.cli.fleet import print_fleet
+from headway.cli.fleet import print_fleet, print_follow_ups, with_follow_ups
 from headway.cli.logs import later_events_note, no_runs_notes, reading_logs
-from headway.cli.options import AsJson, ConfigFile, Now, Paths, ShowAll, Since, Window, load_config
+from headway.cli.options import AsJson, ConfigFile, FollowUps, Now, Paths, ShowAll, Since, Window, load_config
 from headway.cli.output import console, fail, finish, local_time, print_json, print_problems
 from headway.config import Config, review
 from headway.engine.explain import counted, listing, short_id, state_text
 from headway.model.records import Report
-from headway.reading import Reading
+from headway.reading import RECENT_S, Reading
 
 MAX_CHANGES = 50
 
@@ -30,19 +31,22 @@ def check(
     compare: Annotated[
         Path | None, typer.Option(metavar="OLD", help="List the runs that this other headway.toml judges differently.")
     ] = None,
+    follow_ups: FollowUps = None,
     show_all: ShowAll = False,
     as_json: AsJson = False,
 ) -> None:
     """Read logs and list the runs that need you, and why.
 
-    With no path, it reads the last day's logs. Exits with 0 if nothing needs attention, 1 if something does, and 2 on
-    bad input. With --compare, 1 means that some run is judged differently.
+    With no path, it reads the last day's logs and the spool. Exits with 0 if nothing needs attention, 1 if something
+    does, and 2 on bad input. With --compare, 1 means that some run is judged differently.
     """
 
     def judge(settings: Config, at: str | None) -> tuple[Reading, Report]:
         with reading_logs(paths, at, since, settings) as (reading, on_progress):
             return reading, api.judge(reading, api.window_seconds(window), on_progress)
 
+    if compare and follow_ups:
+        fail("--follow-up cannot be combined with --compare")
     new, old = load_config(config), load_config(compare) if compare else None
     reading, report = judge(new, now)
     print_problems(report.problems)
@@ -60,22 +64,31 @@ def check(
         else:
             _print_comparison(comparison, show_all)
         finish(needs_attention=bool(comparison.changes), problems=comparison.problems)
+    listed = with_follow_ups(report, follow_ups) if follow_ups else report
     if as_json:
-        print_json(report)
+        print_json(listed)
     else:
         out = console()
-        if report.runs:
+        if report.runs and follow_ups:
+            print_follow_ups(out, listed, show_all=show_all)
+        elif report.runs:
             options = {"--now": now, "--since": since, "--window": window, "--config": config and str(config)}
             given = [word for option, value in options.items() if value for word in (option, value)]
-            print_fleet(out, report, show_all=show_all, explain_arguments=[*(paths or ()), *given])
+            # Named logs may hold a year of runs.
+            recent = None if since else report.now - timedelta(seconds=RECENT_S)
+            arguments = [*(paths or ()), *given]
+            print_fleet(out, report, show_all=show_all, finished_since=recent, explain_arguments=arguments)
         for note in _notes(report, reading):
             out.paragraph((note, "dim" if report.runs else ""))
-    finish(needs_attention=any(run.attention for run in report.runs), problems=report.problems)
+    finish(needs_attention=any(run.attention for run in listed.runs), problems=report.problems)
 
 
 def _notes(report: Report, reading: Reading) -> Iterator[str]:
     if not report.runs:
         yield from no_runs_notes("check", reading)
+    if reading.begun_on_server:
+        runs = counted(reading.begun_on_server, "spooled run")
+        yield f"Left out {runs} whose start only the server has. Start it, and ask `headway status`."
     if report.not_yet_seen:
         yield later_events_note(report.not_yet_seen)
     if report.skipped:

@@ -17,16 +17,16 @@ def dismiss(
     server: Server = None,
     data: Data = None,
 ) -> None:
-    """Mark runs as seen. They need attention again only if their verdict changes."""
+    """Mark runs as seen, which also clears a follow-up. They need attention again only if their verdict changes."""
     if bool(names) == dismiss_all:
         fail("either name the runs to dismiss, or pass --all")
     out = console()
     with connected(server, data) as remote:
         runs = [remote.run_named(name) for name in names] if names else remote.runs(attention=True)
         for run in runs:
-            if run.attention:
+            if is_listed := run.attention or run.follow_up:
                 remote.act_on(run, "dismiss", RunRecord)
-            result = "Dismissed" if run.attention else "Nothing to dismiss for"
+            result = "Dismissed" if is_listed else "Nothing to dismiss for"
             out.row(f"{result} {run_title(run)}: {state_text(run.state)}.")
     if not runs:
         out.row("Nothing needs attention.")

@@ -44,8 +44,8 @@ def explain(
 ) -> None:
     """Show why one run has its verdict.
 
-    It prints the run's signals, checks, waits, history and evidence. With no path, it asks the server if one is
-    running. Exits with 0 if the run needs no attention, 1 if it does, and 2 on bad input.
+    It prints the run's receipt, signals, checks, waits, history and evidence. With no path, it asks the server if
+    one is running. Exits with 0 if the run needs no attention, 1 if it does, and 2 on bad input.
     """
 
     def query(remote: Remote) -> _Explanation | None:
@@ -79,10 +79,13 @@ def _print(found: _Explanation) -> None:
     out, run, now = output.console(), found.run, found.now
     facts = dotted([f"for {ago(run.since, now)}", f"{run.confidence} confidence", *map(state_text, run.findings)])
     out.row((output.run_title(run), "bold"), ": ", styled_state(run.state), f" / {run.reason}", (f"  {facts}", "dim"))
+    if run.title:
+        out.paragraph((run.title, "italic"))
     out.paragraph(run.why)
     if run.response:
         out.paragraph((f"→ {run.response}", "bold"))
     sections: dict[str, Iterable[Part]] = {
+        "Receipt": _receipt(run),
         "Signals": _signals(run),
         "Checks": _checks(run),
         "Waits": _waits(run, found.operation, {other.run: other for other in found.related}, now),
@@ -96,6 +99,24 @@ def _print(found: _Explanation) -> None:
             out.print(Text(f"\n{heading}", "bold"))
             for line in lines:
                 out.row("  ", line)
+
+
+def _receipt(run: RunRecord) -> Iterator[Part]:
+    if not (receipt := run.receipt):
+        return
+    files = (
+        counted(receipt.files_changed, "file") if receipt.files_changed else "files" if receipt.edited else "nothing"
+    )
+    rows = {
+        "changed": files + (", documentation only" if receipt.files_changed and not receipt.edited else ""),
+        "tests": "stale: not run since the last edit" if receipt.tests == "stale" else state_text(receipt.tests),
+        "committed": "yes" if receipt.committed else "no",
+        "pushed": "yes" if receipt.pushed else "no",
+        "asks you": "yes" if receipt.asks else "no",
+    }
+    yield from (f"{name:<14}{value}" for name, value in rows.items())
+    if receipt.partial:
+        yield "Some of its work is not in its log, so it may have done more.", "dim"
 
 
 def _signals(run: RunRecord) -> Iterator[Part]:
@@ -165,6 +186,7 @@ def _details(run: RunRecord, now: datetime) -> Iterator[Part]:
         "operation": run.operation,
         "parent": run.parent,
         "runtime": run.runtime,
+        "command": run.command,
         "job": run.job,
         "trace": run.trace_id,
         "terminal": output.terminal_hint(run),

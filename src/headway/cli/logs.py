@@ -12,6 +12,7 @@ from headway.cli.output import failing_on
 from headway.config import Config
 from headway.engine.explain import counted, listing
 from headway.reading import OnProgress, Reading, read
+from headway.spooled import Spool
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -43,7 +44,8 @@ def reading_logs(
 
     with ExitStack() as cleanup:
         with failing_on(ValueError, prefix="--since: "):
-            reading = read(paths or (), now=now, since=since, config=config, on_progress=on_progress)
+            spool = None if paths else Spool()
+            reading = read(paths or (), now=now, since=since, config=config, on_progress=on_progress, backlog=spool)
         yield reading, on_progress
 
 

@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from headway.cli.output import fail, failing_on
 from headway.config import Config, load_or_default
 from headway.engine.explain import printable, short_id
 from headway.model.parsing import duration, instant
-from headway.model.records import RunRecord
+from headway.model.records import FOLLOW_UPS, RunRecord
 
 MAX_CANDIDATES = 10
 RUN_HELP = "A run's id or the start of it, OPERATION/RUN, or an agent's name."
@@ -60,6 +61,11 @@ Window = Annotated[
 CONFIG_DEFAULT = "[default: HEADWAY_CONFIG, or headway.toml in your config folder]"
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help=f"The configuration file.  {CONFIG_DEFAULT}")]
 ShowAll = Annotated[bool, typer.Option("--all", help="List everything instead of summarising.")]
+_FollowUp = StrEnum("_FollowUp", FOLLOW_UPS)  # type: ignore[misc]
+FollowUps = Annotated[
+    list[_FollowUp] | None,
+    typer.Option("--follow-up", help="List only the finished runs that leave this to do. Repeat it for several."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -72,7 +78,7 @@ def find_run(name: str, runs: Sequence[RunRecord]) -> RunRecord:
     """Return the one run that a RUN argument names, or exit with an error."""
     matches = (
         [run for run in runs if name in (run.run, f"{run.operation}/{run.run}")]
-        or [run for run in runs if name == run.agent]
+        or [run for run in runs if name in (run.agent, run.command)]
         or [run for run in runs if run.run.startswith(name) or short_id(run.run) == name]
         or [run for run in runs if run.operation.startswith(name)]
     )

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from headway.engine.explain import counted, printable, short_id, state_text
+from headway.engine.explain import counted, place_text, printable, short_id, state_text
 from headway.model.records import Problem, RunRecord
 from headway.model.time import duration_text
 from headway.model.verdicts import State
@@ -126,13 +126,10 @@ def dotted(parts: Iterable[str | None]) -> str:
 
 def run_title(run: RunRecord) -> str:
     """Name a run by its agent and where it works, so that a person can find its terminal."""
-    place = "/".join(filter(None, (run.project, run.worktree)))
     parts = [
         short_id(run.agent),
-        run.task and f"({run.task})",
-        place and f"in {place}",
-        f"on {run.branch}" if run.branch and run.branch != run.worktree else None,
-        f"at {run.host}" if run.host and run.host not in run.agent else None,
+        f"({run.task})" if run.task and run.task != run.agent else None,
+        place_text(run),
         f'"{run.terminal.name}"' if run.terminal and run.terminal.name else None,
     ]
     return " ".join(filter(None, parts))

@@ -33,7 +33,7 @@ def run(
         list[str] | None, typer.Option(metavar="URL", help="This URL must then answer with a 2xx status.")
     ] = None,
     agent: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The agent's name.  [default: the command's name]")
+        str | None, typer.Option(metavar="NAME", help="The agent's name.  [default: its task's, or the command's]")
     ] = None,
     window: Annotated[
         str | None,

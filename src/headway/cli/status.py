@@ -1,6 +1,7 @@
 """`headway status`: list the server's runs, once or continuously."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from headway.cli.fleet import print_fleet
-from headway.cli.options import AsJson, ShowAll
+from headway.cli.fleet import print_fleet, print_follow_ups, with_follow_ups
+from headway.cli.options import AsJson, FollowUps, ShowAll
 from headway.cli.output import Output, console, fail, finish, local_time, print_json
 from headway.cli.remote import Data, NoServer, Remote, Server, connected
+from headway.engine.report import report_order
 from headway.model.records import Report
 
 REFRESH_S = 2.0
@@ -21,6 +23,7 @@ REFRESH_S = 2.0
 def status(
     watch: Annotated[bool, typer.Option("--watch", help="Keep the list up to date until Ctrl-C.")] = False,
     since: Annotated[str, typer.Option(metavar="AGE|TIME", help="How far back to count finished runs.")] = "24h",
+    follow_ups: FollowUps = None,
     show_all: ShowAll = False,
     as_json: AsJson = False,
     server: Server = None,
@@ -32,43 +35,47 @@ def status(
     """
     if watch and as_json:
         fail("--watch cannot be combined with --json. For a stream of changes, read /api/v1/changes.")
+    wanted = follow_ups or []
     if watch:
         with suppress(KeyboardInterrupt):
-            _watch(server, data, since, show_all)
+            _watch(server, data, since, wanted, show_all)
         return
     with connected(server, data) as remote:
-        report = _fetch(remote, since, all_operations=as_json)
+        report = _fetch(remote, since, wanted, all_operations=as_json)
     if as_json:
         print_json(report)
     else:
-        _print(console(), report, show_all)
+        _print(console(), report, wanted, show_all)
     finish(needs_attention=any(run.attention for run in report.runs))
 
 
-def _fetch(remote: Remote, since: str, *, all_operations: bool = False) -> Report:
+def _fetch(remote: Remote, since: str, follow_ups: Sequence[str], *, all_operations: bool = False) -> Report:
     """Fetch recent runs, and older ones that are active or need a person. Text needs only operations with cycles."""
     queries = ({"since": since}, {"attention": True}, {"your_turn": True}, {"state": ["working", "waiting"]})
     by_key = {run.key: run for filters in queries for run in remote.runs(**filters)}
-    runs = sorted(by_key.values(), key=lambda run: (not run.attention, run.started_at, run.key))
+    runs = sorted(by_key.values(), key=report_order)
     names = sorted({run.operation for run in runs if all_operations or "cycle" in run.reason})
-    return Report(datetime.now(UTC), runs, [remote.operation(name) for name in names])
+    report = Report(datetime.now(UTC), runs, [remote.operation(name) for name in names])
+    return with_follow_ups(report, follow_ups) if follow_ups else report
 
 
-def _print(out: Output, report: Report, show_all: bool) -> None:
-    if report.runs:
+def _print(out: Output, report: Report, follow_ups: Sequence[str], show_all: bool) -> None:
+    if follow_ups:
+        print_follow_ups(out, report, show_all=show_all)
+    elif report.runs:
         print_fleet(out, report, show_all=show_all)
     else:
         out.print("No recent runs. `headway doctor` shows which agents the server can see.")
 
 
-def _watch(server: str | None, data: Path | None, since: str, show_all: bool) -> None:
+def _watch(server: str | None, data: Path | None, since: str, follow_ups: Sequence[str], show_all: bool) -> None:
     out, previous = console(), None
     with out.screen(hide_cursor=True) if out.is_terminal else nullcontext():
         while True:
             with out.capture() as frame:
                 try:
                     with closing(Remote(server, data)) as remote:
-                        _print(out, _fetch(remote, since), show_all)
+                        _print(out, _fetch(remote, since, follow_ups), follow_ups, show_all)
                 except NoServer as error:
                     # Replace the last list, which would suggest that all is well.
                     out.paragraph((f"Lost the server: {error}", "bold red"))

@@ -41,6 +41,7 @@ class Channel(Table, frozen=True, kw_only=True):
     secret: Text | None = None
     owners: tuple[Label, ...] = ()
     escalations_only: bool = False
+    titles: bool = False
 
     def __post_init__(self) -> None:
         if bool(self.url) == bool(self.webhook):

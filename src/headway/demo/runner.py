@@ -18,7 +18,9 @@ import httpx
 from headway.client import credentials
 from headway.config import Config, load
 from headway.demo.agents import AGENTS
+from headway.demo.coding_runs import coding_events, titles
 from headway.demo.history import past_runs
+from headway.server import tail_checkpoint
 from headway.web import server
 from headway.web.pages.rendering import DEMO_MARKER
 
@@ -36,6 +38,7 @@ def run_demo(port: int, on_ready: Callable[[str], None]) -> None:
         for path in (data, *(folder / project for project, _ in AGENTS.values())):
             path.mkdir(0o700, exist_ok=True)
         (data / DEMO_MARKER).touch()
+        tail_checkpoint.save(data, tail_checkpoint.TailCheckpoint(titles=titles()))
         shutil.copyfile(Path(__file__).with_name("headway.toml"), config_path)
         _reset_environment(HOME=folder, HEADWAY_DATA=data, HEADWAY_CONFIG=config_path)
         config = load(config_path)
@@ -75,6 +78,7 @@ def _agent_process(name: str, folder: Path) -> Iterator[None]:
 
 def _send_history(url: str, data: Path, config: Config) -> None:
     events = [event for task in config.tasks for event in past_runs(task, time.time())]
+    events += coding_events()
     checks = [event for event in events if event["kind"] == "outcome_checked"]
     # The demo may be stopped before its server has answered.
     with suppress(httpx.TransportError), httpx.Client(base_url=url, timeout=60, trust_env=False) as http:

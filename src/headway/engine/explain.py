@@ -11,10 +11,10 @@ from headway.engine.rules import MISSED_HEARTBEATS
 from headway.engine.run import RunState
 from headway.engine.summary import Summary, total_usd
 from headway.engine.waits import Edge, WaitGraph
-from headway.model.events import NEXT_PROMPT, Closed, Instant, Progress, SlotMissed
-from headway.model.records import Receipt, Signal, Signals
+from headway.model.events import NEXT_PROMPT, Closed, Instant, Progress, SlotMissed, WaitStarted
+from headway.model.records import Receipt, RunRecord, Signal, Signals
 from headway.model.time import as_datetime, duration_text
-from headway.model.verdicts import Reason, Verdict
+from headway.model.verdicts import ENDED, Reason, Verdict
 
 NAMES_LISTED = 4
 HOST_WATCH = "headway/hosts"
@@ -22,6 +22,7 @@ HOST_WATCH = "headway/hosts"
 
 # Control codes, and the marks that reorder or hide the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PERMISSION = re.compile(r"permission|approv(?!al of)", re.IGNORECASE)
 _LONG_ID = re.compile(r"[0-9a-f-]{16,}")
 
 
@@ -55,6 +56,17 @@ def counted(number: int, noun: str) -> str:
 
 def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 0.01 or usd == 0 else f"${usd:.4f}"
+
+
+def place_text(run: RunRecord) -> str:
+    """Return where a run works, such as "in shop/login on fix-login"."""
+    folder = "/".join(filter(None, (run.project, run.worktree)))
+    parts = [
+        folder and f"in {folder}",
+        f"on {run.branch}" if run.branch and run.branch != run.worktree else None,
+        f"at {run.host}" if run.host and run.host not in run.agent else None,
+    ]
+    return " ".join(filter(None, parts))
 
 
 def blocker_name(edge: Edge) -> str:
@@ -187,6 +199,13 @@ def receipt_text(receipt: Receipt) -> str:
     return text[0].upper() + text[1:]
 
 
+def receipt_beside(run: RunRecord) -> str | None:
+    """Return a run's receipt in words, unless its `why` already holds them."""
+    if run.receipt is None or (text := receipt_text(run.receipt)) in run.why:
+        return None
+    return f"{text}." if run.state in ENDED else f"So far: {text[0].lower()}{text[1:]}."
+
+
 def _receipt_clause(run: RunState, receipt: Receipt) -> str:
     text, after = receipt_text(receipt), run.summary.claimed_after
     if contradicted := run.contradicted:
@@ -219,7 +238,8 @@ def _wait_clause(run: RunState, graph: WaitGraph, window: str) -> str:
         case "needs_human" | "human_overdue":
             who = wait.owner or (wait.blocker if wait.blocker_type == "human" else "a person")
             overdue = ", and the answer is overdue" if reason == "human_overdue" else ""
-            return f"It waits for {who}{_in_brackets(wait.reason or wait.authority)}{overdue}"
+            request = _request(run.summary, wait)
+            return f"It waits for {who}{f' ({request})' if request else ''}{overdue}"
         case "on_agent" if len(edges) > 1:
             return f"It waits on {listing([blocker_name(edge) for edge in edges])}"
         case "on_agent" | "on_external":
@@ -238,6 +258,15 @@ def _wait_clause(run: RunState, graph: WaitGraph, window: str) -> str:
         return f"It waits on {blocker} in a cycle of {len(members):,} runs, {_CYCLE_CLAUSES[reason]}"
     cycle = f"{listing([each.agent for each in members])} wait on each other" if members[1:] else "It waits on itself"
     return f"{cycle}, {_CYCLE_CLAUSES[reason]}"
+
+
+def _request(run: Summary, wait: WaitStarted) -> str | None:
+    """Return what a person is asked for. A request for permission names the tool of the call that it holds up."""
+    reason, call = wait.reason or wait.authority, run.calls.get(wait.call or "")
+    tool = call.event.tool if call else None
+    if reason and tool and tool not in reason and _PERMISSION.search(reason):
+        return f"{state_text(reason)}: {tool}"
+    return reason and state_text(reason)
 
 
 def _no_progress_clause(run: Summary, window: str) -> str:

@@ -13,6 +13,7 @@ from operator import attrgetter
 
 from headway.engine import rules
 from headway.engine.aliases import Aliases
+from headway.engine.follow_up import follow_up_of
 from headway.engine.order import CausalOrder, Entry
 from headway.engine.run import RunState, warrants_attention
 from headway.engine.summary import OpenWait
@@ -211,7 +212,9 @@ class Judge:
             seen = [run] if (run := self.runs.get((event.operation, event.run))) else []
         elif event.reason == ev.NEXT_PROMPT:
             seen = [run for run in self._changed_since_prompt.pop(event.operation, ()) if not run.verdict.needs_person]
-        for run in filter(warrants_attention, seen):
+        for run in seen:
+            if not (warrants_attention(run) or (isinstance(event, ev.Dismissed) and follow_up_of(run))):
+                continue
             run.dismissed_at = self.clock
             self._changed[run] = None
 

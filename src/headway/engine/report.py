@@ -9,10 +9,12 @@ from msgspec.structs import astuple, replace
 
 from headway.detection import fingerprint, loop_detector
 from headway.engine.explain import signals, why
+from headway.engine.follow_up import follow_up_of, rank
 from headway.engine.graphs import connected_components
 from headway.engine.judge import Judge, linked_operation
 from headway.engine.run import RunState, findings, needs_attention
 from headway.engine.summary import Slice, Summary, cost_per_progress, total_usd
+from headway.engine.titles import Titles
 from headway.engine.waits import Edge
 from headway.model import records as rec
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind, Started
@@ -48,19 +50,30 @@ def judge_all(events: Iterable[Event], now: Instant, window_s: float = DEFAULT_W
         yield judge
 
 
-def report(judges: Iterable[Judge], now: Instant, terminals: Mapping[str, rec.Terminal]) -> rec.Report:
-    """Return the records of all the judges' runs and operations. Runs that need attention come first."""
+def report(
+    judges: Iterable[Judge], now: Instant, terminals: Mapping[str, rec.Terminal], titles: Titles | None = None
+) -> rec.Report:
+    """Return the records of all the judges' runs and operations, in the order of `report_order`."""
     runs: list[RunRecord] = []
     operations: list[rec.OperationRecord] = []
     for judge in judges:
-        runs += [assess(judge, run).as_of(now, terminals.get(run.operation)) for run in judge.runs.values()]
+        records = [assess(judge, run).as_of(now, terminals.get(run.operation)) for run in judge.runs.values()]
+        if titles:
+            titles.learn_aliases(judge.aliases)
+        runs += map(titles.add_to, records) if titles else records
         operations += describe_operations(judge, judge.orders)
     successes = latest_successes(runs)
     for index, run in enumerate(runs):
         if run.job in successes and is_cleared(run.started_at.timestamp(), successes[run.job], run.state):
             runs[index] = replace(run, attention=False)
-    runs.sort(key=lambda run: (not run.attention, run.started_at, run.key))
+    runs.sort(key=report_order)
     return rec.Report(as_datetime(now), runs, sorted(operations, key=lambda operation: operation.operation))
+
+
+def report_order(run: RunRecord) -> tuple[object, ...]:
+    """Return a sort key: runs that need attention, then those with a follow-up by rank, then the rest by start."""
+    place = () if run.attention else rank(run) if run.follow_up else (inf,)
+    return place, run.started_at, run.key
 
 
 def succeeded(run: RunRecord) -> bool:
@@ -162,6 +175,8 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         trace_id=summary.trace_id,
         terminal=None,
         receipt=run.receipt,
+        follow_up=follow_up_of(run),
+        command=started.agent if started.agent and started.agent != run.agent else None,
     )
     due = min(run.due, now.next_change, judge.graph_due if edges else inf)
     return Assessment(record, spend.slices if priced else (), due)

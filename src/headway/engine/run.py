@@ -10,7 +10,7 @@ from headway.engine.fold import Fold, Seen
 from headway.engine.order import Entry
 from headway.engine.receipt import Work, preferred
 from headway.engine.summary import Summary
-from headway.model.events import NEXT_PROMPT, Acted, Claim, ClosingMessage, Event, Instant, RunKey
+from headway.model.events import COMMAND, NEXT_PROMPT, Acted, Claim, ClosingMessage, Event, Instant, RunKey
 from headway.model.records import Receipt
 from headway.model.time import Moment
 from headway.model.verdicts import ENDED, TROUBLED, Finding, Verdict
@@ -50,8 +50,11 @@ class RunState:
 
     @property
     def agent(self) -> str:
-        started = self.summary.started
-        return (started and started.agent) or self.id
+        if not (started := self.summary.started):
+            return self.id
+        # Tasks match the command's name, so that stays in the event.
+        is_command = started.versions and started.versions.get(COMMAND) == started.agent
+        return (is_command and started.task) or started.agent or self.id
 
     @property
     def verdict(self) -> Verdict:

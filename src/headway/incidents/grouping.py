@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from headway.cluster import repository as hosts
 from headway.config import Config
+from headway.engine.explain import place_text
 from headway.engine.report import is_cleared, latest_successes
 from headway.engine.run import RunState, warrants_attention
 from headway.incidents import repository as incidents
@@ -199,7 +200,7 @@ def _primary_fields(record: RunRecord, root: RootCause) -> dict[str, Any]:
     names = ("operation", "run", "state", "reason", "findings", "why", "response")
     task = record.task if record.task != record.agent else None
     title = (record.job or record.agent) + (f" ({task})" if task and task != record.job else "")
-    title += f" in {record.project}" if record.project else ""
+    title += f" {place}" if (place := place_text(record)) else ""
     return {name: getattr(record, name) for name in names} | {"title": title, "owner": root.owner}
 
 

@@ -16,6 +16,8 @@ DEFAULT_WINDOW_S = 300.0
 NEXT_PROMPT = "next_prompt"
 RECOVERY_MARK = "[Headway]"
 """The prefix of a recovery's message. A prompt with it resumes the run instead of starting a new one."""
+COMMAND = "command"
+"""The key in `versions` that holds a wrapped command's name, if the run was given no other."""
 WRAPPER = "headway/run"
 """The source of the events that `headway run` writes."""
 CONTRACT, FOLDER = "contract", "contract_folder"

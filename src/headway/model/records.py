@@ -1,7 +1,7 @@
 """The records that Headway returns. They are the same in Python, in `--json` and over HTTP."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -12,6 +12,9 @@ Diagnosis = Literal[
     "needs_human", "external_wait", "stale_cycle", "uncertain_cycle", "broken_wait", "normal_wait", "no_wait"
 ]
 TestsState = Literal["not_run", "stale", "failed", "passed", "unclear"]
+FollowUp = Literal["question", "tests_failed", "tests_stale", "untested"]
+"""What a finished run leaves for a person, the most pressing first."""
+FOLLOW_UPS: tuple[FollowUp, ...] = get_args(FollowUp)
 
 
 class Signal(Struct, frozen=True):
@@ -146,6 +149,11 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     trace_id: str | None
     terminal: Terminal | None
     receipt: Receipt | None = None
+    follow_up: FollowUp | None = None
+    command: str | None = None
+    """The name of a wrapped command, if the run is named after its task instead."""
+    title: str | None = None
+    """It is content, so it is never stored, and is added only for a reader on the run's own host."""
 
     @property
     def key(self) -> RunKey:

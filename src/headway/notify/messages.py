@@ -19,6 +19,12 @@ MAX_TEXT = 600
 _LOOKALIKES = str.maketrans("@<>*`~[]|\\#", "＠‹›∗ˋ∼［］ǀ∖＃")  # noqa: RUF001
 _EMPHASIS = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
 _PREFIXES = {"escalated": "Overdue: ", "reminder": "Still open: ", "resolved": "Resolved: "}
+_FINDINGS = {
+    "claim_contradicted": "made a claim that its log contradicts",
+    "spend_without_progress": "is spending without progress",
+    "ended_on_failure": "ended on a failure",
+    "ended_on_question": "stopped on a question",
+}
 _CLOSED_ON = {"outcome": ["Its checks passed."], "progress": ["It closed on progress alone: no check was promised."]}
 
 
@@ -29,6 +35,10 @@ class Alert(Struct, frozen=True):
     recovery: Recovery | None = None
     """The recovery that the alert is about, or the one that awaits approval."""
     setback: str | None = None
+    resume: str | None = None
+    """The command that resumes the run's conversation."""
+    run_title: str | None = None
+    """Only for a channel that asks for titles."""
 
 
 class Message(Struct, frozen=True):
@@ -63,12 +73,13 @@ def headline(incident: Incident) -> str:
     }
     if incident.cause[0] == "question":
         predicate = "needs you"
+    elif incident.reason == "claim_refuted":
+        predicate = "claimed work that its repository lacks"
     elif incident.state in predicates:
         predicate = predicates[incident.state]
-    elif "spend_without_progress" in incident.findings:
-        predicate = "is spending without progress"
     else:
-        predicate = "ended on a failure" if incident.findings else f"is {state_text(incident.state)}"
+        found = (text for finding, text in _FINDINGS.items() if finding in incident.findings)
+        predicate = next(found, f"is {state_text(incident.state)}")
     again = f" ({incident.occurrences:,} runs)" if incident.occurrences > 1 else ""
     return f"{escaped(incident.title)} {predicate}{again}"
 
@@ -79,7 +90,7 @@ def alert_message(id: str, alerts: Sequence[Alert], link: str | None) -> Message
     resolved = sum(alert.kind == "resolved" for alert in alerts)
     counts = {"open": len(alerts) - resolved, "resolved": resolved}
     title = f"{counted(len(alerts), 'incident')}: " + ", ".join(f"{n:,} {word}" for word, n in counts.items() if n)
-    lines = [_title(alert) for alert in alerts]
+    lines = [" · ".join([_title(alert), *_work_line(alert), *_resume_line(alert)]) for alert in alerts]
     return Message(id, "summary", title, "\n".join([*_shortened(lines), *_link_line(link, "/incidents")]), alerts)
 
 
@@ -88,6 +99,14 @@ def _title(alert: Alert) -> str:
         return _PREFIXES.get(alert.kind, "") + headline(alert.incident)
     result = {"ineffective": "was ineffective", "expired": "was not delivered"}.get(recovery.state, "is in doubt")
     return f"The recovery of {escaped(alert.incident.title)} {result}"
+
+
+def _work_line(alert: Alert) -> list[str]:
+    return [f"Work: {escaped(alert.run_title)}"] if alert.run_title else []
+
+
+def _resume_line(alert: Alert) -> list[str]:
+    return [f"Resume: {escaped(alert.resume)}"] if alert.resume and alert.kind != "resolved" else []
 
 
 def _single_alert(id: str, alert: Alert, link: str | None) -> Message:
@@ -104,7 +123,7 @@ def _single_alert(id: str, alert: Alert, link: str | None) -> Message:
         if proposal := alert.recovery:
             lines.append(f"Proposed: {proposal.action}. To see it and decide: headway recover approve {proposal.id}")
         lines += [f"Owner: {escaped(incident.owner)}"] if incident.owner else []
-    text = "\n".join([*lines, *_link_line(link, f"/incidents/{incident.id}")])
+    text = "\n".join([*_work_line(alert), *lines, *_resume_line(alert), *_link_line(link, f"/incidents/{incident.id}")])
     return Message(id, alert.kind, _title(alert), text, [alert])
 
 

@@ -10,9 +10,11 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 from cronsim import CronSim
+from msgspec.structs import replace
 
 from headway.config import Config
 from headway.config.schema import Channel, expanded
+from headway.engine.titles import Titles
 from headway.incidents import repository
 from headway.model.events import Instant
 from headway.notify import messages, outbox
@@ -23,7 +25,7 @@ from headway.recovery import repository as recoveries
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.server.threads import on_own_thread
-from headway.storage import key_value, queries
+from headway.storage import fleet, key_value, queries
 
 POLL_S = 1.0
 MAX_SEPARATE_ALERTS = 3
@@ -58,7 +60,7 @@ class RateLimiter:
 
 
 def next_message(
-    connection: sa.Connection, channel: Channel, link: str | None, now: Instant
+    connection: sa.Connection, channel: Channel, link: str | None, now: Instant, titles: Titles | None = None
 ) -> tuple[Message, Sequence[OutboxEntry]] | None:
     """Return a channel's next message with its outbox entries, and mark those as attempted."""
     key_value.lock(connection)
@@ -71,7 +73,20 @@ def next_message(
     id = messages.message_id(*taken)
     if taken[0].incident_id == outbox.NO_INCIDENT:
         return _digest(connection, id, channel, link, now), taken
-    return messages.alert_message(id, [alert for entry in taken if (alert := _alert(connection, entry))], link), taken
+    alerts = [alert for entry in taken if (alert := _alert(connection, entry))]
+    return messages.alert_message(
+        id, _located(connection, alerts, titles if channel.titles else None, now), link
+    ), taken
+
+
+def _located(connection: sa.Connection, alerts: list[Alert], titles: Titles | None, now: Instant) -> list[Alert]:
+    """Add what helps a person to find each alert's run. It is looked up at sending, since a title is never stored."""
+    keys = [(alert.incident.operation, alert.incident.run) for alert in alerts]
+    resumes = {key: run.terminal.resume for key, run in fleet.named_runs(connection, keys, now).items() if run.terminal}
+    return [
+        replace(alert, resume=resumes.get(key), run_title=titles.get(key) if titles else None)
+        for alert, key in zip(alerts, keys, strict=True)
+    ]
 
 
 def _alert(connection: sa.Connection, entry: OutboxEntry) -> Alert | None:
@@ -151,7 +166,9 @@ def _set_problem(monitor: Monitor, name: str, cause: str | None) -> None:
 
 async def _send_due(monitor: Monitor, channel: Channel, limiter: RateLimiter) -> None:
     link = monitor.config.alerts.link or monitor.url
-    while limiter.allows(clock.now()) and (taken := await monitor.write(next_message, channel, link, clock.now())):
+    while limiter.allows(clock.now()):
+        if not (taken := await monitor.write(next_message, channel, link, clock.now(), monitor.titles)):
+            return
         message, entries = taken
         if await _attempt(monitor, channel.id, partial(send, channel, message)):
             limiter.sent(clock.now())

@@ -35,11 +35,17 @@ def owes_the_outcome(task: Task, run: Labels) -> bool:
 def matches(task: Task, run: Labels, folder: str | None) -> bool:
     if is_named(task, run.task):
         return True
-    if not all(_fits(getattr(run, key), patterns) for key, patterns in asdict(task.match).items() if patterns):
+    if not all(_fits(_label(run, key), patterns) for key, patterns in asdict(task.match).items() if patterns):
         return False
     if matches_by_folder(task):
         return bool(task.folder and folder and _folder_within(task.folder, folder))
     return task.match != Match()
+
+
+def _label(run: Labels, key: str) -> str | None:
+    """Return the label that a task matches. A wrapped run that is named after its task matches as its command."""
+    label: str | None = getattr(run, key)
+    return (run.command or label) if key == "agent" and isinstance(run, RunRecord) else label
 
 
 def is_named(task: Task, name: str | None) -> bool:

@@ -154,7 +154,7 @@ class ScheduleMonitor:
         for task, schedule in self._scheduled if started and started.source != SOURCE else ():
             state = self._states[task.name]
             slot = next((slot for slot in state.missed if slot.is_filled_by(run.summary.began_at)), None)
-            if slot and started and self._is_of(task, replace(started, agent=run.agent), run.key):
+            if slot and started and self._is_of(task, replace(started, agent=started.agent or run.id), run.key):
                 names = _names(task, schedule, slot)
                 withdrawn = Cancelled(id="withdrawn", observed_at=now, reason="its run was reported late", **names)
                 rest = [other for other in state.missed if other != slot]

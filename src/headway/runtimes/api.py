@@ -61,6 +61,8 @@ class Batch:
     """`read` stopped at its limit. Read again before calling `settle`."""
     unsettled: bool = False
     """A later `settle` may add events even if the log does not change."""
+    titles: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By operation and run. They are content: they never enter an event."""
 
     def extend(self, later: "Batch") -> None:
         """Add a later batch to this one."""
@@ -72,6 +74,7 @@ class Batch:
             old = self.terminals.get(operation, new)
             self.terminals[operation] = max(new, old, key=lambda each: (bool(each.resume), bool(each.pid)))
         self.folders |= later.folders
+        self.titles |= later.titles
         self.latest, self.size = max(self.latest, later.latest), self.size + later.size
         self.has_more, self.unsettled = later.has_more, self.unsettled or later.unsettled
 
@@ -95,8 +98,9 @@ class BatchBuilder(Batch):
     def build(self, *, has_more: bool = False, unsettled: bool = False) -> Batch:
         """Return all that was collected, and start an empty batch."""
         found = self.events, self.problems, self.skipped, self.terminals, self.folders, self.latest, self.size
+        batch = Batch(*found, has_more, unsettled, self.titles)
         super().__init__()
-        return Batch(*found, has_more, unsettled)
+        return batch
 
 
 class Sample(Struct, frozen=True):

@@ -24,6 +24,7 @@ from headway.model.parsing import label
 from headway.model.records import AddressedTerminal
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.receipts import ReceiptBuilder
+from headway.runtimes.titles import opening_words
 from headway.runtimes.workspace import Workspace
 
 HEARTBEATS_APART_S = 10.0
@@ -124,6 +125,11 @@ class RunBuilder:
         self.receipt.workspace = Workspace(folder or None, fields.get("branch"))
         if folder:
             self._batch.folders[self.operation, self.id] = folder
+
+    def set_title(self, *, title: object) -> None:
+        """Title the run with the opening words of a text, such as its prompt. This adds no event."""
+        if words := opening_words(title):
+            self._batch.titles[self.operation, self.id] = words
 
     def set_address(self, *, address: str) -> None:
         """State the address at which the runtime delivers messages to this operation's top-level runs."""

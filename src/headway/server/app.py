@@ -13,7 +13,7 @@ from headway.cluster.leader import Leadership, follow_database_clock
 from headway.config import Config
 from headway.incidents import repository as incidents
 from headway.incidents.grouping import Incidents
-from headway.model.events import Instant
+from headway.model.events import Event, Instant
 from headway.notify import sender
 from headway.outcomes.context import CallSoon
 from headway.outcomes.contracts import Contracts, apply_contracts
@@ -27,6 +27,7 @@ from headway.runtimes.registry import load_runtimes
 from headway.server import clock
 from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
+from headway.server.judge_cache import Transitions
 from headway.server.monitor import Job, Monitor
 from headway.server.pipeline import Pipeline
 from headway.server.receive import EvidenceReceiver
@@ -58,9 +59,14 @@ class Features:
         subscribers.in_transaction["recoveries"] = self.reconciler.on_verdicts
         subscribers.in_transaction["leader's queue"] = self.contracts.leave_to_leader
         subscribers.after_commit["checks"] = self.contracts.on_verdicts
+        subscribers.after_commit["titles"] = self._follow_aliases
         if not pipeline.database.is_shared:
             with pipeline.database.transaction() as connection:
                 verdicts.mark_terminals_unknown(connection)
+
+    def _follow_aliases(self, transitions: Transitions, _: Instant) -> list[Event]:
+        self._pipeline.titles.learn_aliases(transitions.judge.aliases)
+        return []
 
     def drop_expired(self, before: Instant) -> int:
         """Drop some of the operations that ended before then, and return how many."""
@@ -69,6 +75,7 @@ class Features:
             incidents.drop_closed(connection, before)
             recoveries.drop_orphans(connection, before)
         self._pipeline.evaluator.forget(dropped)
+        self._pipeline.titles.forget(dropped)
         return len(dropped)
 
 

@@ -13,6 +13,7 @@ from headway.storage.event_log import Append
 from headway.storage.queries import Filter, find_runs
 
 FOLDERS_KEPT = 10_000
+TITLED_OPERATIONS_KEPT = 5_000
 # Reached only if the server dies in the middle of a log.
 HALF_READ_IS_EVALUATED_AFTER_S = 120.0
 
@@ -29,6 +30,8 @@ class LogIngest:
     def commit(self, batch: Batch, pipeline: Pipeline, now: Instant) -> None:
         """Store a batch. Until the last one, its operations are not evaluated: half a log would look like silence."""
         add_folders(pipeline, batch.folders)
+        pipeline.titles.update(batch.titles)
+        pipeline.titles.keep_latest(TITLED_OPERATIONS_KEPT)
         # A row that was written by a fast clock must not move the judge's clock ahead.
         events = [event if event.observed_at <= now else replace(event, observed_at=now) for event in batch.events]
         self._new_terminals |= batch.terminals

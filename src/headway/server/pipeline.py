@@ -1,5 +1,6 @@
 """The stages between evidence and verdicts, joined together. All of it belongs to the writer's thread."""
 
+from headway.engine.titles import Titles
 from headway.model.events import Instant, RunKey
 from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
@@ -17,6 +18,7 @@ class Pipeline:
         self.database, self.configs, self.diagnostics = database, configs, diagnostics
         self.folders: dict[RunKey, str] = {}
         """Where each run works, as its log says. These are private paths, which never enter an event or a reply."""
+        self.titles = Titles()
         self.followed: set[str] = set()
         """The operations whose own log is read."""
         self.downtime = Downtime(database, now)

@@ -1,4 +1,4 @@
-"""The tailer's checkpoint: which logs have been read, and where each run works. It alone stores local paths."""
+"""The tailer's checkpoint: the logs that were read, and each run's folder and title. No other file stores those."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from headway.client.home import write_private
-from headway.model.events import Instant
+from headway.model.events import Instant, RunKey
 
 FILE_NAME = "locator.json"
 
@@ -26,6 +26,9 @@ class TailCheckpoint(msgspec.Struct):
     logs: dict[str, LogCheckpoint] = {}
     folders: list[tuple[str, str, str]] = []
     """Operation, run and folder."""
+    titles: dict[str, dict[str, str]] = {}
+    """By operation and run."""
+    title_aliases: list[tuple[RunKey, RunKey]] = []
 
 
 def load(data: Path) -> TailCheckpoint:

@@ -56,8 +56,23 @@ class Tailer:
         self._log_of = {path: name for name, log in self._checkpoint.logs.items() for path in log.files}
         self._not_logs: dict[str, Signature | None] = {}
         self._is_unsaved = False
-        folders = {(operation, run): folder for operation, run, folder in self._checkpoint.folders}
-        on_writer(lambda pipeline, _: add_folders(pipeline, folders))
+        self._title_changes_saved = 0
+        on_writer(self._restore)
+
+    def _restore(self, pipeline: Pipeline, _: Instant) -> None:
+        saved = self._checkpoint
+        add_folders(pipeline, {(operation, run): folder for operation, run, folder in saved.folders})
+        pipeline.titles.by_operation |= saved.titles
+        pipeline.titles.aliases |= saved.title_aliases
+
+    def _collect(self, pipeline: Pipeline, _: Instant) -> None:
+        """Copy into the checkpoint what the writer holds, if anything has changed."""
+        titles = pipeline.titles
+        self._is_unsaved |= titles.changes != self._title_changes_saved
+        if self._is_unsaved:
+            self._checkpoint.folders = [(*key, folder) for key, folder in pipeline.folders.items()]
+            self._checkpoint.titles = titles.by_operation.copy()
+            self._checkpoint.title_aliases, self._title_changes_saved = list(titles.aliases.items()), titles.changes
 
     def folders(self) -> list[Path]:
         """Return the existing folders in which logs can appear."""
@@ -175,12 +190,11 @@ class Tailer:
 
     def save(self) -> None:
         """Write the checkpoint, if it has changed."""
+        self._on_writer(self._collect)
         if not self._is_unsaved:
             return
         for path in [path for path in self._log_of if not self.is_reading(path) and not signature(path)]:
             self._forget_file(path)
-        self._checkpoint.folders = folders = list[tuple[str, str, str]]()
-        self._on_writer(lambda pipeline, _: folders.extend((*key, each) for key, each in pipeline.folders.items()))
         tail_checkpoint.save(self._data, self._checkpoint)
         self._is_unsaved = False
 

@@ -1,6 +1,6 @@
 """The dashboard's queries. The database does the counting and the limiting, and only a page's rows are decoded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from headway.engine.run import ATTENTION_EXPIRES_S
 from headway.model.events import Instant, RunKey
-from headway.model.records import OperationRecord, RunRecord
+from headway.model.records import FOLLOW_UPS, OperationRecord, RunRecord
 from headway.model.verdicts import ENDED, State
 from headway.storage import event_log, queries
 from headway.storage.database import select_in
-from headway.storage.queries import RUNS, decode_terminal, record_of
+from headway.storage.queries import FOLLOW_UP_RANK, ROW_IDS, RUNS, decode_terminal, record_of
 from headway.storage.schema import escape_nul, events, operations, runs
 
-Section = Literal["needs_you", "your_turn", "working", "waiting", "finished"]
+Section = Literal["needs_you", "follow_up", "your_turn", "working", "waiting", "finished"]
 
 FINISHED_LOOKED_AT = 1000
 OPEN_MEMBERS = 30
@@ -27,7 +27,7 @@ LABELS = ("runtime", "project", "task")
 
 Condition = sa.ColumnElement[bool]
 
-_IDS = 2**52  # Above any row id.
+_IDS = 16 * ROW_IDS  # Above any row id, with room for a rank within a section.
 _RUNS_IN_A_ROW = 50  # The runs allowed for each row of an earlier page.
 _ALIVE = operations.c.alive == sa.true()
 # Listing every state lets the database use the index on state and attention.
@@ -41,7 +41,10 @@ class FleetFilter(Struct, frozen=True, kw_only=True):
     """The dashboard's filters. A field that is not set matches every run."""
 
     words: Sequence[str] = ()
+    titled: Mapping[str, Sequence[RunKey]] = {}
+    """By word, the runs whose title holds it."""
     state: str | None = None
+    follow_up: str | None = None
     runtime: str | None = None
     project: str | None = None
     task: str | None = None
@@ -86,16 +89,22 @@ def pick(
 def _section_conditions(now: Instant) -> dict[Section, Condition]:
     # Once the question at the end of a chain has expired, the runs that wait behind it are hidden too.
     is_current = sa.or_(runs.c.reason == "on_external", runs.c.last_evidence_at > now - ATTENTION_EXPIRES_S)
+    is_alive, later = runs.c.operation_id.in_(sa.select(operations.c.id).where(_ALIVE)), runs.alias()
     return {
         "needs_you": _ATTENTION,
-        "your_turn": sa.and_(runs.c.operation_id.in_(sa.select(operations.c.id).where(_ALIVE)), runs.c.awaits_prompt),
+        "follow_up": sa.and_(
+            runs.c.follow_up.is_not(None),
+            sa.or_(runs.c.last_evidence_at > now - ATTENTION_EXPIRES_S, is_alive),
+            ~sa.exists().where(later.c.job == runs.c.job, later.c.started_at > runs.c.started_at),
+        ),
+        "your_turn": sa.and_(is_alive, runs.c.awaits_prompt),
         "working": runs.c.state == "working",
         "waiting": sa.and_(runs.c.state == "waiting", is_current),
     }
 
 
 def _conditions(connection: sa.Connection, wanted: FleetFilter) -> list[Condition]:
-    conditions = [runs.c[name] == value for name in ("state", *LABELS) if (value := getattr(wanted, name))]
+    conditions = [runs.c[name] == value for name in ("state", "follow_up", *LABELS) if (value := getattr(wanted, name))]
     if not wanted.words:
         return conditions
     alive = sa.select(operations.c.id, operations.c.terminal).where(_ALIVE)
@@ -103,7 +112,10 @@ def _conditions(connection: sa.Connection, wanted: FleetFilter) -> list[Conditio
     operation = sa.select(operations.c.name).where(operations.c.id == runs.c.operation_id).scalar_subquery()
     texts = [sa.type_coerce(text, sa.Text) for text in (*_SEARCHED, operation)]
     for word in wanted.words:
-        named = runs.c.operation_id.in_([id for id, name in terminals.items() if word.casefold() in name])
+        named: Condition = runs.c.operation_id.in_([id for id, name in terminals.items() if word.casefold() in name])
+        if keys := wanted.titled.get(word):
+            owners = sa.select(operations.c.id).where(operations.c.name.in_({name for name, _ in keys}))
+            named |= sa.and_(runs.c.operation_id.in_(owners), runs.c.run.in_({run for _, run in keys}))
         conditions.append(sa.or_(named, *(text.icontains(escape_nul(word), autoescape=True) for text in texts)))
     return conditions
 
@@ -111,15 +123,17 @@ def _conditions(connection: sa.Connection, wanted: FleetFilter) -> list[Conditio
 def _open_rows(
     connection: sa.Connection, fits: dict[Section, Condition], filters: list[Condition], limit: int, skip: int
 ) -> dict[Section, Picks]:
-    """Return the sections of open operations that need no attention, the latest first, in one pass over open runs."""
+    """Return the sections of open operations that need no attention, in one pass over open runs.
+
+    Follow-ups are in the order of their rank, and otherwise the latest is first.
+    """
     # A job's row shows only its latest failure, so it does not replace the rows of its other operations.
     fits = fits | {"needs_you": sa.and_(_ATTENTION, ~_JOB_RESULT)}
     # Pack the section and the run into one number, whose minimum is an operation's first section and latest run.
+    places = {section: (rank + 1) * _IDS - runs.c.id for rank, section in enumerate(fits)}
+    places["follow_up"] -= (len(FOLLOW_UPS) - sa.cast(FOLLOW_UP_RANK, sa.BigInteger)) * ROW_IDS
     placed = sa.union_all(
-        *(
-            sa.select(runs.c.operation_id, ((rank + 1) * _IDS - runs.c.id).label("place")).where(fit, *filters)
-            for rank, fit in enumerate(fits.values())
-        )
+        *(sa.select(runs.c.operation_id, places[each].label("place")).where(fits[each], *filters) for each in fits)
     ).subquery()
     place = sa.func.min(placed.c.place)
     best = sa.select(placed.c.operation_id, place.label("place")).group_by(placed.c.operation_id).cte()
@@ -133,7 +147,7 @@ def _open_rows(
     found = {}
     for rank, section in list(enumerate(fits))[1:]:
         own = [row for row in rows if row.place // _IDS == rank]
-        picks = [Pick(row.operation_id, (rank + 1) * _IDS - row.place) for row in own]
+        picks = [Pick(row.operation_id, -row.place % ROW_IDS) for row in own]
         found[section] = Picks(own[0].total if own else 0, picks)
     return found
 

@@ -1,7 +1,7 @@
 """Query the stored verdicts."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from headway.engine.report import Assessment
 from headway.model.events import Instant
-from headway.model.records import OperationRecord, RunRecord, Terminal
+from headway.model.records import FOLLOW_UPS, OperationRecord, RunRecord, Terminal
 from headway.storage import key_value
 from headway.storage.database import select_in
 from headway.storage.schema import UNJUDGED, escape_nul, operations, runs
@@ -22,6 +22,16 @@ _decode_operation = msgspec.msgpack.Decoder(OperationRecord).decode
 RUNS = sa.select(
     runs.c.id, runs.c.revision, runs.c.assessment, runs.c.attention, operations.c.terminal, operations.c.alive
 ).join_from(runs, operations, runs.c.operation_id == operations.c.id)
+FOLLOW_UP_RANK = sa.case(
+    {name: rank for rank, name in enumerate(FOLLOW_UPS)}, value=runs.c.follow_up, else_=len(FOLLOW_UPS)
+)
+ROW_IDS = 2**48  # Above any row id.
+Order = Literal["newest", "follow_up"]
+
+_POSITION: dict[Order, sa.ColumnElement[int]] = {
+    "newest": runs.c.id,
+    "follow_up": (len(FOLLOW_UPS) - sa.cast(FOLLOW_UP_RANK, sa.BigInteger)) * ROW_IDS + runs.c.id,
+}
 _YOUR_TURN = sa.and_(runs.c.awaits_prompt, operations.c.alive.is_(True))
 
 
@@ -29,6 +39,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     """Conditions on runs. A field that is not set matches every run."""
 
     states: Sequence[str] = ()
+    follow_ups: Sequence[str] = ()
     reason: str | None = None
     attention: bool | None = None
     your_turn: bool | None = None
@@ -55,16 +66,29 @@ class Stats(Struct, frozen=True):
     unjudged: int  # Operations with events that their verdicts do not reflect yet.
 
 
-def find_runs(connection: sa.Connection, wanted: Filter, now: Instant, limit: int, before: int | None = None) -> Page:
-    """Return a page of runs, the newest first. Pages follow row ids, so new or changed runs do not shift them."""
-    query = RUNS.where(*_conditions(wanted)).order_by(runs.c.id.desc()).limit(limit + 1)
-    rows = connection.execute(query if before is None else query.where(runs.c.id < before)).all()
-    return Page([record_of(row, now) for row in rows[:limit]], str(rows[limit - 1].id) if len(rows) > limit else None)
+def find_runs(
+    connection: sa.Connection,
+    wanted: Filter,
+    now: Instant,
+    limit: int,
+    before: int | None = None,
+    order: Order = "newest",
+) -> Page:
+    """Return a page of runs, the newest first or by follow-up. Pages follow row ids, so new runs do not shift them."""
+    position = _POSITION[order].label("position")
+    query = RUNS.add_columns(position).where(*_conditions(wanted)).order_by(position.desc()).limit(limit + 1)
+    rows = connection.execute(query if before is None else query.where(position < before)).all()
+    cursor = str(rows[limit - 1].position) if len(rows) > limit else None
+    return Page([record_of(row, now) for row in rows[:limit]], cursor)
 
 
 def _conditions(wanted: Filter) -> list[sa.ColumnElement[bool]]:
-    exact = ("reason", "attention", "run", "agent", "runtime", "project", "job", "task")
+    exact = ("reason", "attention", "run", "runtime", "project", "job", "task")
     conditions = [runs.c[name] == value for name in exact if (value := getattr(wanted, name)) is not None]
+    if wanted.agent is not None:
+        conditions.append(_is_called(wanted.agent))
+    if wanted.follow_ups:
+        conditions.append(runs.c.follow_up.in_(wanted.follow_ups))
     if wanted.states:
         conditions.append(runs.c.state.in_(wanted.states))
     if wanted.operation is not None:
@@ -77,12 +101,16 @@ def _conditions(wanted: Filter) -> list[sa.ColumnElement[bool]]:
         length = len(escape_nul(name))
         begins = [sa.func.substr(id, 1, length, type_=id.type) == name for id in (runs.c.run, operations.c.name)]
         ends = sa.func.substr(runs.c.run, 29, type_=runs.c.run.type) == name  # A UUIDv7 is shown by its end.
-        conditions.append(sa.or_(runs.c.agent == name, operations.c.name + "/" + runs.c.run == name, *begins, ends))
+        conditions.append(sa.or_(_is_called(name), operations.c.name + "/" + runs.c.run == name, *begins, ends))
     return conditions
 
 
+def _is_called(name: str) -> sa.ColumnElement[bool]:
+    return sa.or_(runs.c.agent == name, runs.c.command == name)
+
+
 def changed_runs(connection: sa.Connection, after: int, now: Instant, limit: int) -> list[tuple[int, RunRecord]]:
-    """Return the runs whose verdict or attention changed after a revision, each with its latest revision."""
+    """Return the runs whose verdict, attention or follow-up changed after a revision, each with its latest revision."""
     query = RUNS.where(runs.c.revision > after).order_by(runs.c.revision).limit(limit)
     return [(row.revision, record_of(row, now)) for row in connection.execute(query).all()]
 

@@ -81,7 +81,10 @@ runs = sa.Table(
     sa.Column("last_evidence_at", sa.Double, nullable=False),
     sa.Column("revision", sa.BigInteger, nullable=False, index=True),
     sa.Column("assessment", sa.LargeBinary, nullable=False),
+    sa.Column("follow_up", sa.Text),
+    sa.Column("command", Name),
     sa.UniqueConstraint("operation_id", "run", name="runs_once"),
+    sa.Index("runs_by_follow_up", "follow_up", "last_evidence_at"),
     sa.Index("runs_by_state", "state", "attention", "operation_id"),
     sa.Index("runs_by_job", "job", "started_at"),
 )

@@ -87,6 +87,8 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
         "attention": run.attention,
         "succeeded": succeeded(run),
         "awaits_prompt": awaits_prompt(run),
+        "follow_up": run.follow_up,
+        "command": run.command,
         "runtime": run.runtime,
         "project": run.project,
         "job": run.job,
@@ -98,12 +100,14 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
 
 
 def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """Upsert runs. A run gets a new revision only if its reason or its attention changed."""
+    """Upsert runs. A run gets a new revision only if its reason, attention or follow-up changed."""
     for row, revision in zip(rows, _next_revisions(connection, len(rows)), strict=True):
         row["revision"] = revision
     statement = insert(connection, runs)
     new = statement.excluded
-    changed = sa.or_(runs.c.reason != new.reason, runs.c.attention != new.attention)
+    changed = sa.or_(
+        runs.c.reason != new.reason, runs.c.attention != new.attention, runs.c.follow_up.is_distinct_from(new.follow_up)
+    )
     values: dict[str, Any] = {name: new[name] for name in rows[0] if name not in ("operation_id", "run")}
     values["revision"] = sa.case((changed, new.revision), else_=runs.c.revision)
     connection.execute(statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values), rows)

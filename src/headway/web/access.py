@@ -20,6 +20,7 @@ from headway.auth import ownership, tokens
 from headway.auth.principals import LOCAL_OPERATOR, LOCAL_VERIFIER, LOCAL_WRITER, ON_LOOPBACK, Principal, Principals
 from headway.auth.tokens import LOCAL, LoginSession, Role, digest_of
 from headway.client import credentials
+from headway.engine.titles import Titles
 from headway.model.events import RunKey
 from headway.server import clock
 from headway.server.monitor import Monitor
@@ -108,6 +109,17 @@ def principal_of(request: Connection) -> Principal:
 def authenticator_of(request: Connection) -> Authenticator:
     authenticator: Authenticator = request.app.state["authenticator"]
     return authenticator
+
+
+def visible_titles(request: Connection) -> Titles:
+    """Return the titles that the caller may see: all of them on this host, and none with a token from elsewhere."""
+    monitor: Monitor = request.app.state["monitor"]
+    is_open = not authenticator_of(request).require_token and _is_local(request)
+    # Replicas share their login sessions, so there a cookie does not show whose credential opened it.
+    has_own_credential = principal_of(request).token_id is None and (
+        request.headers.get("authorization", "").strip().lower().startswith("bearer") or not monitor.database.is_shared
+    )
+    return monitor.titles if is_open or has_own_credential else Titles()
 
 
 async def is_writer_of(request: Connection, key: RunKey) -> bool:

@@ -12,6 +12,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.types import ASGIApp, ControllerRouterHandler
 
+from headway.engine.titles import Titles
 from headway.server.app import App
 from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
@@ -27,6 +28,7 @@ from headway.web.access import (
     Authenticator,
     authorize,
     needs,
+    visible_titles,
 )
 from headway.web.api import health, incidents, ingest, login, recoveries, runs
 from headway.web.bodies import AnyRequest, plain_cause
@@ -63,6 +65,7 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
         state=State({"monitor": monitor, "authenticator": Authenticator(monitor, require_token=require_token)}),
         dependencies={
             "monitor": Provide(lambda: monitor, sync_to_thread=False),
+            "titles": Provide(_titles, sync_to_thread=False),
             "app": Provide(lambda: app, sync_to_thread=False),
         },
         lifespan=[lambda _: monitor.running(app.jobs)],
@@ -76,6 +79,10 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
             render_plugins=[JsonRenderPlugin()],
         ),
     )
+
+
+def _titles(request: AnyRequest) -> Titles:
+    return visible_titles(request)
 
 
 def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, object]]:

@@ -14,7 +14,7 @@ from headway.config.checks import Check, CommandCheck, FileCheck, HttpCheck
 from headway.config.schema import MAX_DEFINITIONS
 from headway.config.values import BadValue, nearest
 from headway.engine.summary import with_contract
-from headway.model.events import WRAPPER, Instant, Started
+from headway.model.events import COMMAND, WRAPPER, Instant, Started
 from headway.model.parsing import label, quoted
 from headway.outcomes.binding import ANOTHER_WORKTREE, context_for, contract
 from headway.outcomes.context import CheckContext
@@ -53,6 +53,7 @@ def plan(
     """Return the run's start and checks. Raise ValueError if the command could only be checked wrongly."""
     folder, run = Path.cwd(), os.urandom(8).hex()
     place = git_project(str(folder))
+    name = _name(agent or PurePath(command).name) or "command"
     started = Started(
         id=f"{run}:started",
         run=run,
@@ -60,13 +61,13 @@ def plan(
         source=WRAPPER,
         observed_at=now,
         event_at=now,
-        agent=_name(agent or PurePath(command).name) or "command",
+        agent=name,
         heartbeat_s=HEARTBEAT_S,
         unattended=unattended,
         project=_name(place.project),
         worktree=_name(place.worktree),
         task=_name(task_name),
-        versions={"adapter": "run/1"},
+        versions={"adapter": "run/1"} | ({} if agent else {COMMAND: name}),
     )
     task = task_for(config.tasks, started, str(folder))
     if task_name is not None and not (task and is_named(task, started.task)):

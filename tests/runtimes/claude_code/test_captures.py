@@ -143,7 +143,7 @@ def test_a_parent_names_the_child_that_waits_on_a_person(tmp_path):
 
 def test_a_live_conversation_can_be_found_and_resumed(tmp_path):
     (run,) = check_at(TRIMMED / "d-permission", "idle after the turn", tmp_path, with_status=True).runs
-    assert (run.your_turn, run.project, run.branch, run.terminal.name) == (True, "shop", "main", "Shop task")
+    assert (run.your_turn, run.project, run.branch, run.title) == (True, "shop", "main", "Shop task")
     assert (run.terminal.pid, run.terminal.resume) == (17, f"claude --resume {run.operation}")
 
 

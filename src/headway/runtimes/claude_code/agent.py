@@ -21,6 +21,7 @@ class SubagentMeta(Struct, rename="camel"):
 
     agent_type: Any = None
     name: Any = None
+    description: Any = None
     team_name: Any = None
     tool_use_id: Any = None
     request_shape: Any = None

@@ -9,6 +9,8 @@ from headway.runtimes.claude_code import calls, rows
 from headway.runtimes.claude_code.agent import Agent, SubagentMeta
 from headway.runtimes.claude_code.rows import Block, Message, ResultDetails, Row, Speaker
 from headway.runtimes.claude_code.team import Team
+from headway.runtimes.claude_code.titles import Summaries, prompt_text
+from headway.runtimes.titles import ConversationTitles
 
 PROMPTS_REMEMBERED = 50_000
 
@@ -32,6 +34,10 @@ class Conversation:
         self._runs: set[str] = set()
         self._internal_agents: set[str] = set()
         self._sidechain_roots: dict[str, str] = {}
+        self._titles = ConversationTitles(batch)
+
+    def set_title(self, title: str | None, summaries: Summaries) -> None:
+        self._titles.set_title(title or summaries.latest_of(self._rows_seen))
 
     def handle(self, row: Row, at: ev.Instant, meta: SubagentMeta | None, *, copied: bool) -> None:
         if row.uuid:
@@ -125,6 +131,7 @@ class Conversation:
         run = row.prompt_id if row.prompt_id and row.prompt_id not in self._runs else id
         self._runs.add(run)
         lead.start(run, row, at, after=lead.run.last)
+        self._titles.add_prompt((self.id, run), prompt_text(row))
 
     def _first_seen_in(self, prompt: str, at: ev.Instant) -> str:
         """Return the conversation in which a prompt was first met. The oldest are forgotten, to bound memory."""

@@ -26,6 +26,8 @@ class ProcessMonitor:
     def __init__(self, conversation: Conversation, batch: BatchBuilder) -> None:
         self.conversation = conversation
         self._team, self._batch = conversation.team, batch
+        self.title: str | None = None
+        """The title that its status file last gave."""
         self._was_alive = False
         self._open_prompt: tuple[Agent, str] | None = None
 
@@ -36,7 +38,9 @@ class ProcessMonitor:
         # A conversation that was killed and resumed has a file for each process.
         alive, status = max(own, key=lambda pair: (pair[0] is True, pair[1].started_at), default=(None, None))
         resume = f"claude --resume {shlex.quote(conversation.id)}"
-        terminal = Terminal(label(status.name), status.pid, alive, resume) if status else Terminal(resume=resume)
+        name = label(status.name) if status and not status.title else None
+        self.title = (status and status.title) or self.title
+        terminal = Terminal(name, status.pid, alive, resume) if status else Terminal(resume=resume)
         self._batch.terminals[conversation.id] = terminal
         was_alive, self._was_alive = self._was_alive, bool(alive)
         if status is None:

@@ -17,15 +17,21 @@ from headway.runtimes.claude_code.conversation import Conversation, PromptsSeen
 from headway.runtimes.claude_code.process import ProcessMonitor
 from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES, Row, decode_row
 from headway.runtimes.claude_code.status import Status, StatusFiles
+from headway.runtimes.claude_code.titles import TITLE_TYPES, Summaries
 from headway.runtimes.tail import BoundedReader, JsonLines, decode
 
 _COPIES_ARE_OLDER_BY_S = 1.0
 
 
 class TranscriptReader(BoundedReader):
-    def __init__(self, session: str, environment: Environment, statuses: StatusFiles, prompts: PromptsSeen) -> None:
+    def __init__(
+        self, session: str, environment: Environment, statuses: StatusFiles, prompts: PromptsSeen, summaries: Summaries
+    ) -> None:
         super().__init__(environment)
         self._session, self._status_files, self._prompts_seen = session, statuses, prompts
+        self._summaries = summaries
+        self._custom_titles: dict[str, str] = {}
+        self._ai_titles: dict[str, str] = {}
         self._transcripts: dict[Path, _Transcript] = {}
         self._status_paths: set[Path] = set()
         self._status_folders: set[Path] = set()
@@ -47,7 +53,9 @@ class TranscriptReader(BoundedReader):
         # Statuses first: by the time that one is gone, its transcript is complete.
         self._statuses = self._read_statuses()
         for _, at, row, transcript in merge(*(each.rows() for each in self._transcripts.values()), key=itemgetter(0)):
-            if row is not None:
+            if row is not None and row.type in TITLE_TYPES:
+                self._note_title(row)
+            elif row is not None:
                 conversation = self._conversation(row.session_id or self._session)
                 if row.type == "cost-state":
                     conversation.wrote_totals = True
@@ -58,13 +66,21 @@ class TranscriptReader(BoundedReader):
         own = (status for status in self._statuses or () if status.session_id in self._monitors)
         self._batch.advance_to(*(status.status_updated_at / 1000 for status in own))
 
+    def _note_title(self, row: Row) -> None:
+        self._summaries.add(row)
+        for titles, text in ((self._custom_titles, row.custom_title), (self._ai_titles, row.ai_title)):
+            if isinstance(text, str):
+                titles[row.session_id or self._session] = text.strip()
+
     def settle(self, now: Instant) -> Batch:
         unsettled = False
-        for monitor in self._monitors.values():
+        for id, monitor in self._monitors.items():
             team = monitor.conversation.team
             for agent in team.agents:
                 team.finish_turn_if_quiet(agent, now)
             unsettled |= monitor.settle(self._statuses, now) or any(agent.trailing_text for agent in team.agents)
+            title = self._custom_titles.get(id) or self._ai_titles.get(id) or monitor.title
+            monitor.conversation.set_title(title, self._summaries)
         return self._batch.build(unsettled=unsettled)
 
     def _conversation(self, id: str) -> Conversation:
@@ -93,7 +109,7 @@ class _Transcript:
         for line, row in self._lines.read(decode_row):
             at = None
             if row is None or row.type in BOOKKEEPING_TYPES:
-                at = self._clock if row and row.type == "cost-state" else None
+                at = self._clock if row and (row.type == "cost-state" or row.type in TITLE_TYPES) else None
             elif row.type in CONVERSATION_TYPES:
                 at = self._advance(row, line)
             else:

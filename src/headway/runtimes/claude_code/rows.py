@@ -122,6 +122,11 @@ class Row(Struct, rename="camel", gc=False):
     content: Any = None
     attachment: Attachment | None = None
 
+    custom_title: Any = None
+    ai_title: Any = None
+    summary: Any = None
+    leaf_uuid: Any = None
+
     @property
     def blocks(self) -> list[Block]:
         content = self.message.content if isinstance(self.message, Message) else self.message

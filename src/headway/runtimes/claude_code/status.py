@@ -20,9 +20,15 @@ class Status(msgspec.Struct, rename="camel", frozen=True):
     pid_domain: Any = None
     started_at: _Milliseconds = 0
     name: Any = None
+    name_source: Any = None
     status: Any = None
     waiting_for: Any = None
     status_updated_at: _Milliseconds = 0
+
+    @property
+    def title(self) -> str | None:
+        """The name, if a person or a model wrote it. It is then content, unlike one made from the folder's name."""
+        return self.name if isinstance(self.name, str) and self.name_source != "derived" else None
 
     @property
     def process(self) -> Process:

@@ -10,6 +10,7 @@ from headway.runtimes.builder import Call
 from headway.runtimes.claude_code import calls
 from headway.runtimes.claude_code.agent import Agent
 from headway.runtimes.claude_code.rows import ResultDetails, Row
+from headway.runtimes.claude_code.titles import prompt_text
 
 TRAILING_TEXT_IS_A_CLAIM_AFTER_S = 60.0
 
@@ -42,6 +43,7 @@ class Team:
             child.name = child.name or label(call.arguments.get("name"))
             child.meta.agent_type = child.meta.agent_type or call.arguments.get("subagent_type")
         child.start(child.id, row, at, parent=parent.run.id or row.prompt_id, after=call.started if call else None)
+        child.run.set_title(title=child.meta.description or prompt_text(row))
         self.children[child.id] = child
         if child.name:
             self._by_name[child.name] = child
@@ -144,6 +146,7 @@ def _starts(call: Call, child: Agent) -> bool:
 
 def _link(parent: Agent, call: Call, child: Agent, at: ev.Instant) -> None:
     call.child, child.prompt_hash = child.id, None
+    child.run.set_title(title=call.arguments.get("description"))
     if child.meta.request_shape != "background" and not child.is_teammate:
         id = f"{call.id}:child"
         parent.run.wait(id=id, at=at, wait=id, call=call.id, blocker=child.id, blocker_type="agent", reason=_ITS_RESULT)

@@ -16,6 +16,7 @@ HOSTED_CALL_ITEMS = frozenset({"web_search_call", "image_generation_call"})
 MESSAGE_ITEMS = frozenset({"message", "reasoning", "agent_message"})
 BOOKKEEPING_ITEMS = frozenset({"ghost_snapshot", "compaction", "compaction_summary", "context_compaction"})
 
+_REQUEST_HEADING = "## My request for Codex:"
 _FIRST_TO_RECORD_ERRORS = (0, 177)
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 
@@ -65,6 +66,10 @@ class Payload(Struct, gc=False):
     codex_error_info: Any = None
     reason: Any = None
 
+    message: Any = None
+    thread_id: Any = None
+    thread_name: Any = None
+
     role: Any = None
     name: Any = None
     call_id: Name | None = None
@@ -107,6 +112,11 @@ _decode_line, _decode_payload = json.Decoder(_Line).decode, json.Decoder(Payload
 def decode_record(text: bytes) -> Record:
     line = _decode_line(text)
     return Record(line.type, line.timestamp, _decode_payload(line.payload) if line.type in READ_TYPES else Payload())
+
+
+def request_in(prompt: object) -> str:
+    """Return the person's own words. An editor puts the open files and the selection before them."""
+    return prompt.rpartition(_REQUEST_HEADING)[2] if isinstance(prompt, str) else ""
 
 
 def parent_thread(meta: Payload) -> str | None:

@@ -12,6 +12,7 @@ from headway.runtimes.codex import RUNTIME, calls, receipts, records
 from headway.runtimes.codex.receipts import CallRecorder
 from headway.runtimes.codex.records import Payload, Record, Tokens
 from headway.runtimes.tail import dig
+from headway.runtimes.titles import ConversationTitles
 
 SOURCE = "codex/rollout"
 # Setting up the sandbox is not counted in the time that a command is given.
@@ -32,6 +33,7 @@ class Thread:
         self.closed_at: dict[str, ev.Instant] = {}
         """By subagent's thread, when it was last told to shut down."""
         self._meta, self._context, self._batch = meta, Payload(), batch
+        self._titles = ConversationTitles(batch)
         self._turns: set[str] = set()
         self._turn: str | None = None
         self._unseen: list[RunBuilder] = []
@@ -98,6 +100,12 @@ class Thread:
             self._token_count(event)
         elif kind in ("user_message", "UserMessage"):
             self._prompt(at)
+            if self.run and self.run.in_turn:
+                text = calls.text_of(item.get("content")) if item else event.message
+                self._titles.add_prompt((self.operation, self.run.id), records.request_in(text))
+        elif kind == "thread_name_updated":
+            if event.thread_id in (None, self._meta.id):
+                self._titles.set_title(event.thread_name)
         elif not (run := self.run) or not run.in_turn:
             return
         elif kind in receipts.REPORTS:
@@ -151,6 +159,7 @@ class Thread:
             branch=label(dig(meta.git, "branch")),
             version=meta.cli_version,
         )
+        self._titles.add_prompt((self.operation, turn), None)
         run.receipt.begin()
         run.receipt.has_history = len(self._turns) > 1 or self.is_child or bool(meta.forked_from_id)
 

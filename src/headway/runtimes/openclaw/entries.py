@@ -146,7 +146,20 @@ _BY_PREFIX = (
     (("[System Message]", "[Subagent Context]", "Pre-compaction memory flush"), Trigger.SYSTEM),
 )
 _TIME_STAMP = re.compile(r"\[\w{3} \d{4}-[^\]\n]{1,40}\] ")
+# Blocks of a channel's metadata, and labels in brackets for the time, the sender or the job.
+_PREAMBLE = re.compile(
+    r"(?:\s*[^\n]{0,80}\(untrusted[^\n]{0,80}\n```json\n.*?\n```|\s*\[[^\]\n]{1,300}\](?=\s))+", re.DOTALL
+)
+_SUBAGENT_TASK = re.compile(r"^\[Subagent Task\]:?", re.MULTILINE)
+_POSTAMBLE = re.compile(r"\n(?:Begin\. Execute |Current time: )")
 _CRON_PREFIX = re.compile(r"\[cron:([^\s\]]+)(?: ([^\]\n]{1,200})\])?")
+
+
+def request_in(message: Message) -> str:
+    """Return the words of a prompt, without what the gateway puts around them."""
+    text = message.text
+    start = _SUBAGENT_TASK.search(text) or _PREAMBLE.match(text)
+    return _POSTAMBLE.split(text[start.end() if start else 0 :], maxsplit=1)[0]
 
 
 def prompt_of(message: Message) -> Prompt:

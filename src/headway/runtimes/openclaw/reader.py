@@ -146,6 +146,7 @@ class StateFolderReader(BoundedReader):
             )
         self._store_of[listing.id] = store
         session.label = listing.label or session.label
+        session.titles.set_title(listing.label)
         if listing.key and listing.key != session.key:
             self._sessions.set_key(session, listing.key)
         if listing.scan:

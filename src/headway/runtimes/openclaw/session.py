@@ -14,11 +14,14 @@ from headway.runtimes.openclaw import RUNTIME, entries
 from headway.runtimes.openclaw.calls import awaited_session
 from headway.runtimes.openclaw.entries import Entry, Message, Prompt, Trigger
 from headway.runtimes.openclaw.run import TICK_S, OpenClawRun
+from headway.runtimes.titles import ConversationTitles
 
 UNKNOWN_AGENT = "openclaw"
 # After this long, another agent's message to a run that has ended begins a new task.
 CONVERSATION_PAUSE_S = 600.0
 _COPIES_ARE_OLDER_BY_S = 1.0
+# The other prompts are the gateway's own text.
+_WORDED = (Trigger.PERSON, Trigger.CRON, Trigger.PARENT)
 
 HadEnded = Callable[[str, ev.Instant], bool]
 """Tells whether the subagent with a session key was done by a time."""
@@ -43,6 +46,7 @@ class Session:
         self.id, self.agent = id, agent
         self.key: str | None = None
         self.label: str | None = None
+        self.titles = ConversationTitles(batch)
         self.began_at: ev.Instant = 0.0
         self.folder: str | None = None
         self.is_subagent = False
@@ -99,7 +103,9 @@ class Session:
         self._batch.advance_to(at)
         id = entry.id or f"{self.id[:64]}@{at:.3f}"
         if message.role == "user":
-            self._prompt(entries.prompt_of(message), message.run_id or id, at)
+            self._prompt(prompt := entries.prompt_of(message), message.run_id or id, at)
+            if self.current and prompt.trigger in _WORDED:
+                self.titles.add_prompt((self.id, self.current.id), entries.request_in(message))
         elif message.is_from_model:
             self._reply(message, id, at)
         elif message.role == "toolResult" and self.current and (child := self.current.finish_call(message, at)):

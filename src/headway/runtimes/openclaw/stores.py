@@ -86,7 +86,7 @@ class SqliteStore(Store):
             if database.version < NEWEST_AGENT_SCHEMA and "transcript_events" not in database.tables:
                 return []
             raise StoreError("it lacks the tables that hold sessions")
-        labels = dict(database.rows("session_nodes", "session_key label?", "session_key LIKE '%:subagent:%'"))
+        labels = dict(database.rows("session_nodes", "session_key label?"))
         columns = database.columns("transcript_events", "seq created_at event_json event_zstd?")
         last_row = "FROM transcript_events WHERE session_id = w.session_id ORDER BY seq DESC LIMIT 1"
         listings = []

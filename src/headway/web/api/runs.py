@@ -15,9 +15,10 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from headway.engine.aliases import by_true_operation
 from headway.engine.timeline import Timeline, timeline_of
+from headway.engine.titles import Titles
 from headway.model.events import CheckResult, Dismissed, Instant, RunKey
 from headway.model.parsing import duration, instant, quoted
-from headway.model.records import Checked, OperationRecord, RunRecord, Verification
+from headway.model.records import Checked, FollowUp, OperationRecord, RunRecord, Verification
 from headway.model.verdicts import State
 from headway.outcomes.claims import CannotVerifyError
 from headway.server import clock
@@ -25,7 +26,7 @@ from headway.server.app import App
 from headway.server.monitor import Monitor
 from headway.server.pipeline import Pipeline
 from headway.storage import event_log, key_value, queries
-from headway.storage.queries import Filter, Page
+from headway.storage.queries import Filter, Order, Page
 from headway.web.access import is_still_authorized
 from headway.web.api import MAX_PAGE, Cursor, Limit
 from headway.web.bodies import AnyRequest, http_error
@@ -33,10 +34,12 @@ from headway.web.bodies import AnyRequest, http_error
 KEEP_ALIVE_S = 15.0
 
 
-@get("/api/v1/runs", summary="List runs, the newest first")
+@get("/api/v1/runs", summary="List runs")
 async def list_runs(
     monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
     states: Annotated[list[State] | None, QueryParameter(name="state", description="Repeat it for several.")] = None,
+    follow_up: Annotated[list[FollowUp] | None, QueryParameter(description="Repeat it for several.")] = None,
     reason: FromQuery[str | None] = None,
     attention: FromQuery[bool | None] = None,
     your_turn: FromQuery[bool | None] = None,
@@ -48,12 +51,14 @@ async def list_runs(
     task: FromQuery[str | None] = None,
     name: Annotated[str | None, QueryParameter(description="An agent, OPERATION/RUN, or an id's prefix.")] = None,
     since: Annotated[str | None, QueryParameter(description="Active since this time, or age such as 2h.")] = None,
+    order: Annotated[Order, QueryParameter(description="The newest first, or by follow-up.")] = "newest",
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page:
     now = clock.now()
     wanted = Filter(
         states=states or (),
+        follow_ups=follow_up or (),
         reason=reason,
         attention=attention,
         your_turn=your_turn,
@@ -66,7 +71,8 @@ async def list_runs(
         name=name,
         since=_cutoff(since, now) if since else None,
     )
-    return await monitor.query(queries.find_runs, wanted, now, limit, cursor)
+    page = await monitor.query(queries.find_runs, wanted, now, limit, cursor, order)
+    return Page([titles.add_to(run) for run in page.runs], page.next)
 
 
 def _cutoff(since: str, now: float) -> float:
@@ -89,20 +95,26 @@ async def _one_run(monitor: Monitor, run: str, operation: str | None) -> RunReco
 
 @get("/api/v1/runs/{run:str}", summary="Get a run")
 async def get_run(
-    monitor: NamedDependency[Monitor], run: FromPath[str], operation: FromQuery[str | None] = None
+    monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
+    run: FromPath[str],
+    operation: FromQuery[str | None] = None,
 ) -> RunRecord:
-    return await _one_run(monitor, run, operation)
+    return titles.add_to(await _one_run(monitor, run, operation))
 
 
-@post("/api/v1/runs/{run:str}/dismiss", status_code=200, summary="Take a run out of attention")
+@post("/api/v1/runs/{run:str}/dismiss", status_code=200, summary="Take a run out of attention, and clear its follow-up")
 async def dismiss_run(
-    monitor: NamedDependency[Monitor], run: FromPath[str], operation: FromQuery[str | None] = None
+    monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
+    run: FromPath[str],
+    operation: FromQuery[str | None] = None,
 ) -> RunRecord:
     """The run keeps its verdict, and needs attention again if new evidence changes that."""
     found = await _one_run(monitor, run, operation)
-    if found.attention:
+    if found.attention or found.follow_up:
         await dismiss(monitor, [found.key])
-    return await _one_run(monitor, run, found.operation)
+    return titles.add_to(await _one_run(monitor, run, found.operation))
 
 
 async def dismiss(monitor: Monitor, runs: list[RunKey]) -> None:
@@ -143,10 +155,11 @@ def _timeline(connection: sa.Connection, name: str) -> Timeline:
     return timeline_of({name: by_operation[name]} if name in by_operation else {})
 
 
-@get("/api/v1/changes", summary="Stream changes of verdict or attention", media_type="text/event-stream")
+@get("/api/v1/changes", summary="Stream changes of verdict, attention or follow-up", media_type="text/event-stream")
 async def stream_changes(
     request: AnyRequest,
     monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
     after: Annotated[int | None, HeaderParameter(name="Last-Event-ID", ge=0, lt=2**62)] = None,
 ) -> ServerSentEvent:
     """Server-sent events named `run`. With `Last-Event-ID`, each run changed since then comes once, up to date."""
@@ -158,7 +171,7 @@ async def stream_changes(
         while not monitor.stopping and await is_still_authorized(request):
             changes = await monitor.query(queries.changed_runs, revision, clock.now(), MAX_PAGE)
             for revision, run in changes:
-                yield ServerSentEventMessage(msgspec.json.encode(run).decode(), event="run", id=revision)
+                yield ServerSentEventMessage(msgspec.json.encode(titles.add_to(run)).decode(), event="run", id=revision)
             if time.monotonic() - sent_at > KEEP_ALIVE_S:
                 sent_at = time.monotonic()
                 yield ServerSentEventMessage(str(revision), event="ready", id=revision)
@@ -171,6 +184,7 @@ async def stream_changes(
 @post("/api/v1/runs/{run:str}/verify", status_code=200, summary="Run a claim's checks again, or record a judgment")
 async def verify_run(
     app: NamedDependency[App],
+    titles: NamedDependency[Titles],
     run: FromPath[str],
     operation: FromQuery[str | None] = None,
     check: Annotated[str | None, QueryParameter(description="Only this check.")] = None,
@@ -193,4 +207,4 @@ async def verify_run(
         raise http_error(409, f"cannot verify {quoted(found.run)}: {cause}") from None
     await app.monitor.pipeline.call(lambda pipeline, now: pipeline.evaluator.evaluate_now([found.operation], now))
     checked = [Checked(name, report.result, report.detail) for name, report in reports.items()]
-    return Verification(await _one_run(app.monitor, run, found.operation), checked)
+    return Verification(titles.add_to(await _one_run(app.monitor, run, found.operation)), checked)

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from xxhash import xxh3_64_hexdigest
 
-from headway.engine.explain import counted, dollars, printable, short_id, state_text
+from headway.engine.explain import counted, dollars, printable, receipt_beside, short_id, state_text
 from headway.incidents.model import Incident
 from headway.model.records import Change, RunRecord, began
 from headway.model.time import duration_text
@@ -31,8 +31,8 @@ def badge_text(badge: str) -> str:
     return "Asks a person" if badge == "asking" else badge.replace("_", " ").capitalize()
 
 
-def place_of(run: RunRecord) -> list[str]:
-    """Return the labels that help a person find the run's terminal."""
+def place_of(run: RunRecord, title: str | None = None) -> list[str]:
+    """Return the labels that help a person find the run's terminal. A title displaces the agent's name to here."""
     parts = [
         run.terminal.name if run.terminal and not run.parent else None,
         "/".join(filter(None, (run.project, run.worktree))),
@@ -41,7 +41,8 @@ def place_of(run: RunRecord) -> list[str]:
         run.runtime,
         run.host if run.host and run.host not in run.agent else None,
     ]
-    return [part for part in dict.fromkeys(parts) if part and part != run.agent]
+    labels = [part for part in dict.fromkeys(parts) if part and part not in (run.agent, title)]
+    return [*labels, short_id(run.agent)] if title and not (run.runtime or "").startswith(run.agent) else labels
 
 
 def element_id(*names: object) -> str:
@@ -74,5 +75,8 @@ def dismiss_link(run: RunRecord) -> str:
 
 
 FILTERS: dict[str, Callable[..., object]] = {"duration": duration_text, "spaced": state_text, "number": "{:,}".format}
-FILTERS |= {each.__name__: each for each in (ago, badge_of, badge_text, began, clipped, counted, dollars, short_id)}
+FILTERS |= {
+    each.__name__: each
+    for each in (ago, badge_of, badge_text, began, clipped, counted, dollars, receipt_beside, short_id)
+}
 GLOBALS = {each.__name__: each for each in (link, run_link, operation_link, dismiss_link, element_id, place_of)}

@@ -8,6 +8,7 @@ from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import PathParameter, QueryParameter
 
+from headway.engine.titles import Titles
 from headway.incidents import repository
 from headway.incidents.model import Incident
 from headway.model.events import RunKey
@@ -35,10 +36,12 @@ async def incidents_page(
 
 @get("/incidents/{id:int}", include_in_schema=False)
 async def incident_page(
-    monitor: NamedDependency[Monitor], id: Annotated[int, PathParameter(ge=0, lt=2**62)]
+    monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
+    id: Annotated[int, PathParameter(ge=0, lt=2**62)],
 ) -> rendering.Html:
     if context := await monitor.query(_load, id):
-        return await rendering.page(monitor, "incident.html", **context)
+        return await rendering.page(monitor, "incident.html", titles=titles, **context)
     return await rendering.not_found(monitor, f"incident {id}")
 
 

@@ -8,6 +8,7 @@ from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import FromPath, FromQuery, QueryParameter
 
+from headway.engine.titles import Titles
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.storage import fleet, queries
@@ -23,6 +24,7 @@ _histories = ReplayCache[timeline.History]()
 @get("/operations/{operation:str}", include_in_schema=False)
 async def operation_page(
     monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
     operation: FromPath[str],
     name: FromQuery[str | None] = None,
     until: Annotated[int | None, QueryParameter(ge=1)] = None,
@@ -30,7 +32,7 @@ async def operation_page(
 ) -> rendering.Html:
     name = name or unquote(operation)
     if context := await monitor.query(_load, name, until, before):
-        return await rendering.page(monitor, "operation.html", **context)
+        return await rendering.page(monitor, "operation.html", titles=titles, **context)
     return await rendering.not_found(monitor, f"operation “{name}”")
 
 

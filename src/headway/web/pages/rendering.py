@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from litestar import Response
 
 from headway.engine.explain import printable
+from headway.engine.titles import Titles
 from headway.model.time import as_datetime
 from headway.server import clock
 from headway.server.monitor import Monitor
@@ -34,7 +35,7 @@ _HEADERS = {
 async def page(monitor: Monitor, template: str, status: int = 200, /, **context: object) -> Html:
     def render() -> str:
         is_demo = (monitor.data / DEMO_MARKER).exists()
-        shared = {"now": as_datetime(clock.now()), "is_demo": is_demo, "fault": monitor.store_fault}
+        shared = {"now": as_datetime(clock.now()), "is_demo": is_demo, "fault": monitor.store_fault, "titles": Titles()}
         return _environment().get_template(template).render(shared | context)
 
     return Response(await asyncio.to_thread(render), status_code=status, media_type="text/html", headers=_HEADERS)

@@ -7,6 +7,7 @@ from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import FromPath, FromQuery
 
+from headway.engine.titles import Titles
 from headway.model.records import RunRecord
 from headway.server import clock
 from headway.server.monitor import Monitor
@@ -24,6 +25,7 @@ _replays = ReplayCache[chart.Replay]()
 @get("/runs/{run:str}", include_in_schema=False)
 async def run_page(
     monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
     run: FromPath[str],
     operation: FromQuery[str | None] = None,
     name: FromQuery[str | None] = None,
@@ -33,10 +35,11 @@ async def run_page(
     if not runs:
         return await rendering.not_found(monitor, f"run “{wanted.run}”")
     if len(runs) > 1:
-        return await rendering.page(monitor, "ambiguous_run.html", runs=runs)
+        return await rendering.page(monitor, "ambiguous_run.html", runs=runs, titles=titles)
     template, trace_id = monitor.config.trace_url, runs[0].trace_id
     trace_link = template.replace("{trace_id}", quote(trace_id, safe="")) if template and trace_id else None
-    return await rendering.page(monitor, "run.html", **await monitor.query(_load, runs[0]), trace_link=trace_link)
+    context = await monitor.query(_load, runs[0])
+    return await rendering.page(monitor, "run.html", trace_link=trace_link, titles=titles, **context)
 
 
 def _load(connection: sa.Connection, run: RunRecord) -> dict[str, object]:

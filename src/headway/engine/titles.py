@@ -1,0 +1,67 @@
+"""The titles of runs. A title is content: it stays on the host that read it, and out of every event and table."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+from msgspec.structs import replace
+
+from headway.engine.aliases import Aliases
+from headway.model.events import RunKey
+from headway.model.records import RunRecord
+
+SEPARATOR = " \u203a "
+"""Stands between a conversation's title and the opening words of a later prompt."""
+
+
+class Titles:
+    """One thread may change it while others read it."""
+
+    def __init__(self, titles: Mapping[RunKey, str] | None = None, aliases: Mapping[RunKey, RunKey] | None = None):
+        self.by_operation: dict[str, dict[str, str]] = {}
+        """By the names that the logs use, the operation that changed last at the end."""
+        self.aliases = dict(aliases or {})
+        """By a run's true name, the one that its log uses."""
+        self.changes = 0
+        self.update(titles or {})
+
+    def __bool__(self) -> bool:
+        return bool(self.by_operation)
+
+    def get(self, key: RunKey) -> str | None:
+        return self._logged(key) or (self._logged(alias) if (alias := self.aliases.get(key)) else None)
+
+    def _logged(self, key: RunKey) -> str | None:
+        return self.by_operation.get(key[0], {}).get(key[1])
+
+    def add_to(self, run: RunRecord) -> RunRecord:
+        return replace(run, title=title) if (title := self.get(run.key)) else run
+
+    def containing(self, word: str, limit: int) -> list[RunKey]:
+        """Return the latest runs whose title holds a word, in any case."""
+        word = word.casefold()
+        keys = [(name, run) for name, runs in self.by_operation.copy().items() for run in runs]
+        return [key for key in (*keys, *self.aliases.copy()) if word in (self.get(key) or "").casefold()][-limit:]
+
+    def update(self, titles: Mapping[RunKey, str]) -> None:
+        changed: dict[str, dict[str, str]] = {}
+        for (operation, run), title in titles.items():
+            changed.setdefault(operation, {})[run] = title
+        for operation, runs in changed.items():
+            self.by_operation[operation] = self.by_operation.pop(operation, {}) | runs
+            self.changes += 1
+
+    def learn_aliases(self, aliases: Aliases) -> None:
+        """Note which titled runs a judge knows by another name, such as a conversation inside a wrapped run."""
+        for operation in {*aliases.operations, *(operation for operation, _ in aliases.runs)}:
+            for run in self.by_operation.get(operation, ()):
+                if (true := aliases.true_name(operation, run)) != (operation, run) and true not in self.aliases:
+                    self.aliases[true] = operation, run
+                    self.changes += 1
+
+    def forget(self, operations: Iterable[str]) -> None:
+        if dropped := [name for name in list(operations) if self.by_operation.pop(name, None)]:
+            self.aliases = {true: alias for true, alias in self.aliases.items() if alias[0] in self.by_operation}
+            self.changes += len(dropped)
+
+    def keep_latest(self, operations: int) -> None:
+        self.forget(islice(self.by_operation, max(len(self.by_operation) - operations, 0)))
