@@ -42,13 +42,14 @@ class Contracted:
         self.stepped.restart(self.origin + seconds(at) - EPOCH, load(self.path))
         self._work()
 
-    def tell(self):
+    def tell(self, *, evaluate=True):
         """Deliver the story's new steps together, with the clock at the last of them at least."""
         events, self._told = self.story.events()[self._told :], len(self.story.rows)
         events = [replace(event, observed_at=event.observed_at - EPOCH + self.origin) for event in events]
         self.wait_until(max(event.observed_at for event in events) - self.origin)
         self.stepped.store(events)
-        self._work()
+        if evaluate:
+            self._work()
         return self
 
     def wait_until(self, at):

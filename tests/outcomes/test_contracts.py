@@ -1,8 +1,10 @@
+from unittest.mock import Mock
+
 import pytest
 
 from headway.incidents.repository import find_incidents
 from headway.outcomes.claims import CannotVerifyError
-from headway.storage.database import Database
+from headway.storage.database import Database, StoreUnavailable
 from tests.outcomes.harness import Contracted
 from tests.outcomes.world import commit, moment_between_writes, repository, web_server
 
@@ -348,3 +350,39 @@ def test_the_agents_own_file_still_counts_after_a_check_has_rewritten_it(contrac
     assert claims(server).finish_checks().verdicts() == {"r": "false_success/check_failed"}
     (server.folder / "mended").touch()
     assert verify(server) == "verified/checks_passed"
+
+
+@pytest.mark.parametrize("wait_is_evaluated", [True, False])
+def test_checks_that_a_wait_cancelled_run_again_once_it_ends(contracted, wait_is_evaluated):
+    server = claims(contracted(HELD))
+    (server.folder / "go").touch()
+    result = server.stepped.results.get(timeout=30)
+    server.story.after("1s").waits_on("build", "external", due_in_s=7200)
+    server.tell(evaluate=wait_is_evaluated)
+    result(server.stepped.now)
+    assert not server.rounds
+    server.story.stops_waiting("build")
+    assert server.tell().finish_checks().verdicts() == {"r": "verified/checks_passed"}
+
+
+def test_checks_start_although_the_database_failed_just_after_the_verdict(contracted):
+    server = contracted(REPORT)
+    subscribers = server.stepped.evaluator.subscribers
+    working, subscribers.after_commit = subscribers.after_commit, {"checks": Mock(side_effect=StoreUnavailable)}
+    with pytest.raises(StoreUnavailable):
+        claims(server)
+    subscribers.after_commit = working
+    assert server.wait_until("10s").finish_checks().verdicts() == {"r": "false_success/check_failed"}
+
+
+def test_run_that_another_replica_stores_while_a_contract_is_being_stored_is_bound_too(contracted):
+    server = contracted(REPORT)
+
+    def store_another_run(appended):
+        if [(event.kind, event.run) for event in appended.events] == [("contract_bound", "r")]:
+            server.story.start("next", agent="writer").claims_done()
+            server.tell(evaluate=False)
+
+    server.stepped.pipeline.ingestor.listeners.append(store_another_run)
+    server.story.start("r", agent="writer")
+    assert server.tell().finish_checks().verdicts()["next"] == "false_success/check_failed"

@@ -3,6 +3,7 @@ import shutil
 from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -236,3 +237,33 @@ def test_a_check_that_is_slipped_among_a_runtimes_logs_verifies_nothing(watcher,
     Story().start("a", checks=["tests"]).claims_done().after("1s").is_checked("tests").write(folder / "s.jsonl")
     watcher.look(EPOCH + 5)
     assert (watcher.verdicts(), headway.check(now="last", since=as_datetime(EPOCH)).runs) == ({}, [])
+
+
+def test_other_evidence_does_not_get_a_half_read_log_evaluated(watcher, home, monkeypatch):
+    checked = check_at(TRIMMED / "b-loop", END, home / ".claude", with_status=False, later=timedelta(hours=1))
+    monkeypatch.setattr("headway.runtimes.tail.MAX_BATCH_RECORDS", 3)
+    states, operation = set(), checked.runs[0].operation
+
+    def commit_and_evaluate(work):
+        work(watcher.pipeline, watcher.now)
+        if watcher.stats.events:
+            watcher.evaluator.invalidate([operation])
+        watcher.work()
+        states.update(run.state for run in watcher.runs())
+
+    watcher.tailer = Tailer(watcher.environment, watcher.data, watcher.diagnostics, commit_and_evaluate)
+    watcher.look(checked.now.timestamp())
+    assert states == {run.state for run in checked.runs}
+
+
+def test_a_log_that_could_not_be_stored_is_still_read_before_the_newer_ones(watcher, home, monkeypatch):
+    """One of those may be its fork, whose copied rows are known only by having been met in the original."""
+    watcher.now = check_at(TRIMMED / "h-resume-compact", END, home / ".claude", with_status=False).now.timestamp()
+    watcher.tailer.discover(watcher.now, retention_s=1e10)
+    oldest_first = watcher.tailer.logs_to_read(watcher.now)
+    assert len(oldest_first) > 1
+    with monkeypatch.context() as patch:
+        patch.setattr(watcher.pipeline.ingestor, "append", Mock(side_effect=StoreUnavailable))
+        with pytest.raises(StoreUnavailable):
+            watcher.look()
+    assert watcher.look() == oldest_first

@@ -2,7 +2,6 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from headway.server import clock
 from headway.server.monitor import Job, Monitor
@@ -54,8 +53,10 @@ class Leadership:
                 finally:
                     waiting.cancel()
                     working.cancel()
-                    with suppress(asyncio.CancelledError):
-                        await working
+                    # Awaiting the task itself would confuse its cancellation with the server's stop.
+                    await asyncio.wait([working])
+                if not working.cancelled():
+                    working.result()
                 if not changed.is_set():
                     return
 

@@ -56,7 +56,7 @@ class ClaimChecker:
         if round := self.runner.rounds.get(run.key):
             if _still_stands(run, round.claim, now) and round.checks[0][1].folder == folder:
                 return []
-            self.runner.cancel(run.key)
+            self._cancel(run)
         if claim is None or binding.is_wrappers or self._tried.get(run) == (claim.id, summary.steps, folder):
             return []
         has_new_folder = run in self._tried and self._tried[run][2] != folder
@@ -72,6 +72,12 @@ class ClaimChecker:
         if due:
             self._start(run, claim, binding, due)
         return []
+
+    def _cancel(self, run: RunState) -> None:
+        """Cancel the run's round. Its checks are due again if the same claim stands later, as after a wait."""
+        self.runner.cancel(run.key)
+        if run in self._tried:
+            self._tried[run] = "", 0, self._tried[run][2]
 
     def check_again(self, key: RunKey, only: str | None, now: Instant) -> Round | None:
         """Start the run's checks, or only the named one. Return None if the run is verified already."""
@@ -148,7 +154,10 @@ class ClaimChecker:
     def _review(self, binding: Binding, round: Round, report: CheckReport, now: Instant) -> CheckReport | None:
         """Discard a result if the run has moved on since its claim, and doubt it if a later run has begun."""
         run = self._pipeline.evaluator.read_run(round.key, now)
-        if run is None or run.key != round.key or not _still_stands(run, round.claim, now):
+        if run is None or run.key != round.key:
+            return None
+        if not _still_stands(run, round.claim, now):
+            self._cancel(run)
             return None
         if report.result != "inconclusive" and self._is_overtaken(run.key, round.claim, binding, now):
             report = CheckReport("inconclusive", OVERTAKEN)

@@ -37,6 +37,9 @@ class Evaluator:
         self.subscribers = Subscribers(diagnostics)
         self.is_leader = False
         """Only the leader is given the operations that other replicas have left to it."""
+        self.half_read: set[str] = set()
+        """The operations whose log is being read in batches. They are not due, whatever else arrives for them."""
+        self._interrupted: set[str] = set()
         self._database, self._ingestor, self._cache = database, ingestor, cache
         self._downtime, self._configs, self._diagnostics = downtime, configs, diagnostics
         self._trimmed_at = downtime.ticked_at
@@ -51,8 +54,12 @@ class Evaluator:
 
     def due(self, now: Instant) -> Operations:
         """Return the operations that have new evidence, or whose deadline has passed."""
+        if self._interrupted:
+            self.invalidate(self._interrupted)
+            self._interrupted.clear()
         with self._database.transaction() as connection:
-            return verdicts.due(connection, now, self.is_leader)
+            due = verdicts.due(connection, now, self.is_leader)
+        return {id: name for id, name in due.items() if name not in self.half_read}
 
     def evaluate(self, operations: Operations, now: Instant, *, wait: bool = False) -> bool:
         """Judge operations, store their verdicts, and call the subscribers. Return whether all of that succeeded.
@@ -67,17 +74,20 @@ class Evaluator:
                 with self._database.transaction() as connection:
                     loaded = self._cache.load(connection, operations, None if wait else now)
                     judges = [each for each in loaded if self._advance(each, now)]
-                    added = self.subscribers.call_before_save(judges, now, failed) if is_first_pass else []
-                    if not added:
+                    added = self.subscribers.call_before_save(judges, now, failed)
+                    if not (added and is_first_pass):
                         transitions = self._save(connection, loaded, judges, now)
                         self.subscribers.call_in_transaction(connection, transitions, now, failed)
                         self._retry_later(connection, transitions, failed, now)
                         break
                 self._ingestor.record(added)
+            self._ingestor.record(added)
+            self._publish(transitions, now)
         except BaseException:
             self._cache.forget(operations.values())
+            # Verdicts that were committed are no longer due, but their subscribers may not have been called.
+            self._interrupted.update(operations.values())
             raise
-        self._publish(transitions, now)
         return not failed and len(transitions) == len(loaded)
 
     def _advance(self, cached: CachedJudge, now: Instant) -> bool:

@@ -38,7 +38,9 @@ class LogIngest:
             deferred = [Append(events, derived=True)]
             stored = pipeline.ingestor.append(deferred, defer_until=now + HALF_READ_IS_EVALUATED_AFTER_S)
             self._deferred.update(event.operation for event in stored)
+            pipeline.evaluator.half_read |= self._deferred
             return
+        pipeline.evaluator.half_read -= self._deferred
         if self._first_pass:
             events += self._first_pass.end_answered_waits(pipeline, now)
         changed = self._deferred.union(event.operation for event in pipeline.ingestor.record(events))
@@ -53,6 +55,7 @@ class LogIngest:
 
     def close(self, pipeline: Pipeline, now: Instant) -> None:
         """Record that nobody watches the log's processes any longer."""
+        pipeline.evaluator.half_read -= self._deferred
         alive = {name: replace(each, alive=None) for name, each in self._terminals.items() if each.alive}
         _save_terminals(pipeline, alive)
 

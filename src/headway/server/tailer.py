@@ -108,8 +108,9 @@ class Tailer:
     def logs_to_read(self, now: Instant) -> list[str]:
         """Return the open logs that have changed or are unsettled, and close those that have long been neither."""
         names = []
-        for name, opened in list(self._open.items()):
-            log = self._checkpoint.logs[name]
+        # In the order of discovery, so that a log which was closed and opened again still precedes its forks.
+        for name in [name for name in self._checkpoint.logs if name in self._open]:
+            log, opened = self._checkpoint.logs[name], self._open[name]
             if log.unsettled or any(signature(path) != seen or not seen for path, seen in log.files.items()):
                 names.append(name)
             elif now - opened.changed_at > CLOSED_AFTER_S:
