@@ -10,6 +10,7 @@ false-alarm rate therefore allows floor(rate * (n + 1)) ranks. The limits share 
 from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, Context
 from fractions import Fraction
+from itertools import count
 from math import ceil, floor, inf
 
 from msgspec import Struct
@@ -224,9 +225,6 @@ def _breadth(labels: Labels) -> tuple[bool, bool, int]:
 
 def _unused_name(match: dict[str, str], taken: set[str]) -> str:
     who = next((value for label, value in match.items() if label != "project"), "runs")
-    name = stem = (f"{who} in {match['project']}" if "project" in match else who)[:_NAME_LENGTH]
-    number = 1
-    while name in taken:
-        number += 1
-        name = f"{stem} {number}"
-    return name
+    stem = (f"{who} in {match['project']}" if "project" in match else who)[:_NAME_LENGTH]
+    names = (stem if number == 1 else f"{stem} {number}" for number in count(1))
+    return next(name for name in names if name not in taken)

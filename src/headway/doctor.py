@@ -6,8 +6,6 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-import msgspec
-
 from headway.client import credentials, spool, transport
 from headway.config import load_or_default
 from headway.engine.explain import counted, listing
@@ -17,7 +15,7 @@ from headway.reading import RECENT_S, read
 from headway.runtimes.api import Runtime
 from headway.runtimes.capabilities import Finding, HasDiagnosis
 from headway.runtimes.registry import describe_error, load_runtimes
-from headway.server.diagnostics import SourcesStatus
+from headway.server.diagnostics import SourcesStatus, error_detail
 
 
 def examine(data: Path, url: str | None, status: SourcesStatus | None, denial: str | None = None) -> list[Finding]:
@@ -64,28 +62,18 @@ def _check_access(data: str, url: str | None) -> Iterator[Finding]:
     fix = "headway token create NAME --role writer, and set HEADWAY_TOKEN where the agents run"
     response = url and transport.post(f"{url}/api/v1/events", b"", 5.0, credentials.token_for("writer", data, url))
     if response and response[0] in (401, 403):
-        detail = f"Events sent from this shell would be refused: {_error_detail(response[1])}."
+        detail = f"Events sent from this shell would be refused: {error_detail(response[1])}."
         # With a 403, this shell may simply hold a reader's token, which is not the one that the agents send with.
         yield Finding("access", "broken" if response[0] == 401 else "blind", detail, fix)
     for folder in (data, credentials.private_folder(data)):
         with suppress(OSError):
             refusal = Path(credentials.refusal_path(folder))
             age, waiting = duration_text(time.time() - refusal.stat().st_mtime), len(spool.files(folder))
-            detail = f"The server refused a sender on this host {age} ago: {_error_detail(refusal.read_bytes())}."
+            detail = f"The server refused a sender on this host {age} ago: {error_detail(refusal.read_bytes())}."
             yield Finding("access", "broken", f"{detail} Spooled files waiting: {waiting}.", fix)
         if refused := spool.files(folder, spool.REFUSED):
             detail = f"Events that their token was not allowed to send are kept in {counted(len(refused), 'file')}"
             yield Finding("access", "broken", f"{detail} (spool/*.refused), until another token can send them.", fix)
-
-
-class _ErrorBody(msgspec.Struct):
-    detail: str
-
-
-def _error_detail(body: bytes) -> str:
-    with suppress(msgspec.DecodeError, ValueError):
-        return msgspec.json.decode(body, type=_ErrorBody).detail
-    return "it gave no reason"
 
 
 def _check_contracts(status: SourcesStatus | None) -> Finding:

@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from headway.auth import ownership, tokens
-from headway.auth.authorize import Authorizer, Sender
-from headway.auth.principals import ON_LOOPBACK, Principals
+from headway.auth.authorize import Sender, admit
+from headway.auth.ownership import Ownership
+from headway.auth.tokens import ON_LOOPBACK, Principals
 from headway.engine.report import judge_all, report
 from headway.model.events import NEXT_PROMPT
 from headway.storage import event_log
@@ -24,7 +25,7 @@ TOKENS = {
 
 class Team:
     def __init__(self, database):
-        self.database, self._gate, self._names = database, Authorizer(database), set()
+        self.database, self._ownership, self._names = database, Ownership(database), set()
         with database.transaction() as connection:
             for name, (roles, sources) in TOKENS.items():
                 tokens.create(connection, name, roles, sources, EPOCH)
@@ -34,7 +35,7 @@ class Team:
         }
 
     def admit(self, who, events):
-        return self._gate.admit(Sender(self._by_name[who], self._principals), events, EPOCH)
+        return admit(self._ownership, Sender(self._by_name[who], self._principals), events, EPOCH)
 
     def store(self, events):
         self._names |= {event.operation for event in events}

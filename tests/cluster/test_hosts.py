@@ -64,8 +64,7 @@ def test_a_host_is_not_blamed_for_the_server_s_own_absence(centre):
 
 
 def test_one_writer_cannot_keep_another_s_host_alive(centre):
-    with pytest.raises(hosts.HostNameTaken):
-        hosts.record_report(centre.pipeline, "box", "intruder", {}, centre.now)
+    assert hosts.record_report(centre.pipeline, "box", "intruder", {}, centre.now) is False
 
 
 def test_an_event_arrives_as_it_was_stored():

@@ -4,15 +4,15 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from headway.cli import connect, service, uninstall
+from headway.cli import install
 
 
 @pytest.fixture
 def headway():
     app = typer.Typer()
-    for command in (connect.connect, connect.disconnect, uninstall.uninstall):
+    for command in (install.connect, install.disconnect, install.uninstall):
         app.command()(command)
-    app.add_typer(service.service, name="service")
+    app.add_typer(install.service, name="service")
     return lambda *args, input=None: CliRunner().invoke(app, list(map(str, args)), input=input, catch_exceptions=False)
 
 

@@ -110,9 +110,8 @@ class Sink:
         self.send(*exports)
 
     def restart(self, *, recall=True):
-        self.receiver = Receiver(Environment(), self.followed)
-        if recall:
-            self.receiver.recall(wait.event for run in self.runs() for wait in run.summary.waits.values())
+        waits = [wait.event for run in self.runs() for wait in run.summary.waits.values()] if recall else []
+        self.receiver = Receiver(Environment(), self.followed, waits)
         return self
 
     def send(self, *exports, protobuf=False, after=1, lost=False):

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from headway.auth.ownership import Ownership
-from headway.auth.principals import ON_LOOPBACK, Principal, Principals
+from headway.auth.tokens import ON_LOOPBACK, Principal, Principals
 from headway.model import events as ev
 from headway.model.parsing import quoted
-from headway.storage.database import Database
 
 NOT_A_VERIFIER = "only a verifier's check counts: send it with a token that has the role verifier"
 
@@ -28,32 +27,26 @@ class Sender(NamedTuple):
     principals: Principals
 
 
-class Authorizer:
-    """Not thread-safe: use it only on the writer's thread."""
-
-    def __init__(self, database: Database) -> None:
-        self._ownership = Ownership(database)
-
-    def admit(self, sender: Sender, events: Sequence[ev.Event], now: ev.Instant) -> Admission:
-        """Filter a sender's events, and record it as the owner of the runs that it is the first to name."""
-        uses = {(type(event), event.source) for event in events}
-        refusals = {use: cause for use in uses if (cause := _refusal(sender, *use))}
-        has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
-        if not (refusals or has_checks or sender.principals.has_writer_tokens):
-            return Admission(events, {}, {})
-        kept, refused, not_counted = dict[int, ev.Event](), {}, {}
-        for index, event in enumerate(events):
-            if cause := refusals.get((type(event), event.source)):
-                refused[index] = cause
-            elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
-                kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
-            else:
-                kept[index] = event
-        if sender.principals.has_writer_tokens:
-            refused |= self._ownership.enforce(sender.principal.name, kept, now)
-        if has_checks and not not_counted:
-            self._ownership.rename_resent_checks(kept, now)
-        return Admission(list(kept.values()), refused, {i: cause for i, cause in not_counted.items() if i in kept})
+def admit(ownership: Ownership, sender: Sender, events: Sequence[ev.Event], now: ev.Instant) -> Admission:
+    """Filter a sender's events, and record it as the owner of the runs that it is the first to name."""
+    uses = {(type(event), event.source) for event in events}
+    refusals = {use: cause for use in uses if (cause := _refusal(sender, *use))}
+    has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
+    if not (refusals or has_checks or sender.principals.has_writer_tokens):
+        return Admission(events, {}, {})
+    kept, refused, not_counted = dict[int, ev.Event](), {}, {}
+    for index, event in enumerate(events):
+        if cause := refusals.get((type(event), event.source)):
+            refused[index] = cause
+        elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
+            kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
+        else:
+            kept[index] = event
+    if sender.principals.has_writer_tokens:
+        refused |= ownership.enforce(sender.principal.name, kept, now)
+    if has_checks and not not_counted:
+        ownership.rename_resent_checks(kept, now)
+    return Admission(list(kept.values()), refused, {i: cause for i, cause in not_counted.items() if i in kept})
 
 
 def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:

@@ -178,6 +178,8 @@ class _Index:
 
 
 class Ownership:
+    """Not thread-safe: use it only on the writer's thread."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._indexes: dict[str, _Index] = {}

@@ -11,22 +11,19 @@ from headway.cli import (
     check,
     collect,
     config,
-    connect,
     db,
     demo,
     dismiss,
-    doctor,
     emit,
     explain,
+    install,
     notify,
     recover,
     run,
     serve,
-    service,
     status,
     timeline,
     token,
-    uninstall,
     verify,
 )
 
@@ -46,7 +43,7 @@ app.command()(serve.serve)
 app.command()(demo.demo)
 app.command()(status.status)
 app.command()(dismiss.dismiss)
-app.command()(doctor.doctor)
+app.command()(install.doctor)
 app.command()(config.init)
 app.add_typer(config.config, name="config")
 app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
@@ -58,10 +55,10 @@ app.command()(collect.collect)
 app.add_typer(token.token, name="token")
 app.command()(token.login)
 app.add_typer(db.db, name="db")
-app.command()(connect.connect)
-app.command()(connect.disconnect)
-app.add_typer(service.service, name="service")
-app.command()(uninstall.uninstall)
+app.command()(install.connect)
+app.command()(install.disconnect)
+app.add_typer(install.service, name="service")
+app.command()(install.uninstall)
 
 
 def _show_version(requested: bool) -> None:

@@ -19,7 +19,7 @@ def collect(
     data: Data = None,
     config: ConfigFile = None,
 ) -> None:
-    """Watch this host's agents and run its checks, and send the evidence, without content, to a central server."""
+    """Watch this host for a central server. It runs this host's checks, and sends the evidence without content."""
     from headway.cluster.forwarder import Upstream
     from headway.config import default_path
     from headway.web import server as serving

@@ -66,7 +66,7 @@ def check(
     server: Server = None,
     data: Data = None,
 ) -> None:
-    """Validate headway.toml, and show which recent runs each task matches.
+    """Validate headway.toml, and show the runs that each task matches.
 
     It runs no checks or probes. Exits with 0 if the file is valid, and 2 if not.
     """

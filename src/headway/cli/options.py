@@ -60,6 +60,7 @@ Window = Annotated[
 CONFIG_DEFAULT = "[default: HEADWAY_CONFIG, or headway.toml in your config folder]"
 ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help=f"The configuration file.  {CONFIG_DEFAULT}")]
 ShowAll = Annotated[bool, typer.Option("--all", help="List everything instead of summarising.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

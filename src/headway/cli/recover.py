@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from headway.cli.options import AsJson
+from headway.cli.options import AsJson, Yes
 from headway.cli.output import fail, print_json
 from headway.cli.remote import Data, Page, Server, connected
 from headway.engine.explain import printable, state_text
@@ -64,7 +64,7 @@ def approve(
     message: Annotated[
         str | None, typer.Option("--message", "-m", metavar="TEXT", help="Send this instead of the proposed message.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
+    yes: Yes = False,
     server: Server = None,
     data: Data = None,
 ) -> None:

@@ -30,11 +30,11 @@ def serve(
         Path | None, typer.Option(metavar="FILE", help="The certificate's key, if it is separate.")
     ] = None,
 ) -> None:
-    """Watch your agents live: follow their logs, take in events and OTLP, and keep every verdict current."""
+    """Watch your agents live. It follows their logs, takes in events and OTLP, and keeps every verdict current."""
     from headway.config import default_path
     from headway.runtimes.registry import load_runtimes
     from headway.web import server
-    from headway.web.middleware import is_loopback
+    from headway.web.access import is_loopback
 
     loaded = load_config(config)
     folder = data_path(data)

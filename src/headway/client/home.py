@@ -34,6 +34,14 @@ def key(folder: str) -> bytes:
         return file.read().strip()
 
 
+def key_or_temporary(folder: str) -> bytes:
+    """Return the key, or a random one if the folder cannot be used. Calls are compared only within a run."""
+    try:
+        return key(folder)
+    except OSError:
+        return os.urandom(32)
+
+
 def server_url(folder: str) -> str | None:
     """Return HEADWAY_URL, or the address that this folder's server wrote. A default port could be anyone's."""
     url = os.environ.get("HEADWAY_URL", "").strip() or read_text(os.path.join(folder, "url")) or ""

@@ -7,10 +7,10 @@ names those spans, so both describe the same run.
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
-from typing import TYPE_CHECKING, ParamSpec
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
@@ -39,8 +39,6 @@ _ROLES = {
 }
 _FRAMEWORK_SCOPES = ("langchain", "openai_agents", "pydantic-ai", "strands", "gcp.vertex.agent")
 _PAUSE_ERRORS = ("Interrupt", "ApprovalRequired", "CallDeferred")
-
-Params = ParamSpec("Params")
 
 _processors: "WeakKeyDictionary[TracerProvider, Processor]" = WeakKeyDictionary()
 
@@ -89,17 +87,13 @@ class TrackedSpan:
         return tracked
 
 
-def _log_errors(method: Callable[Params, None]) -> Callable[Params, None]:
+@contextmanager
+def _log_errors() -> Iterator[None]:
     """Log a method's exceptions, which OpenTelemetry would otherwise raise in the agent."""
-
-    @wraps(method)
-    def guarded(*args: Params.args, **kwargs: Params.kwargs) -> None:
-        try:
-            method(*args, **kwargs)
-        except Exception as error:
-            warn_once(f"a span is not reported: {type(error).__name__}")
-
-    return guarded
+    try:
+        yield
+    except Exception as error:
+        warn_once(f"a span is not reported: {type(error).__name__}")
 
 
 class Processor(SpanProcessor):
@@ -123,7 +117,7 @@ class Processor(SpanProcessor):
 
         return LangGraphCallback(self)
 
-    @_log_errors
+    @_log_errors()
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if self._pid != os.getpid():
             self._reset()  # After a fork, the parent process sends the heartbeats of the open runs.
@@ -144,7 +138,7 @@ class Processor(SpanProcessor):
                     self._has_timer = True
                     sender.shared().every(self._heartbeat_s, self._heartbeat)
 
-    @_log_errors
+    @_log_errors()
     def on_end(self, span: ReadableSpan) -> None:
         with self._lock:
             if not span.context or not (ended := self._open.pop(_key(span.context), None)):
@@ -163,7 +157,7 @@ class Processor(SpanProcessor):
                 is_done = span.status.is_ok and not ended.may_be_paused
                 self._endings.append((time.monotonic() + ENDING_DELAY_S, ended, is_done))
 
-    @_log_errors
+    @_log_errors()
     def shutdown(self) -> None:
         with self._lock:
             self._report_endings(float("inf"))
@@ -188,7 +182,7 @@ class Processor(SpanProcessor):
             limits = {"heartbeat_s": self._heartbeat_s, "window_s": self._window_s}
             self._report(run, "started", "", agent=agent, trace_id=run.trace_id, **limits)
 
-    @_log_errors
+    @_log_errors()
     def _heartbeat(self) -> None:
         with self._lock:
             spans = list(self._open.values())

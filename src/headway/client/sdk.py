@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, Self
 
-from headway.client import JsonObject, sender
+from headway.client import sender
 from headway.client.git_project import git_project
 from headway.client.inbox_poller import RunInbox
 from headway.client.outgoing import snapshot, to_name, warn_once
@@ -57,25 +57,23 @@ def run(
     new = Run(operation, id, heartbeat_s, parent if cause and isinstance(parent, Run) else None)
     project, worktree = git_project(_working_folder())
     new._report(
-        {
-            "kind": "started",
-            "agent": agent,
-            "task": task,
-            "parent": cause.run if cause else wrapper or None,
-            "depends_on": cause and [cause.event],
-            "window_s": window_s,
-            "window_steps": window_steps,
-            "heartbeat_s": heartbeat_s,
-            "checks": [checks] if isinstance(checks, str) else checks or None,
-            "metrics": [metrics] if isinstance(metrics, str) else metrics or None,
-            "job": job,
-            "owner": owner,
-            "unattended": unattended,
-            "runtime": "python",
-            "project": project,
-            "worktree": worktree,
-            "versions": {"adapter": VERSION},
-        }
+        "started",
+        agent=agent,
+        task=task,
+        parent=cause.run if cause else wrapper or None,
+        depends_on=cause and [cause.event],
+        window_s=window_s,
+        window_steps=window_steps,
+        heartbeat_s=heartbeat_s,
+        checks=[checks] if isinstance(checks, str) else checks or None,
+        metrics=[metrics] if isinstance(metrics, str) else metrics or None,
+        job=job,
+        owner=owner,
+        unattended=unattended,
+        runtime="python",
+        project=project,
+        worktree=worktree,
+        versions={"adapter": VERSION},
     )
     return new
 
@@ -129,9 +127,7 @@ class Run(_Block):
         artifact: object = None,
     ) -> None:
         """Report progress. It counts if `artifact` (the content) is new for this metric, or `value` is the best yet."""
-        self._report(
-            {"kind": "progress", "metric": metric, "value": value, "better": better, "artifact": snapshot(artifact)}
-        )
+        self._report("progress", metric=metric, value=value, better=better, artifact=snapshot(artifact))
 
     def tool(
         self,
@@ -146,11 +142,11 @@ class Run(_Block):
         call = ToolCall(self, name)
         fields = {"call": call._id, "tool": name, "input": snapshot(input)}
         if output is _UNSET and ok is None:
-            self._report({"kind": "tool_started", "timeout_s": timeout_s, **fields})
+            self._report("tool_started", timeout_s=timeout_s, **fields)
         else:
             call._is_open = False
             content = None if output is _UNSET else snapshot(output)
-            self._report({"kind": "tool_finished", "ok": ok is None or bool(ok), "output": content, **fields})
+            self._report("tool_finished", ok=ok is None or bool(ok), output=content, **fields)
         return call
 
     def usage(
@@ -166,16 +162,14 @@ class Run(_Block):
     ) -> None:
         """Report one model request. The four counts do not overlap. Without a cost, the server prices the tokens."""
         self._report(
-            {
-                "kind": "usage",
-                "model": model,
-                "input_tokens": input_tokens,
-                "output_tokens": output_tokens,
-                "cache_read_tokens": cache_read_tokens,
-                "cache_write_tokens": cache_write_tokens,
-                "cost_usd": cost_usd,
-                "request": request,
-            }
+            "usage",
+            model=model,
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cache_read_tokens=cache_read_tokens,
+            cache_write_tokens=cache_write_tokens,
+            cost_usd=cost_usd,
+            request=request,
         )
 
     def waiting_on(
@@ -201,23 +195,21 @@ class Run(_Block):
         blocker_type, blocker = blockers[0] if blockers else ("external", "something unnamed")
         wait = Wait(self)
         self._report(
-            {
-                "kind": "wait_started",
-                "wait": wait.id,
-                "blocker": blocker,
-                "blocker_type": blocker_type,
-                "blocker_operation": None if operation == self.operation else operation,
-                "reason": reason,
-                "owner": person,
-                "due_in_s": due_in_s,
-                "authority": authority,
-            }
+            "wait_started",
+            wait=wait.id,
+            blocker=blocker,
+            blocker_type=blocker_type,
+            blocker_operation=None if operation == self.operation else operation,
+            reason=reason,
+            owner=person,
+            due_in_s=due_in_s,
+            authority=authority,
         )
         return wait
 
     def done(self) -> None:
         """Claim that the task is done. A block that ends with no claim counts as cancelled."""
-        self._report({"kind": "claimed_done"})
+        self._report("claimed_done")
 
     def inbox(self, timeout_s: float = 0.0) -> list[str]:
         """Return the messages of approved recoveries, each once. Wait up to `timeout_s` for the first."""
@@ -232,7 +224,7 @@ class Run(_Block):
     def after(self, token: str) -> None:
         """Report that what follows was caused by the point in another run of this operation that `token` names."""
         if token and (cause := _parse_token(token)) and cause.operation == self.operation:
-            self._report({"kind": "heartbeat", "depends_on": [cause.event]})
+            self._report("heartbeat", depends_on=[cause.event])
 
     def __enter__(self) -> Self:
         self._is_open, self._context, self._enclosing = True, _execution_context(), _current.get()
@@ -255,8 +247,8 @@ class Run(_Block):
                 self._inbox.close()
             if error and (ending := _ending_of(error)):
                 # Only the class is reported, because the message could hold private content.
-                self._report({"kind": ending, "reason": type(error).__name__})
-            self._report({"kind": "closed", "elapsed_s": time.monotonic() - self._started_at})
+                self._report(ending, reason=type(error).__name__)
+            self._report("closed", elapsed_s=time.monotonic() - self._started_at)
             if self._parent_wait:
                 self._parent_wait.end(after=self._last_event)
         if not (self._enclosing and self._enclosing._is_open and self._enclosing._pid == os.getpid()):
@@ -271,12 +263,12 @@ class Run(_Block):
             return self._inbox
 
     def _heartbeat(self) -> None:
-        self._report({"kind": "heartbeat"})
+        self._report("heartbeat")
 
     def _position(self) -> _Position:
         return _Position(self.operation, self.id, self._last_event)
 
-    def _report(self, event: JsonObject) -> None:
+    def _report(self, kind: str, **event: Any) -> None:
         with (lock := self._sender.sequence_lock):
             if lock is not self._sequence_lock:
                 # After a fork, start a new sequence: two processes cannot share a counter.
@@ -284,7 +276,7 @@ class Run(_Block):
                 event["depends_on"] = [self._last_event, *(event.get("depends_on") or ())]
             self._sequence = event["source_seq"] = sequence = self._sequence + 1
             self._last_event = event["id"] = f"{self._boot_id}:{sequence}"
-            event["boot_id"], event["source"] = self._boot_id, SOURCE
+            event["kind"], event["boot_id"], event["source"] = kind, self._boot_id, SOURCE
             event["operation"], event["run"] = self.operation, self.id
             event["event_at"] = event["observed_at"] = time.time()
             self._sender.put(event)
@@ -303,14 +295,12 @@ class ToolCall(_Block):
         if self._is_open:
             self._is_open = False
             self._run._report(
-                {
-                    "kind": "tool_finished",
-                    "call": self._id,
-                    "tool": self._tool,
-                    "ok": error is None and bool(self.ok),
-                    "output": snapshot(self.output) if error is None else _error_text(error),
-                    "elapsed_s": time.monotonic() - self._started_at,
-                }
+                "tool_finished",
+                call=self._id,
+                tool=self._tool,
+                ok=error is None and bool(self.ok),
+                output=snapshot(self.output) if error is None else _error_text(error),
+                elapsed_s=time.monotonic() - self._started_at,
             )
 
 
@@ -330,7 +320,7 @@ class Wait(_Block):
     def end(self, after: str | None = None) -> None:
         elapsed = time.monotonic() - self._started_at
         causes = after and [after]
-        self._run._report({"kind": "wait_ended", "wait": self.id, "elapsed_s": elapsed, "depends_on": causes})
+        self._run._report("wait_ended", wait=self.id, elapsed_s=elapsed, depends_on=causes)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.end()

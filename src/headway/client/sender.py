@@ -156,7 +156,7 @@ class Sender:
         """Prepare the queued events, and return all that are still undelivered."""
         with self._prepare_lock:
             for _ in range(len(self._queued)):
-                self._fingerprints = self._fingerprints or Fingerprinter(_key(self._folder))
+                self._fingerprints = self._fingerprints or Fingerprinter(home.key_or_temporary(self._folder))
                 try:
                     self._prepared.append(prepare(self._queued.popleft(), self._fingerprints))
                 except Exception as error:
@@ -201,13 +201,6 @@ def _after_fork() -> None:
     _forked = True
     for sender in _senders.values():
         sender._reset()
-
-
-def _key(folder: str) -> bytes:
-    try:
-        return home.key(folder)
-    except OSError:
-        return os.urandom(32)  # Calls are compared only within a run, so a temporary key works.
 
 
 if hasattr(os, "register_at_fork"):

@@ -16,6 +16,7 @@ from headway.cluster import repository
 from headway.cluster.hosts import HostReply, HostReport
 from headway.detection.fingerprint import to_text
 from headway.model.events import Dismissed, Event, Started
+from headway.server.diagnostics import error_detail
 from headway.server.monitor import Monitor
 from headway.server.parse_events import Receipt
 from headway.storage import key_value
@@ -35,14 +36,6 @@ class Upstream(NamedTuple):
     token: str | None
     host: str
     """This host's name on the upstream server."""
-
-
-class _ErrorReply(msgspec.Struct):
-    detail: str = "it does not answer as Headway does"
-
-
-class _UpstreamError(Exception):
-    pass
 
 
 def as_native(event: Event, host: str) -> dict[str, Any]:
@@ -85,7 +78,7 @@ class _Forwarder:
                     await monitor.write(key_value.write, self._checkpoint, sent := reached)
                 if len(events) < EVENTS_AT_ONCE and time.monotonic() - self._reported_at >= REPORT_EVERY_S:
                     await self._report_terminals()
-            except (httpx.HTTPError, _UpstreamError) as error:
+            except httpx.HTTPError as error:
                 self._set_problem(str(error) or type(error).__name__)
                 await asyncio.sleep(RETRY_AFTER_S)
                 continue
@@ -123,12 +116,11 @@ class _Forwarder:
             self._behind_s = least
 
     async def _post(self, path: str, body: bytes, expected: type[Reply]) -> Reply:
-        reply, error = await self._client.post(path, content=body), _ErrorReply()
+        reply = await self._client.post(path, content=body)
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(reply.content, type=expected)
-        with suppress(msgspec.DecodeError):
-            error = msgspec.json.decode(reply.content, type=_ErrorReply)
-        raise _UpstreamError(f"status {reply.status_code}: {error.detail}")
+        cause = error_detail(reply.content, "it does not answer as Headway does")
+        raise httpx.HTTPError(f"status {reply.status_code}: {cause}")
 
     def _set_problem(self, cause: str | None) -> None:
         problem = cause and f"evidence waits here, because the central server does not take it: {cause}"

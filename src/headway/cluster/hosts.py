@@ -21,7 +21,7 @@ POLL_S = 5.0
 
 
 class HostReport(Struct):
-    """What a collector posts about its host."""
+    """What a collector posts about its host, once it has sent all its events."""
 
     terminals: dict[str, Terminal] | None = None
     """By operation. Without them the report only asks for the time, and the collector may still hold events."""
@@ -31,17 +31,13 @@ class HostReply(Struct):
     now: Instant
 
 
-class HostNameTaken(Exception):
-    """Another writer reports under this host's name."""
-
-
-def record_report(pipeline: Pipeline, name: str, writer: str, terminals: Mapping[str, Terminal], now: Instant) -> None:
-    """Record that a host is alive, and end its outage. A collector reports only once it has sent all its events."""
+def record_report(pipeline: Pipeline, name: str, writer: str, terminals: Mapping[str, Terminal], now: Instant) -> bool:
+    """Record that a host is alive, and end its outage. Return False if another writer reports under its name."""
     with pipeline.database.transaction() as connection:
         key_value.lock(connection)
         before = repository.get(connection, name)
         if before and before.writer != writer and not before.outage:
-            raise HostNameTaken
+            return False
         alive = [operation for operation, terminal in terminals.items() if terminal.alive]
         repository.save(connection, Host(name, writer, now, alive, before.outage if before else None))
         was_quiet = before and now - before.seen_at > repository.QUIET_AFTER_S
@@ -54,6 +50,7 @@ def record_report(pipeline: Pipeline, name: str, writer: str, terminals: Mapping
             repository.save(connection, Host(name, writer, now, alive))
     # A run that is still silent can no longer be blamed on the host.
     pipeline.evaluator.invalidate({member.operation for incident in blamed for member in incident.runs})
+    return True
 
 
 def detect_outages(pipeline: Pipeline, retention_s: float, now: Instant) -> None:

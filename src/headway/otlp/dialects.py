@@ -71,12 +71,7 @@ _SPAN_ATTRIBUTES = {
     "final_result": ["final_result"],
 }
 SPAN = {attribute: field for field, attributes in _SPAN_ATTRIBUTES.items() for attribute in attributes}
-SPAN_EVENT = {
-    "exception.type": "error",
-    "content": "content",
-    "message": "message",
-    "finish_reason": "finish_reason",
-}
+SPAN_EVENT = {"exception.type": "error", "content": "content", "message": "message", "finish_reason": "finish_reason"}
 TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _LANGCHAIN_METADATA = {"lc_agent_name": "agent", "lc_tool_call_id": "langchain_call", "langgraph_node": "node"}
 

@@ -100,7 +100,8 @@ def decode(signal: Signal, document: object, tables: Tables, *, max_records: int
         export.records = _decode_each(export, "log record", _record, request.resource_logs, tables)
     else:
         for group in request.resource_metrics or ():
-            export.metrics.append((_resource(group, tables), max(_metric_times(group), default=0) / 1e9))
+            resource = _fields(group.resource or _Attributed(), tables.resource)
+            export.metrics.append((resource, max(_metric_times(group), default=0) / 1e9))
     return export
 
 
@@ -112,10 +113,7 @@ def _count_records(request: _Request) -> int:
 
 
 def _convert(shape: type[Shape], value: object) -> Shape:
-    try:
-        return msgspec.convert(value, shape, strict=False)  # Not strict, because 64-bit numbers come as strings.
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
+    return msgspec.convert(value, shape, strict=False)  # Not strict, because 64-bit numbers come as strings.
 
 
 def _decode_each(
@@ -127,7 +125,7 @@ def _decode_each(
 ) -> list[Shape]:
     found, position = [], 0
     for group in groups or ():
-        resource = _resource(group, tables)
+        resource = _fields(group.resource or _Attributed(), tables.resource)
         for scoped in group.scope_spans or group.scope_logs or ():
             scope = scoped.scope or _Attributed()
             origin = Origin(resource, scope.name or "", scope.version or "")
@@ -138,10 +136,6 @@ def _decode_each(
                 except ValueError as error:
                     export.reject(item, position, error)
     return found
-
-
-def _resource(group: _Resource, tables: Tables) -> Fields:
-    return _fields(group.resource, tables.resource) if group.resource else {}
 
 
 def _span(value: object, origin: Origin, tables: Tables, position: int) -> Span:

@@ -10,8 +10,7 @@ from headway.model import events as ev
 from headway.otlp import dialects, values
 from headway.otlp.cache import DeduplicationCache, LruCache
 from headway.otlp.export import Export, Fields, Span
-from headway.otlp.pauses import PausedRun, PauseIndex
-from headway.otlp.span_tree import MAX_PER_TRACE, MAX_TRACES, Node, SpanRun, SpanTree, Trace
+from headway.otlp.span_tree import MAX_PER_TRACE, MAX_TRACES, Node, PausedRun, PauseIndex, SpanRun, SpanTree, Trace
 from headway.otlp.span_writer import SOURCE, SpanWriter
 from headway.runtimes.api import BatchBuilder
 

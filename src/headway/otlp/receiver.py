@@ -18,13 +18,13 @@ _REJECTED = {"traces": "rejectedSpans", "logs": "rejectedLogRecords", "metrics":
 class Receiver:
     """Keeps the state of traces in flight, so one receiver must serve all requests, one at a time."""
 
-    def __init__(self, environment: Environment, followed: Container[str]) -> None:
-        """`followed` holds the operations whose own log is read, which tells their starts and ends better."""
+    def __init__(self, environment: Environment, followed: Container[str], waits: Iterable[WaitStarted] = ()) -> None:
+        """`followed` holds the operations whose own log is read, which tells their starts and ends better.
+
+        `waits` are the stored waits that are still open after a restart, so that later spans can end them.
+        """
         self._batch = BatchBuilder(environment)
         self._router = Router(self._batch, followed)
-
-    def recall(self, waits: Iterable[WaitStarted]) -> None:
-        """After a restart, restore the stored waits that are still open, so that later spans can end them."""
         self._router.frameworks.restore(waits)
 
     def receive(self, signal: Signal, body: bytes, *, is_json: bool, received_at: Instant) -> tuple[bytes, list[Event]]:

@@ -9,18 +9,8 @@ from msgspec.structs import replace
 from headway.config import Task
 from headway.engine.aliases import Aliases
 from headway.engine.run import RunState
-from headway.model.events import (
-    CONTRACT,
-    FOLDER,
-    ClaimedDone,
-    ContractBound,
-    Instant,
-    RunKey,
-    SlotMissed,
-    Started,
-    WaitEnded,
-    has_contract,
-)
+from headway.model import events as ev
+from headway.model.events import Instant, RunKey, Started
 from headway.outcomes.binding import Folders, bind, context_for, folder_of, versions_of
 from headway.outcomes.context import CheckContext
 from headway.outcomes.matching import matches_by_folder
@@ -52,7 +42,7 @@ class Binder:
         self._tried: WeakKeyDictionary[RunState, tuple[Started, str | None, bool]] = WeakKeyDictionary()
         self._bindings: WeakKeyDictionary[RunState, tuple[Started, str | None, Binding | None]] = WeakKeyDictionary()
 
-    def bind(self, run: RunState, aliases: Aliases, now: Instant) -> ContractBound | None:
+    def bind(self, run: RunState, aliases: Aliases, now: Instant) -> ev.ContractBound | None:
         """Return the contract that the run still lacks, if any."""
         started, began_at = run.summary.started, run.summary.began_at
         if not (started and (tasks := self._configs.as_of(began_at).tasks)):
@@ -78,7 +68,7 @@ class Binder:
     def binding(self, run: RunState, aliases: Aliases) -> Binding | None:
         """Return the definitions behind the run's contract, if it has one that this server can act on."""
         started = run.summary.started
-        if not (started and has_contract(started)) or started.host:
+        if not (started and ev.has_contract(started)) or started.host:
             return None
         known, folder = self._bindings.get(run), self._folder_of(run, aliases)
         if known is None or known[0] is not started or known[1] != folder:
@@ -91,17 +81,17 @@ class Binder:
     def _look_up(self, run: RunState, started: Started, folder: str | None) -> Binding | None:
         if not (task := self._task_of(started)):
             return None
-        events = [entry.event for entry in run.entries if has_contract(entry.event)]
-        ids = tuple(event.id for event in events if isinstance(event, ContractBound))
+        events = [entry.event for entry in run.entries if ev.has_contract(entry.event)]
+        ids = tuple(event.id for event in events if isinstance(event, ev.ContractBound))
         return Binding(task, context_for(task, started, folder), events[0].id not in ids, ids)
 
     def _task_of(self, started: Started) -> Task | None:
         """Return the contract's task. Definitions are never stored, so a restart loses those that were edited."""
         stated = started.versions or {}
-        if task := self._configs.task(stated[CONTRACT]):
+        if task := self._configs.task(stated[ev.CONTRACT]):
             return task
         task = next((task for task in self._configs.latest.tasks if task.name == started.task), None)
-        if task is None or (current := versions_of(task))[FOLDER] != stated[FOLDER]:
+        if task is None or (current := versions_of(task))[ev.FOLDER] != stated[ev.FOLDER]:
             return None
         return replace(
             task,
@@ -112,20 +102,20 @@ class Binder:
 
 def _is_fresh(run: RunState, now: Instant) -> bool:
     summary = run.summary
-    if isinstance(summary.ending, SlotMissed):
+    if isinstance(summary.ending, ev.SlotMissed):
         return False
     if summary.claim:
         return now - checkable_since(run, summary.claim) < FRESH_S
     return now - (summary.ending.observed_at if summary.ending else summary.evidence_at) < FRESH_S
 
 
-def checkable_since(run: RunState, claim: ClaimedDone) -> Instant:
+def checkable_since(run: RunState, claim: ev.ClaimedDone) -> Instant:
     """Return when the claim first stood with no wait open, or will."""
     summary = run.summary
     times = [claim.observed_at, *(w.since + summary.window_s for w in summary.waits.values() if w.event.lapses)]
     for entry in reversed(run.entries):
         if entry.event.id == claim.id:
             break
-        if isinstance(entry.event, WaitEnded):
+        if isinstance(entry.event, ev.WaitEnded):
             times.append(entry.event.observed_at)
     return max(times)

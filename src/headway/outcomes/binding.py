@@ -15,17 +15,8 @@ from headway.config import Task
 from headway.config.values import version_of
 from headway.engine.aliases import Aliases
 from headway.engine.summary import merge_starts
-from headway.model.events import (
-    COMPLETES,
-    CONTRACT,
-    FOLDER,
-    WRAPPER,
-    ContractBound,
-    Event,
-    RunKey,
-    Started,
-    has_contract,
-)
+from headway.model import events as ev
+from headway.model.events import ContractBound, RunKey, Started
 from headway.outcomes.context import CheckContext
 from headway.outcomes.matching import allows_commands, folder_for, job_of, task_for
 
@@ -42,17 +33,17 @@ def bind(started: Started, tasks: Sequence[Task], folder: str | None, *, can_che
     if started.host or not (task := task_for(tasks, replace(started, agent=started.agent or started.run), folder)):
         return None
     limits = replace(task, checks=(), progress=())
-    if not has_contract(started):
+    if not ev.has_contract(started):
         return contract(task if can_check else limits, started)
-    bound_to = (started.versions or {})[CONTRACT]
-    if can_check and task != limits and bound_to == limits.hash and started.source != WRAPPER:
+    bound_to = (started.versions or {})[ev.CONTRACT]
+    if can_check and task != limits and bound_to == limits.hash and started.source != ev.WRAPPER:
         # The run was first seen late, and has since come back to life.
         whole = contract(task, started)
-        return replace(whole, versions={**versions_of(task), COMPLETES: bound_to})
+        return replace(whole, versions={**versions_of(task), ev.COMPLETES: bound_to})
     return None
 
 
-def bind_limits(events: Sequence[Event], tasks: Sequence[Task], folders: Folders) -> list[ContractBound]:
+def bind_limits(events: Sequence[ev.Event], tasks: Sequence[Task], folders: Folders) -> list[ContractBound]:
     """Return the contracts for a whole body of evidence that is read after the fact."""
     if not tasks:
         return []
@@ -105,7 +96,7 @@ def contract(task: Task, started: Started) -> ContractBound:
 
 def versions_of(task: Task) -> dict[str, str]:
     """Return the hashes that a contract stores in place of the task's definitions."""
-    versions = {CONTRACT: task.hash, FOLDER: version_of(task.folder)}
+    versions = {ev.CONTRACT: task.hash, ev.FOLDER: version_of(task.folder)}
     if task.progress:
         versions["progress"] = version_of(*task.progress)
     return versions | {f"check:{check.title}": check.hash for check in task.checks}

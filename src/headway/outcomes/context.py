@@ -16,8 +16,8 @@ from headway.model.events import CheckResult, Instant
 from headway.model.time import duration_text
 
 Result = TypeVar("Result")
-FileStamp = tuple[int, int, int]
-"""A file's inode, size and modification time."""
+Stamps = dict[Path, tuple[int, int, int]]
+"""Each file's inode, size and modification time."""
 CallSoon = Callable[[Callable[[Instant], None]], None]
 """Passes a function from a worker thread to a runner's owner, which calls it with the time, one call at a time."""
 
@@ -52,7 +52,7 @@ class CheckContext(Struct, frozen=True, kw_only=True):
     began_at: Instant
     allows_commands: bool = True
     no_folder_because: str = NO_FOLDER
-    before: Mapping[str, Mapping[Path, FileStamp]] = field(default_factory=dict)
+    before: Mapping[str, Stamps] = field(default_factory=dict)
     """By a check's path, the files that it matched before the run began. Only `headway run` is there in time."""
     commands_ran: list[Period] = field(default_factory=list)
     """When the run's own checks were running commands. What was written then may not be the agent's work."""

@@ -29,8 +29,7 @@ from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
 from headway.server.monitor import Job, Monitor
 from headway.server.pipeline import Pipeline
-from headway.server.receive import EvidenceReceiver
-from headway.server.spool import drain_spool
+from headway.server.receive import EvidenceReceiver, drain_spool
 from headway.server.tail_loop import tail_logs
 from headway.server.tailer import Tailer
 from headway.server.threads import Confined
@@ -68,7 +67,7 @@ class Features:
             dropped = retention.drop_expired(connection, before, OPERATIONS_DROPPED_AT_ONCE)
             incidents.drop_closed(connection, before)
             recoveries.drop_orphans(connection, before)
-        self._pipeline.evaluator.forget(dropped)
+        self._pipeline.judges.forget(dropped)
         return len(dropped)
 
 
@@ -94,13 +93,10 @@ class App:
         self._features = monitor.confine(features)
         self.claims, self.dispatcher = monitor.confine(features.contracts.claims), monitor.confine(features.dispatcher)
         self.incidents = features.incidents
-        self.receiver = EvidenceReceiver(monitor.ingest, pipeline, Environment(key=key, is_alive=is_alive))
-        tailer = Tailer(
-            Environment(key=key, is_alive=is_alive),
-            data,
-            diagnostics,
-            lambda work: monitor.pipeline.submit(work).result(),
-        )
+        # The writer and the tailer each need their own.
+        new_environment = partial(Environment, key=key, is_alive=is_alive)
+        self.receiver = EvidenceReceiver(monitor.ingest, pipeline, new_environment())
+        tailer = Tailer(new_environment(), data, diagnostics, lambda work: monitor.pipeline.submit(work).result())
         leadership, contracts = Leadership(database), partial(apply_contracts, monitor.confine(features.contracts))
         self.jobs: dict[str, Job] = {
             "leadership": leadership.contend,

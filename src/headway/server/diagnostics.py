@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from threading import Lock
 from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 KEPT_PER_TOPIC = 50
 SKIPPED_TYPES_LISTED = 20
@@ -89,3 +90,14 @@ class SourcesStatus(Struct, frozen=True):
     """The names of the configured tasks."""
     stands_alone: bool
     """Whether the server is neither a collector nor on PostgreSQL."""
+
+
+class ErrorReply(Struct):
+    detail: str
+
+
+def error_detail(body: bytes, default: str = "it gave no reason") -> str:
+    """Return the cause in one of the server's error replies."""
+    with suppress(ValueError):
+        return json.decode(body, type=ErrorReply).detail
+    return default

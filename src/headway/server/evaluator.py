@@ -1,27 +1,95 @@
-"""Turn stored evidence into stored verdicts. The evaluator has no thread or clock of its own."""
+"""Turn stored evidence into stored verdicts, and tell the subscribers what changed.
 
-from collections.abc import Iterable
+The evaluator has no thread or clock of its own. A subscriber that raises loses no verdict and stops no other.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from headway.engine.judge import Judge
 from headway.engine.run import RunState
-from headway.model.events import Instant, RunKey
+from headway.model.events import Event, Instant, RunKey
 from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
 from headway.server.downtime import Downtime
 from headway.server.ingest import Ingestor
 from headway.server.judge_cache import CachedJudge, JudgeCache, Transitions
-from headway.server.subscribers import Subscribers
 from headway.storage import event_log, verdicts
-from headway.storage.database import Database
+from headway.storage.database import Database, StoreUnavailable
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED
 from headway.storage.verdicts import Judged
 
 RETRY_AFTER_S = 60.0
 CACHE_TRIMMED_EVERY_S = 5.0
+
+Group = TypeVar("Group", CachedJudge, Transitions)
+PerGroup = Callable[[Group, Instant], Iterable[Event]]
+InTransaction = Callable[[sa.Connection, Sequence[Transitions], Instant], None]
+
+
+class Subscribers:
+    """The subscribers of each stage of an evaluation, by a name that completes "... could not be updated".
+
+    They run on the writer's thread, so they must be quick. A `RunState` is the judge's own, and changes later.
+    Each stage's method adds to `failed` the operations for which a subscriber raised.
+    """
+
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self.before_save: dict[str, PerGroup[CachedJudge]] = {}
+        """Return events that the verdicts must take into account before anyone sees them."""
+        self.in_transaction: dict[str, InTransaction] = {}
+        """Update their own tables, which are committed together with the verdicts."""
+        self.after_commit: dict[str, PerGroup[Transitions]] = {}
+        """Start work, or return events to evaluate next."""
+        self._diagnostics = diagnostics
+        self._failing: dict[str, set[int]] = {}
+
+    def call_each(
+        self, stage: Mapping[str, PerGroup[Group]], groups: Sequence[Group], now: Instant, failed: set[int]
+    ) -> list[Event]:
+        """Call the subscribers of `before_save` or `after_commit` for each group, and return their events."""
+        events: list[Event] = []
+        for name, subscriber in stage.items():
+            for each in groups:
+                events += self._call(name, partial(subscriber, each, now), each.operations, failed)
+        return events
+
+    def call_in_transaction(
+        self, connection: sa.Connection, transitions: Sequence[Transitions], now: Instant, failed: set[int]
+    ) -> None:
+        def in_savepoint(subscriber: InTransaction, some: Sequence[Transitions]) -> None:
+            with connection.begin_nested():
+                subscriber(connection, some, now)
+
+        operations = [id for each in transitions for id in each.operations]
+        for name, subscriber in self.in_transaction.items() if transitions else ():
+            self._call(name, partial(in_savepoint, subscriber, transitions), operations, suspects := set[int]())
+            # Trying each group alone keeps one bad operation from holding up the rest of its batch.
+            for each in transitions if suspects else ():
+                self._call(name, partial(in_savepoint, subscriber, [each]), each.operations, failed)
+
+    def _call(
+        self, name: str, call: Callable[[], Iterable[Event] | None], operations: Iterable[int], failed: set[int]
+    ) -> list[Event]:
+        try:
+            events = list(call() or ())
+        except (StoreUnavailable, sa.exc.OperationalError):
+            raise
+        except Exception:
+            self._diagnostics.report_error(name, f"the {name} of some runs could not be updated; Headway will retry")
+            self._failing.setdefault(name, set()).update(operations)
+            failed.update(operations)
+            return []
+        if failing := self._failing.get(name):
+            failing.difference_update(operations)
+            if not failing:
+                self._diagnostics.clear("internal", name)
+        return events
 
 
 class Evaluator:
@@ -74,7 +142,7 @@ class Evaluator:
                 with self._database.transaction() as connection:
                     loaded = self._cache.load(connection, operations, None if wait else now)
                     judges = [each for each in loaded if self._advance(each, now)]
-                    added = self.subscribers.call_before_save(judges, now, failed)
+                    added = self.subscribers.call_each(self.subscribers.before_save, judges, now, failed)
                     if not (added and is_first_pass):
                         transitions = self._save(connection, loaded, judges, now)
                         self.subscribers.call_in_transaction(connection, transitions, now, failed)
@@ -91,11 +159,10 @@ class Evaluator:
         return not failed and len(transitions) == len(loaded)
 
     def _advance(self, cached: CachedJudge, now: Instant) -> bool:
-        name = next(iter(cached.operations.values()))
         try:
             cached.advance(now)
         except Exception:
-            self._report_failure(name)
+            self._report_failure(cached.name)
             return False
         return True
 
@@ -104,13 +171,12 @@ class Evaluator:
     ) -> list[Transitions]:
         transitions, rows = list[Transitions](), list[Judged]()
         for cached in judges:
-            name = next(iter(cached.operations.values()))
             try:
                 changes, judged = cached.take_changes()
             except Exception:
-                self._report_failure(name)
+                self._report_failure(cached.name)
                 continue
-            self._diagnostics.clear("internal", ("operation", name))
+            self._diagnostics.clear("internal", ("operation", cached.name))
             transitions.append(changes)
             rows += judged
         unjudged = {id for each in loaded for id in each.operations}.difference(row.operation_id for row in rows)
@@ -126,7 +192,7 @@ class Evaluator:
 
     def _publish(self, transitions: list[Transitions], now: Instant) -> None:
         failed: set[int] = set()
-        events = self.subscribers.call_after_commit(transitions, now, failed)
+        events = self.subscribers.call_each(self.subscribers.after_commit, transitions, now, failed)
         if failed:
             with self._database.transaction() as connection:
                 self._retry_later(connection, transitions, failed, now)
@@ -153,10 +219,6 @@ class Evaluator:
             found = event_log.named(connection, operations)
             verdicts.set_due(connection, found, UNJUDGED)
         self._cache.forget(found.values())
-
-    def forget(self, operations: Iterable[str]) -> None:
-        """Free the judges of operations that are no longer stored."""
-        self._cache.forget(operations)
 
     def read_judge(self, operation: str, now: Instant) -> Judge | None:
         """Return the operation's judge, with all stored evidence. This stores nothing and calls no subscriber."""

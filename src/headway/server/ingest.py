@@ -6,7 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from headway.model.events import Event, Instant
 from headway.server.threads import Confined
@@ -48,11 +48,6 @@ class Ingestor:
         return self.append([Append(events, derived=True)])
 
 
-class _Request(NamedTuple):
-    parse: Callable[[], tuple[Any, Append]]
-    done: Future[Any]
-
-
 class IngestQueue:
     """Group commit: all the requests that are waiting share one transaction, and so one wait for the disk."""
 
@@ -60,7 +55,7 @@ class IngestQueue:
         self.busy_s = 0.0
         """The total time that the writer has spent on requests."""
         self._ingestor, self._on_commit = ingestor, on_commit
-        self._queue: deque[_Request] = deque()
+        self._queue: deque[tuple[Callable[[], tuple[Any, Append]], Future[Any]]] = deque()
         self._bytes_queued = 0
 
     async def submit(self, parse: Callable[[], tuple[Result, Append]], size: int = 0) -> Result:
@@ -73,7 +68,7 @@ class IngestQueue:
         done: Future[Result] = Future()
         done.set_running_or_notify_cancel()
         self._bytes_queued += size
-        self._queue.append(_Request(parse, done))
+        self._queue.append((parse, done))
         self._ingestor.submit(self._commit)
         try:
             return await asyncio.wrap_future(done)

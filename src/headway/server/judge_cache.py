@@ -42,7 +42,7 @@ class CachedJudge:
     """The judge of a group of operations, with the events that it has not seen and the changes not yet saved."""
 
     def __init__(self, operations: Operations, events: list[Event], blind: Sequence[MonitorBlind]) -> None:
-        self.operations = operations
+        self.operations, self.name = operations, next(iter(operations.values()))
         self.pending = events
         self.judge = Judge(blind=blind)
         self.changed: dict[RunState, None] = {}
@@ -82,17 +82,15 @@ class CachedJudge:
         assessments: dict[str, list[Assessment]] = {name: [] for name in self.operations.values()}
         runs = {}
         for run in changed:
+            self._due_at.pop(run, None)
             # Learning an alias makes the judge start again, with new run objects.
             if judge.runs.get(run.key) is not run:
-                self._due_at.pop(run, None)
                 continue
             assessment = assess(judge, run)
             runs[run] = assessment.record
             assessments[run.operation].append(assessment)
             if assessment.due < inf:
                 self._due_at[run] = assessment.due
-            else:
-                self._due_at.pop(run, None)
         records = {record.operation: record for record in describe_operations(judge, judge.orders)}
         due_at = min(self._due_at.values(), default=inf)
         rows = [

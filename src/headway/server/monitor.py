@@ -9,7 +9,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -20,7 +19,7 @@ from headway.config import Config
 from headway.model.events import Instant
 from headway.server.ingest import IngestQueue
 from headway.server.pipeline import Pipeline
-from headway.server.threads import Confined
+from headway.server.threads import Confined, wait_for
 from headway.storage.database import StoreUnavailable
 from headway.storage.event_log import Operations
 
@@ -35,7 +34,8 @@ _LOAD_SAMPLE_S = 0.05
 _SATURATED = 0.6
 
 Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
+Args = ParamSpec("Args")
+Query = Callable[Concatenate[sa.Connection, Args], Result]
 Job = Callable[[], Coroutine[Any, Any, None]]
 """Runs on the event loop for as long as the server does, and is started again if it raises."""
 
@@ -71,28 +71,17 @@ class Monitor:
         """Return a handle that reaches this object only on the writer's thread."""
         return Confined(self._writer, owned)
 
-    async def query(
-        self,
-        read: Callable[Concatenate[sa.Connection, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
+    async def query(self, read: Query[Args, Result], *args: Args.args, **kwargs: Args.kwargs) -> Result:
         """Call `read(connection, ...)` in a transaction, without waiting for the writer."""
-        return await asyncio.to_thread(self._in_transaction, lambda connection: read(connection, *args, **kwargs))
+        return await asyncio.to_thread(self._in_transaction, read, *args, **kwargs)
 
-    async def write(
-        self,
-        change: Callable[Concatenate[sa.Connection, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
+    async def write(self, change: Query[Args, Result], *args: Args.args, **kwargs: Args.kwargs) -> Result:
         """Call `change(connection, ...)` in a transaction, on the writer's thread."""
-        work = partial(self._in_transaction, lambda connection: change(connection, *args, **kwargs))
-        return await asyncio.wrap_future(self._writer.submit(work))
+        return await asyncio.wrap_future(self._writer.submit(self._in_transaction, change, *args, **kwargs))
 
-    def _in_transaction(self, work: Callable[[sa.Connection], Result]) -> Result:
+    def _in_transaction(self, work: Query[Args, Result], /, *args: Args.args, **kwargs: Args.kwargs) -> Result:
         with self.database.transaction() as connection:
-            return work(connection)
+            return work(connection, *args, **kwargs)
 
     def call_soon(self, work: Callable[[Instant], None]) -> None:
         """From any thread, have the writer call `work(now)`, and again for as long as the database is unavailable."""
@@ -117,7 +106,7 @@ class Monitor:
 
     async def next_verdicts(self, within_s: float) -> None:
         """Wait until something has been evaluated, or for this long."""
-        await _wait(self._evaluated, within_s)
+        await wait_for(self._evaluated, within_s)
 
     @asynccontextmanager
     async def running(self, jobs: Mapping[str, Job]) -> AsyncIterator[None]:
@@ -158,10 +147,10 @@ class Monitor:
             self._appended.clear()
             due = iter((await self.pipeline.call(self._due)).items())
             while chunk := dict(islice(due, OPERATIONS_EVALUATED_AT_ONCE)):
-                await self.pipeline.call(partial(_evaluate, chunk))
+                await self.pipeline.call(lambda pipeline, now: pipeline.evaluator.evaluate(chunk, now))
                 self._evaluated.set()
                 self._evaluated = asyncio.Event()
-            await _wait(self._appended, SHARED_POLL_S if self.database.is_shared else POLL_S)
+            await wait_for(self._appended, SHARED_POLL_S if self.database.is_shared else POLL_S)
 
     def _due(self, pipeline: Pipeline, now: Instant) -> Operations:
         if self.store_fault:
@@ -183,13 +172,3 @@ class Monitor:
             await self.pipeline.call(lambda *_: None)
             if self.ingest.busy_s - before < _SATURATED * (time.monotonic() - began):
                 return
-
-
-def _evaluate(operations: Operations, pipeline: Pipeline, now: Instant) -> None:
-    pipeline.evaluator.evaluate(operations, now)
-
-
-async def _wait(event: asyncio.Event, timeout_s: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(timeout_s):
-            await event.wait()

@@ -20,7 +20,7 @@ class Pipeline:
         self.followed: set[str] = set()
         """The operations whose own log is read."""
         self.downtime = Downtime(database, now)
-        cache = JudgeCache(self.downtime.blind, is_shared=database.is_shared)
+        self.judges = JudgeCache(self.downtime.blind, is_shared=database.is_shared)
         self.ingestor = Ingestor(database)
-        self.ingestor.listeners += [cache.on_append, self.downtime.on_append]
-        self.evaluator = Evaluator(database, self.ingestor, cache, self.downtime, configs, diagnostics)
+        self.ingestor.listeners += [self.judges.on_append, self.downtime.on_append]
+        self.evaluator = Evaluator(database, self.ingestor, self.judges, self.downtime, configs, diagnostics)

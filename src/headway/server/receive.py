@@ -1,11 +1,17 @@
 """Turn what a sender posts or spools into the evidence that it is allowed to add."""
 
+import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from headway.auth import ownership
-from headway.auth.authorize import Authorizer, Sender
-from headway.auth.tokens import LOCAL
+from msgspec.structs import replace
+
+from headway.auth import ownership, tokens
+from headway.auth.authorize import Sender, admit
+from headway.auth.tokens import LOCAL, LOCAL_VERIFIER, LOCAL_WRITER, Principal, Principals
+from headway.client import credentials, spool
 from headway.model.events import Event, Instant, WaitStarted
 from headway.otlp.export import Signal
 from headway.otlp.receiver import Receiver
@@ -13,12 +19,15 @@ from headway.runtimes.api import Environment
 from headway.runtimes.body_limits import TooLarge
 from headway.server import clock
 from headway.server.ingest import IngestQueue
+from headway.server.monitor import Monitor
 from headway.server.parse_events import Receipt, parse_events
 from headway.server.pipeline import Pipeline
 from headway.storage.event_log import Append
 from headway.storage.queries import Filter, find_runs
 
 PAUSED_RUNS_RECALLED_AT_MOST = 2000
+SPOOL_POLL_S = 1.0
+SPOOLED_FILES_AT_ONCE = 200
 
 
 class EvidenceReceiver:
@@ -26,7 +35,7 @@ class EvidenceReceiver:
 
     def __init__(self, queue: IngestQueue, pipeline: Pipeline, environment: Environment) -> None:
         self._queue, self._pipeline, self._environment = queue, pipeline, environment
-        self._authorizer = Authorizer(pipeline.database)
+        self._ownership = ownership.Ownership(pipeline.database)
         # One for each writer, so that one's spans cannot change how another's are read.
         self._receivers: dict[str, Receiver] = {}
 
@@ -55,35 +64,32 @@ class EvidenceReceiver:
         self, sender: Sender, signal: Signal, body: bytes, *, is_json: bool
     ) -> tuple[bytes, str | None]:
         """Add an OTLP export. Return the reply, and why some of the export was refused, if it was."""
-        return await self._queue.submit(
-            partial(self._parse_export, sender, signal, body, is_json, clock.now()), len(body)
-        )
+        now = clock.now()
+
+        def parse() -> tuple[tuple[bytes, str | None], Append]:
+            self._environment.prices.own = self._pipeline.configs.latest.rates
+            if (writer := sender.principal.name) not in self._receivers:
+                waits = self._open_pauses(writer, now)
+                self._receivers[writer] = Receiver(self._environment, self._pipeline.followed, waits)
+            reply, events = self._receivers[writer].receive(signal, body, is_json=is_json, received_at=now)
+            admitted, refused, _ = admit(self._ownership, sender, events, now)
+            if cause := next(iter(refused.values()), None):
+                self._report(sender, "telemetry", f"was refused: {cause}")
+            return (reply, cause), Append(admitted, derived=True)
+
+        return await self._queue.submit(parse, len(body))
 
     def _parse_events(
         self, sender: Sender, body: bytes, now: Instant, behind_s: float | None
     ) -> tuple[Receipt, Append]:
         self._environment.prices.own = self._pipeline.configs.latest.rates
-        authorize = partial(self._authorizer.admit, sender, now=now)
+        authorize = partial(admit, self._ownership, sender, now=now)
         receipt, events = parse_events(body, self._environment, now, authorize, behind_s=behind_s)
         for first in receipt.forbidden[:1]:
             self._report(sender, "evidence", f"was refused: {first.cause}")
         for first in receipt.not_counted[:1]:
             self._report(sender, "a check", f"was not counted: {first.cause}")
         return receipt, Append(events)
-
-    def _parse_export(
-        self, sender: Sender, signal: Signal, body: bytes, is_json: bool, now: Instant
-    ) -> tuple[tuple[bytes, str | None], Append]:
-        self._environment.prices.own = self._pipeline.configs.latest.rates
-        if (writer := sender.principal.name) not in self._receivers:
-            receiver = Receiver(self._environment, self._pipeline.followed)
-            receiver.recall(self._open_pauses(writer, now))
-            self._receivers[writer] = receiver
-        reply, events = self._receivers[writer].receive(signal, body, is_json=is_json, received_at=now)
-        admitted, refused, _ = self._authorizer.admit(sender, events, now)
-        if cause := next(iter(refused.values()), None):
-            self._report(sender, "telemetry", f"was refused: {cause}")
-        return (reply, cause), Append(admitted, derived=True)
 
     def _open_pauses(self, writer: str, now: Instant) -> list[WaitStarted]:
         """Return the stored waits of a writer's paused traces. A span can end one only if its receiver knows of it."""
@@ -102,3 +108,50 @@ class EvidenceReceiver:
         # Hooks and exporters show nobody the reply, so `headway doctor` does: the first of each kind from a sender.
         diagnostics, key = self._pipeline.diagnostics, (sender.principal.name, what)
         diagnostics.set("sender", key, diagnostics.get("sender", key) or f"{what} from {key[0]!r} {fate}")
+
+
+async def drain_spool(monitor: Monitor, receiver: EvidenceReceiver) -> None:
+    """Ingest what hooks, the SDK and `headway run` left on disk while the server was down or slow."""
+    private = Path(credentials.private_folder(str(monitor.data)))
+    while True:
+        # Listed first and read last, so that no check overtakes the claim that it tests.
+        checks = sorted(private.glob("spool/*.ndjson"))
+        waiting = sorted(monitor.data.glob("spool/*.ndjson")) + checks
+        for start in range(0, len(waiting), SPOOLED_FILES_AT_ONCE):
+            principals = Principals(await monitor.query(tokens.list_tokens))
+            files = waiting[start : start + SPOOLED_FILES_AT_ONCE]
+            senders = {path: Sender(_spooled_by(path, private, principals), principals) for path in files}
+            await _ingest_files(monitor, receiver, senders)
+        await asyncio.sleep(SPOOL_POLL_S)
+
+
+def _spooled_by(path: Path, private: Path, principals: Principals) -> Principal:
+    """Return who spooled a file, so that a run keeps its owner. A file's name proves too little to verify by."""
+    if path.is_relative_to(private):
+        return LOCAL_VERIFIER
+    holder = principals.by_id.get(spool.token_id(path.name))
+    return replace(holder, roles=LOCAL_WRITER.roles) if holder and "writer" in holder.roles else LOCAL_WRITER
+
+
+async def _ingest_files(monitor: Monitor, receiver: EvidenceReceiver, senders: dict[Path, Sender]) -> None:
+    """Commit the files together. Delete each that was read whole, and set aside one with a bad line."""
+    bodies, causes = {}, {}
+    for path in senders:
+        try:
+            bodies[path] = path.read_bytes()
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            causes[path] = error.strerror
+    receipts = await receiver.add_spooled([(senders[path], body) for path, body in bodies.items()], clock.offset_s())
+    for path, receipt in zip(bodies, receipts, strict=True):
+        if isinstance(receipt, TooLarge):
+            causes[path] = str(receipt)
+        elif first := min(receipt.rejected + receipt.forbidden, default=None):
+            causes[path] = f"line {first.line}: {first.cause}"
+        else:
+            path.unlink(missing_ok=True)
+    for path, cause in causes.items():
+        monitor.diagnostics.set("spool", path.name, f"the spooled file {path.name} is kept as {path.stem}.bad: {cause}")
+        with suppress(OSError):
+            path.rename(path.with_suffix(".bad"))

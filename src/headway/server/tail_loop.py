@@ -12,7 +12,7 @@ import watchfiles
 from headway.model.events import Instant
 from headway.server.monitor import Monitor
 from headway.server.tailer import Tailer
-from headway.server.threads import Confined
+from headway.server.threads import Confined, wait_for
 
 POLL_S = 2.0
 # Change notifications get lost on network disks, and past the system's limit on watches.
@@ -87,10 +87,8 @@ async def tail_logs(monitor: Monitor, tailer: Confined[Tailer]) -> None:
             if time.monotonic() - saved_at >= SAVE_EVERY_S:
                 await tailer.call(lambda each, _: each.save())
                 saved_at = time.monotonic()
-            with suppress(TimeoutError):
-                pause = max(search_at - time.monotonic(), 0.05) if has_new_files else POLL_S
-                async with asyncio.timeout(min(pause, POLL_S)):
-                    await watcher.changed.wait()
+            pause = max(search_at - time.monotonic(), 0.05) if has_new_files else POLL_S
+            await wait_for(watcher.changed, min(pause, POLL_S))
     finally:
         await watcher.stop()
         await tailer.call(lambda each, _: each.save())

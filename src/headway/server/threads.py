@@ -1,8 +1,9 @@
-"""Reach other threads from the event loop."""
+"""Reach other threads from the event loop, and wait for them."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from threading import Thread
 from typing import Generic, TypeVar
 
@@ -41,3 +42,10 @@ async def on_own_thread(work: Callable[[], Result]) -> Result:
 
     Thread(target=run, name="headway-blocking", daemon=True).start()
     return await asyncio.wrap_future(done)
+
+
+async def wait_for(event: asyncio.Event, timeout_s: float) -> None:
+    """Wait until the event is set, or for this long."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()

@@ -1,4 +1,4 @@
-"""Authenticate requests, and decide who may use which route.
+"""Refuse requests from other sites, authenticate the rest, and decide who may use which route.
 
 `app.py` registers each route with the least level that it needs. A route without a level is refused to everyone.
 A handler gets its caller from `principal_of`, and calls `is_writer_of` before it gives a writer anything about a run.
@@ -7,24 +7,40 @@ Add each new route to the table in tests/web/test_access.py.
 
 import asyncio
 import time
+from contextlib import suppress
 from hmac import compare_digest
+from ipaddress import ip_address
 from math import inf
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+import msgspec
 from litestar.connection import ASGIConnection
+from litestar.datastructures import Headers
+from litestar.enums import ScopeType
 from litestar.exceptions import HTTPException
 from litestar.handlers import BaseRouteHandler
+from litestar.response.base import ASGIResponse
+from litestar.types import ASGIApp, Receive, Scope, Send
 
 from headway.auth import ownership, tokens
-from headway.auth.principals import LOCAL_OPERATOR, LOCAL_VERIFIER, LOCAL_WRITER, ON_LOOPBACK, Principal, Principals
-from headway.auth.tokens import LOCAL, LoginSession, Role, digest_of
+from headway.auth.tokens import (
+    LOCAL,
+    LOCAL_OPERATOR,
+    LOCAL_VERIFIER,
+    LOCAL_WRITER,
+    ON_LOOPBACK,
+    LoginSession,
+    Principal,
+    Principals,
+    Role,
+    digest_of,
+)
 from headway.client import credentials
 from headway.model.events import RunKey
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.web.bodies import http_error
-from headway.web.middleware import is_loopback
 
 Connection = ASGIConnection[Any, Any, Any, Any]
 
@@ -49,7 +65,6 @@ CSRF_HEADER = "X-CSRF-Token"
 _PROXY_HEADERS = frozenset(
     [b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip", b"via"]
 )
-
 
 TOKENS_CACHED_FOR_S = 2.0
 """How long tokens are cached, and so how long a revoked one may still work on a replica."""
@@ -175,3 +190,42 @@ def _is_local(request: Connection) -> bool:
     client = request.scope["client"]
     is_forwarded = any(name in _PROXY_HEADERS for name, _ in request.scope["headers"])
     return client is not None and is_loopback(client[0]) and not is_forwarded
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost" or host.endswith(".localhost")
+
+
+def check_origin(app: ASGIApp, *, loopback_only: bool) -> ASGIApp:
+    """Wrap an application, so that requests from other sites are refused before they are routed."""
+
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == ScopeType.HTTP:
+            # Route on the encoded path, since a run's id may hold a slash. Handlers decode the names in it.
+            scope["path"] = scope["raw_path"].partition(b"?")[0].decode("latin-1")
+            if cause := _why_refused(Headers.from_scope(scope), loopback_only):
+                body = msgspec.json.encode({"status_code": 403, "detail": cause})
+                reply = ASGIResponse(body=body, status_code=403, media_type="application/json")
+                return await reply(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return handle
+
+
+def _why_refused(headers: Headers, loopback_only: bool) -> str | None:
+    """Check Host and Origin: a web page can make a browser call a local port, directly or by DNS rebinding."""
+    host, origin = headers.get("host", "localhost"), headers.get("origin")
+    try:
+        address = urlsplit(f"//{host}")
+        if address.port == 0:
+            raise ValueError
+        if loopback_only and not is_loopback(address.hostname or ""):
+            return "this server answers only to localhost and loopback addresses; behind a proxy, use --require-token"
+        # A page cannot add headers to a cross-site request, so X-Forwarded-Host can be trusted here.
+        if origin and urlsplit(origin).netloc not in (host, headers.get("x-forwarded-host")):
+            return "requests from other sites' pages are refused"
+        return None
+    except ValueError:
+        return "the Host or Origin header is malformed"

@@ -15,22 +15,10 @@ from litestar.types import ASGIApp, ControllerRouterHandler
 from headway.server.app import App
 from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
-from headway.web.access import (
-    ANYONE,
-    APPROVE,
-    LEVEL,
-    LOG_IN,
-    READ,
-    SEND,
-    TRIAGE,
-    VERIFY,
-    Authenticator,
-    authorize,
-    needs,
-)
+from headway.web import access
+from headway.web.access import ANYONE, APPROVE, LOG_IN, READ, SEND, TRIAGE, VERIFY, needs
 from headway.web.api import health, incidents, ingest, login, recoveries, runs
 from headway.web.bodies import AnyRequest, plain_cause
-from headway.web.middleware import check_origin
 from headway.web.pages import PAGES, STATIC_FILES
 
 _log = logging.getLogger(__name__)
@@ -52,15 +40,15 @@ ROUTES: list[ControllerRouterHandler] = [
 
 
 def create_app(app: App, *, require_token: bool = False) -> ASGIApp:
-    return check_origin(routed_app(app, require_token=require_token), loopback_only=not require_token)
+    return access.check_origin(routed_app(app, require_token=require_token), loopback_only=not require_token)
 
 
 def routed_app(app: App, *, require_token: bool) -> Litestar:
-    monitor = app.monitor
+    monitor, authenticator = app.monitor, access.Authenticator(app.monitor, require_token=require_token)
     return Litestar(
         ROUTES,
-        guards=[authorize],
-        state=State({"monitor": monitor, "authenticator": Authenticator(monitor, require_token=require_token)}),
+        guards=[access.authorize],
+        state=State({"monitor": monitor, "authenticator": authenticator}),
         dependencies={
             "monitor": Provide(lambda: monitor, sync_to_thread=False),
             "app": Provide(lambda: app, sync_to_thread=False),
@@ -71,7 +59,7 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
         openapi_config=OpenAPIConfig(
             "Headway",
             version("headway"),
-            openapi_router=Router("/api/v1", route_handlers=[], opt={LEVEL: READ}, include_in_schema=False),
+            openapi_router=Router("/api/v1", route_handlers=[], opt={access.LEVEL: READ}, include_in_schema=False),
             use_handler_docstrings=True,
             render_plugins=[JsonRenderPlugin()],
         ),

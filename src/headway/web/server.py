@@ -22,8 +22,8 @@ from headway.server.app import App
 from headway.server.monitor import Monitor
 from headway.storage.database import StoreUnavailable
 from headway.storage.folder_lock import FolderInUse, claimed, mark_database_kind
+from headway.web.access import is_loopback
 from headway.web.app import create_app
-from headway.web.middleware import is_loopback
 
 if TYPE_CHECKING:
     from headway.web.otlp_grpc import GrpcPort

@@ -13,7 +13,7 @@ from threading import Lock, Thread
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.client import home
+from headway.client import home, inbox
 from headway.config import Task
 from headway.config.checks import Check, is_manual
 from headway.engine.judge import Judge
@@ -27,13 +27,14 @@ from headway.outcomes.probe_runner import ProbeRunner
 from headway.outcomes.probes import ProbeReader
 from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
-from headway.wrapper import INBOX_VARIABLE, RUN_VARIABLE, emitting, retrying
+from headway.wrapper import INBOX_VARIABLE, RUN_VARIABLE, emitting
 from headway.wrapper.child import Child
 from headway.wrapper.joining import Joiner
 from headway.wrapper.journal import Journal
 from headway.wrapper.plan import HEARTBEAT_S, Plan
 
 POLL_S = 0.1
+RETRY_POLL_S, RETRY_TIMEOUT_S = 1.0, 5.0
 BASELINES_WITHIN_S = 2.0
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
 
@@ -55,7 +56,7 @@ class WrappedRun:
         self._command_ended = Flag()
         self._reports: dict[str, CheckReport] = {}
         self._probe_problems: set[tuple[str, str]] = set()
-        hash_key = _hash_key()
+        hash_key = home.key_or_temporary(home.data_folder())
         self._journal = Journal(plan.started, warn)
         self._joiner = Joiner(plan.started, Environment(key=hash_key, is_alive=is_alive))
         self._runners_lock = Lock()
@@ -93,11 +94,25 @@ class WrappedRun:
             work(time.time())
 
     def _is_retried(self) -> bool:
+        """Return whether a retry is approved. Wait only for as long as the server says that one is proposed."""
         task = self._plan.task
         if not (task and task.recovery.safe_to_repeat) or self._judge().state not in ("failed", "false_success"):
             return False
         self._journal.flush()
-        return retrying.is_approved(self._plan.started, self._child.interrupted, self._warn)
+        folder, has_said = home.data_folder(), False
+        while not self._child.interrupted.is_set():
+            response = inbox.fetch(folder, "wrapper", [self._key], RETRY_TIMEOUT_S)
+            if response and response.messages:
+                inbox.acknowledge(folder, response.messages[0])
+                self._warn("a retry is approved, and the command runs once more")
+                return True
+            if not (response and response.hold):
+                return False
+            if not has_said:
+                has_said = True
+                self._warn("a retry is proposed; waiting for `headway recover approve` or `reject`")
+            self._child.interrupted.wait(RETRY_POLL_S)
+        return False
 
     def _exit_code(self, code: int, record: RunRecord) -> int:
         if code := code or -self._child.interrupted_by:
@@ -110,10 +125,10 @@ class WrappedRun:
         return [(check, replace(context, before=files_before([check], context))) for check, context in checks]
 
     def _run_command(self, argv: Sequence[str]) -> int:
-        with self._inbox() as inbox, self._watching():
+        with self._inbox() as emitted, self._watching():
             try:
                 return self._child.run(
-                    argv, {**os.environ, RUN_VARIABLE: self._plan.started.run, INBOX_VARIABLE: inbox}
+                    argv, {**os.environ, RUN_VARIABLE: self._plan.started.run, INBOX_VARIABLE: emitted}
                 )
             except OSError as error:
                 self._warn(f"cannot run {argv[0]}: {error.strerror}")
@@ -198,10 +213,3 @@ class WrappedRun:
         judge = Judge()
         judge.advance(events, now)
         return assess(judge, judge.runs[judge.aliases.true_name(*self._key)]).as_of(now)
-
-
-def _hash_key() -> bytes:
-    try:
-        return home.key(home.data_folder())
-    except OSError:
-        return os.urandom(32)

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from headway.config.checks import CommandCheck, CommandProbe, JudgmentCheck
-from headway.outcomes.context import CannotTellError, CheckContext
+from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, unicode_forms
 
 MAX_OUTPUT = 4 << 20
 _SHOWN_LINES = 15
@@ -41,6 +41,18 @@ class Exit(Struct, frozen=True):
     def tail(self) -> str:
         lines = (self.stdout + b"\n" + self.stderr).decode(errors="replace").splitlines()
         return "\n".join([line[:300] for line in lines if line.strip()][-_SHOWN_LINES:])
+
+
+def check_command(check: CommandCheck, context: CheckContext) -> CheckReport:
+    ended = run_configured(check, context)
+    if ended.code:
+        return CheckReport("failed", f"the command exited with {ended.code}", output=ended.tail)
+    printed = ended.stdout + b"\0" + ended.stderr
+    if not all(any(form.encode() in printed for form in unicode_forms(text)) for text in check.contains):
+        if ended.is_cut:
+            raise CannotTellError("the command's output is too long to search")
+        return CheckReport("failed", "the command's output lacks the expected text", output=ended.tail)
+    return CheckReport("passed", "the command exited with 0")
 
 
 def run_configured(command: CommandCheck | CommandProbe | JudgmentCheck, context: CheckContext) -> Exit:

@@ -11,15 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from headway.config.checks import FileCheck
-from headway.outcomes.context import (
-    CannotTellError,
-    CheckContext,
-    CheckReport,
-    FileStamp,
-    failed,
-    passed,
-    unicode_forms,
-)
+from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, Stamps, failed, passed, unicode_forms
 from headway.runtimes.tail import without_bom
 
 MAX_PARSED = 64 << 20
@@ -46,11 +38,11 @@ def matching(pattern: str, context: CheckContext) -> list[Path]:
     return sorted(times, key=times.__getitem__, reverse=True)
 
 
-def stamps(pattern: str, context: CheckContext) -> dict[Path, FileStamp]:
+def stamps(pattern: str, context: CheckContext) -> Stamps:
     return {path: _stamp(path.stat()) for path in matching(pattern, context)}
 
 
-def _stamp(status: os.stat_result) -> FileStamp:
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -12,20 +11,12 @@ import msgspec
 from headway.config import checks as defined
 from headway.config.checks import Check
 from headway.model.events import CheckResult
-from headway.outcomes.checks.command import run_configured
+from headway.outcomes.checks.command import check_command, run_configured
 from headway.outcomes.checks.file import check_file, stamps
 from headway.outcomes.checks.git import check_git
 from headway.outcomes.checks.http import check_http, check_sitemap
 from headway.outcomes.checks.junit import check_junit
-from headway.outcomes.context import (
-    CANCELLED,
-    CannotTellError,
-    CheckContext,
-    CheckReport,
-    FileStamp,
-    unicode_forms,
-    with_timeout,
-)
+from headway.outcomes.context import CANCELLED, CannotTellError, CheckContext, CheckReport, Stamps, with_timeout
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 15.0
 
@@ -33,18 +24,6 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 15.0
 class _Judgment(msgspec.Struct):
     result: CheckResult
     uncertainty: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
-
-
-def _check_command(check: defined.CommandCheck, context: CheckContext) -> CheckReport:
-    ended = run_configured(check, context)
-    if ended.code:
-        return CheckReport("failed", f"the command exited with {ended.code}", output=ended.tail)
-    printed = ended.stdout + b"\0" + ended.stderr
-    if not all(any(form.encode() in printed for form in unicode_forms(text)) for text in check.contains):
-        if ended.is_cut:
-            raise CannotTellError("the command's output is too long to search")
-        return CheckReport("failed", "the command's output lacks the expected text", output=ended.tail)
-    return CheckReport("passed", "the command exited with 0")
 
 
 def _ask_evaluator(check: defined.JudgmentCheck, context: CheckContext) -> CheckReport:
@@ -71,7 +50,7 @@ def judgment_report(check: defined.JudgmentCheck, result: CheckResult, uncertain
 
 _CHECKERS: dict[type, Callable[[Any, CheckContext], CheckReport]] = {
     defined.FileCheck: check_file,
-    defined.CommandCheck: _check_command,
+    defined.CommandCheck: check_command,
     defined.HttpCheck: check_http,
     defined.SitemapCheck: check_sitemap,
     defined.GitCheck: check_git,
@@ -102,11 +81,9 @@ def run_check(check: Check, context: CheckContext, on_attempt: Callable[[], None
         pause = min(pause * 2, LONGEST_PAUSE_S)
 
 
-def files_before(
-    definitions: Iterable[Check | defined.Probe], context: CheckContext
-) -> dict[str, dict[Path, FileStamp]]:
+def files_before(definitions: Iterable[Check | defined.Probe], context: CheckContext) -> dict[str, Stamps]:
     """Return, by path, the files that these checks and probes match now, before the run begins."""
-    before: dict[str, dict[Path, FileStamp]] = {}
+    before: dict[str, Stamps] = {}
     for definition in definitions:
         if isinstance(definition, defined.MilestonesProbe):
             before |= files_before(definition.steps, context)

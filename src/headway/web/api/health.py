@@ -1,10 +1,11 @@
 """Routes for Headway's own health and metrics."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from litestar import Response, get
 from litestar.di import NamedDependency
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from headway.model.time import as_datetime
@@ -44,12 +45,11 @@ async def get_sources(monitor: NamedDependency[Monitor]) -> SourcesStatus:
     )
 
 
-class _Counts:
-    def __init__(self, stats: Stats) -> None:
-        self._stats = stats
+class _Collector(NamedTuple):
+    stats: Stats
 
     def collect(self) -> Iterator[Metric]:
-        stats = self._stats
+        stats = self.stats
         runs = GaugeMetricFamily("headway_runs", "Stored runs, by state.", labels=["state"])
         for state in _STATES:
             runs.add_metric([state], stats.runs.get(state, 0))
@@ -57,11 +57,10 @@ class _Counts:
         yield GaugeMetricFamily("headway_runs_needing_attention", "Runs that need a person.", stats.attention)
         yield GaugeMetricFamily("headway_events", "Stored events.", stats.events)
         yield GaugeMetricFamily("headway_unjudged_operations", "Operations not yet judged.", stats.unjudged)
+        yield from ProcessCollector(registry=None).collect()
 
 
 @get("/metrics", summary="Get Prometheus metrics", media_type="text/plain")
 async def metrics(monitor: NamedDependency[Monitor]) -> Response[bytes]:
-    registry = CollectorRegistry()
-    registry.register(_Counts(await monitor.query(queries.stats)))
-    ProcessCollector(registry=registry)
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST.partition("; charset")[0])
+    body = generate_latest(_Collector(await monitor.query(queries.stats)))
+    return Response(body, media_type=CONTENT_TYPE_LATEST.partition("; charset")[0])

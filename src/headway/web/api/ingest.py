@@ -1,7 +1,7 @@
 """Routes that receive evidence and collectors' reports. A 200 means that the evidence is committed."""
 
 from collections.abc import Awaitable
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import unquote
 
 from litestar import Response, post
@@ -12,8 +12,9 @@ from litestar.params import FromPath, QueryParameter
 
 from headway.auth import ownership
 from headway.auth.authorize import Sender
-from headway.cluster.hosts import HostNameTaken, HostReply, HostReport, record_report
+from headway.cluster.hosts import HostReply, HostReport, record_report
 from headway.model.parsing import quoted
+from headway.otlp.export import Signal
 from headway.otlp.receiver import status_response
 from headway.runtimes.body_limits import TooLarge, check_json_size, check_protobuf_size
 from headway.server import clock
@@ -33,7 +34,6 @@ _BEHIND = "For a collector: keep each `observed_at`. The collector's clock is th
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 
 Value = TypeVar("Value")
-Signal = Literal["traces", "logs", "metrics"]
 
 
 async def _committed(adding: Awaitable[Value]) -> Value:
@@ -125,8 +125,6 @@ async def report_host(request: AnyRequest, monitor: NamedDependency[Monitor], na
     if (await authenticator_of(request).principals()).has_writer_tokens:
         own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
         terminals = {operation: terminals[operation] for operation in own}
-    try:
-        await monitor.pipeline.call(lambda pipeline, now: record_report(pipeline, host, caller.name, terminals, now))
-    except HostNameTaken:
-        raise http_error(409, f"another token reports for the host {quoted(host)}; choose with --name") from None
+    if not await monitor.pipeline.call(lambda each, now: record_report(each, host, caller.name, terminals, now)):
+        raise http_error(409, f"another token reports for the host {quoted(host)}; choose with --name")
     return HostReply(clock.now())
