@@ -36,11 +36,6 @@ def due(connection: sa.Connection, now: Instant, leads: bool = True) -> Operatio
     return dict(connection.execute(query.where(operations.c.due_at.between(-inf if leads else UNJUDGED, now))).all())
 
 
-def next_due(connection: sa.Connection) -> Instant:
-    at = connection.scalar(sa.select(sa.func.min(operations.c.due_at)))
-    return inf if at is None else float(at)
-
-
 def set_due(connection: sa.Connection, ids: Iterable[int], at: Instant) -> None:
     for chunk in chunks(ids):
         connection.execute(operations.update().where(operations.c.id.in_(chunk)).values(due_at=at))
