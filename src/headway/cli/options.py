@@ -66,6 +66,7 @@ FollowUps = Annotated[
     list[_FollowUp] | None,
     typer.Option("--follow-up", help="List only the finished runs that leave this to do. Repeat it for several."),
 ]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

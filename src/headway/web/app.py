@@ -16,23 +16,10 @@ from headway.engine.titles import Titles
 from headway.server.app import App
 from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
-from headway.web.access import (
-    ANYONE,
-    APPROVE,
-    LEVEL,
-    LOG_IN,
-    READ,
-    SEND,
-    TRIAGE,
-    VERIFY,
-    Authenticator,
-    authorize,
-    needs,
-    visible_titles,
-)
+from headway.web import access
+from headway.web.access import ANYONE, APPROVE, LOG_IN, READ, SEND, TRIAGE, VERIFY, needs
 from headway.web.api import health, incidents, ingest, login, recoveries, runs
 from headway.web.bodies import AnyRequest, plain_cause
-from headway.web.middleware import check_origin
 from headway.web.pages import PAGES, STATIC_FILES
 
 _log = logging.getLogger(__name__)
@@ -54,15 +41,15 @@ ROUTES: list[ControllerRouterHandler] = [
 
 
 def create_app(app: App, *, require_token: bool = False) -> ASGIApp:
-    return check_origin(routed_app(app, require_token=require_token), loopback_only=not require_token)
+    return access.check_origin(routed_app(app, require_token=require_token), loopback_only=not require_token)
 
 
 def routed_app(app: App, *, require_token: bool) -> Litestar:
-    monitor = app.monitor
+    monitor, authenticator = app.monitor, access.Authenticator(app.monitor, require_token=require_token)
     return Litestar(
         ROUTES,
-        guards=[authorize],
-        state=State({"monitor": monitor, "authenticator": Authenticator(monitor, require_token=require_token)}),
+        guards=[access.authorize],
+        state=State({"monitor": monitor, "authenticator": authenticator}),
         dependencies={
             "monitor": Provide(lambda: monitor, sync_to_thread=False),
             "titles": Provide(_titles, sync_to_thread=False),
@@ -74,7 +61,7 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
         openapi_config=OpenAPIConfig(
             "Headway",
             version("headway"),
-            openapi_router=Router("/api/v1", route_handlers=[], opt={LEVEL: READ}, include_in_schema=False),
+            openapi_router=Router("/api/v1", route_handlers=[], opt={access.LEVEL: READ}, include_in_schema=False),
             use_handler_docstrings=True,
             render_plugins=[JsonRenderPlugin()],
         ),
@@ -82,7 +69,7 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
 
 
 def _titles(request: AnyRequest) -> Titles:
-    return visible_titles(request)
+    return access.visible_titles(request)
 
 
 def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, object]]:
