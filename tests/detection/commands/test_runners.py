@@ -27,7 +27,7 @@ FORMATS = [
     ("python -m unittest", "Ran 4 tests in 0.01s\n\nOK", "Ran 4 tests in 0.01s\n\nFAILED (errors=1)"),
     ("tox", "  py312: OK (2.1 seconds)\n  congratulations :) (2.2 seconds)", "2 failed in 0.1s\n  py312: FAIL code 1"),
     ("cargo test", "test result: ok. 7 passed; 0 failed; 0 ignored", "test result: FAILED. 6 passed; 1 failed;"),
-    ("cargo test", "running 0 tests\n\ntest result: ok. 0 passed; 0 failed;", "error: could not compile `shop` (lib)"),
+    ("cargo test", "\n" * 19 + "test result: ok. 0 passed; 0 failed;", "error: could not compile `shop` (lib)"),
     (
         "cargo nextest run",
         "     Summary [   0.4s] 7 tests run: 7 passed, 0 skipped",
@@ -128,6 +128,10 @@ def test_tests_are_found_behind_wrappers(command):
         ("python -m unittest", "Ran 0 tests in 0.000s\n\nOK", 0),
         ("node --test", "# tests 0\n# pass 0\n# fail 0", 0),
         ("jest --passWithNoTests", "No tests found, exiting with code 0", 0),
+        ("go test -run Typo | tail", "ok  \tshop\t0.1s [no tests to run]", 0),
+        ("bun --cwd web -e 'loadTest()'", "", 0),
+        ("cd $(mktemp -d) && go test", "FAIL", 1),
+        ("cd /tmp/trial && ./test.sh", "", 1),
         ("cargo test --no-run", "", 0),
         ("mvn package -DskipTests", "[INFO] BUILD SUCCESS", 0),
         ("./gradlew compileDebugUnitTest", "BUILD SUCCESSFUL in 1s", 0),
@@ -151,6 +155,8 @@ def test_what_only_looks_like_a_test_run(command, output, code):
     [
         ("pytest && ruff check", "3 passed in 0.1s\nFound 1 error.", 1, "passed"),
         ("pytest", "Traceback (most recent call last):\nOSError\n3 passed in 0.1s", 0, "passed"),
+        ("make test && make lint", "make: *** [Makefile:9: lint] Error 1", 2, "passed"),
+        ("go test ./cart | head -2", "# shop/cart [shop/cart.test]\ncart_test.go:4:2: undefined: x", 0, "failed"),
         ("pytest || true", "1 failed in 0.1s", 0, "failed"),
         ("make test", "1 failed, 2 passed in 0.1s", 0, "failed"),
         ("make test | tail", "3 passed in 0.1s\nmake: *** [Makefile:4: test] Error 139", 0, "unclear"),

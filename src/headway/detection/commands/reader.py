@@ -50,6 +50,9 @@ def read_actions(
         if edit := read_edit(step, text, cwd):
             actions.append(edit)
         if step in tests:
+            is_experiment = tests[step].kind == "script" and path_kind(step.folder or ".", cwd) == "scratch"
+            if is_experiment or f"{step.folder}/".startswith(fixtures):
+                continue
             actions += _read_test(step, steps, tests, text, has_ended)
         elif action := read_git(step, text):
             if f"{action.folder}/".startswith(fixtures):

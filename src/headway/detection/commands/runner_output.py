@@ -44,7 +44,7 @@ cargo    empty  test result: ok\. 0 passed
 js       red    (?:Tests?|Test Suites|Test Files|Snapshots):? +(?:\d+ \w+(?:,| \|) )*<n> failed|Errors  +<n> error
 js       red    FAIL +(?:\S+ +)?\S+\.[cm]?[jt]sx?\b|\(fail\) |<n> (?:fail|failing)$|[#\u2139] (?:fail|cancelled) <n>
 js       red    FAILED \| \d+ passed|<n> (?:tests? )?failed$|✖ +\d+ of \d+ failed|Executed \d+ of .*\(<n> FAILED
-js       red    # Unhandled error between tests|Failing: +<n>
+js       red    # Unhandled error between tests|✖ failing tests:|Failing: +<n>
 js       green  Tests:? +(?:\d+ (?:skipped|todo), )*<n> passed|ok \| <n> passed|✔ +All specs passed|TOTAL: <n> SUCC
 js       green  0 fail$|[#\u2139] fail 0$
 js       part   <n> pass$|<n> passing\b|[#\u2139] pass <n>|<n> (?:tests? )?passed(?: \([\d.]+m?[smh]\))?$
@@ -94,7 +94,8 @@ tap      part   ok <n> (?!files? changed)
 -        red    (?i:\W*(?:some|<n>(?: of \d+)?) tests? failed\W*$|(?:total: \d+\W+)?passed: \d+\W+failed: <n>)
 -        green  (?:\S+ )?(?:[\w ]{1,20}: +)?<n> (?:tests? )?passed[,;] 0 failed|PASS \(<n>\) FAIL \(0\)
 -        green  (?:✓ )?(?:Go test|Pytest|cargo test): <n> passed(?!.*\b<n> (?:fail|err))
--        green  (?i:\W*all (?:\d+ )?tests (?:passed|successful)|(?:total: \d+\W+)?passed: <n>\W+failed: 0)
+-        part   (?i:\W*all (?:\d+ )?tests (?:passed|successful))
+-        green  (?i:(?:total: \d+\W+)?passed: <n>\W+failed: 0)
 -        empty  No tests (?:were found|executed|ran)|No test (?:is available|matches)|There are no tests to run
 # Make, mise, just, task, the package managers, tox and nox.
 -        error  g?make(?:\[\d+\])?: \*\*\* \[.*test|\[test[\w:-]*\] ERROR task failed|error: Recipe `test

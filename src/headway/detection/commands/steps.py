@@ -26,6 +26,11 @@ _RARELY_FAIL = frozenset(
 _COMPLAIN = frozenset({"git", "cp", "mv", "rm", "sed", "chmod", "touch", "ln"})
 _FAIL_SILENTLY = frozenset({"test", "[", "[[", "grep", "rg", "diff", "cmp", "command", "which", "false"})
 _TROUBLE = r"(?i)error|fail|fatal|panic|not found|no such|cannot|denied|issues:|\.\w{1,4}:\d+:\d+"
+# How bun, npm, just, task, mise and make name the task that failed.
+_FAILED_TASK = (
+    r"""(?:script|Recipe|run task) ["`]([\w:-]+)["`](?: exited| failed|:)|\[([\w:-]+)\] ERROR task failed|"""
+    r"\*\*\* \[(?:\S+ )?([\w-]+)\] Error"
+)
 _NO_FOLDER = r"cd:(?:\d+:)? (?:.{0,300}: )?(?i:no such file|can't cd)"
 _VARIABLE = re.compile(EXPANDS + r"(?:\{(\w+)(?::?-[^{}]{0,200})?\}|(\w+))?")
 _STATUS = re.compile(EXPANDS + r"(?:\?|\{?(?i:pipestatus)(?:\[[01]\])?\}?)")
@@ -150,6 +155,8 @@ class _Tracer:
                 after[at - 1] = after[at]
             elif after[at] is False and self._rarely_fails(pipeline):
                 after[at - 1] = False
+            elif after[at] is False and joiner == "&&" and self._is_blamed(words, chain[:at]):
+                after[at - 1] = True
         before: bool | None = True
         for (joiner, pipeline), status in zip(chain, after, strict=True):
             if len(self.steps) >= _MAX_STEPS or (joiner and before is (joiner == "||")):
@@ -161,6 +168,11 @@ class _Tracer:
             if runs and (self._rarely_fails(pipeline) or (status is None and self._shows_no_failure(pipeline))):
                 status = True
             before = status
+
+    def _is_blamed(self, words: list[str], earlier: Chain) -> bool:
+        """Say whether a task runner names this command's task, and no earlier one's, as the one that failed."""
+        tasks = {"".join(groups) for groups in re.findall(_FAILED_TASK, self._output[-1000:])}
+        return not tasks.isdisjoint(words) and all(tasks.isdisjoint(pipeline[0].words) for _, pipeline in earlier)
 
     def _shows_no_failure(self, pipeline: Pipeline) -> bool:
         """Say whether a command of unknown status would have left a complaint in the output, and left none."""

@@ -142,7 +142,7 @@ def find_test_command(step: Step) -> TestCommand | None:
         while at < len(rest) and (rest[at].startswith("-") or rest[at] == "run"):
             if rest[at] in ("-c", "-e", "-n", "-", "--check", "--eval", "-p", "-l"):
                 return None
-            at += 2 if rest[at] in ("-W", "-X", "-I", "-r", "-d", "--import", "--require") else 1
+            at += 2 if rest[at] in ("-W", "-X", "-I", "-r", "-d", "--import", "--require", "--cwd") else 1
         if rest[at : at + 2] == ["coverage", "run"]:
             at += 2 + next((i for i, word in enumerate(rest[at + 2 :]) if not word.startswith("-")), 0)
         program = rest[at] if at < len(rest) else ""
@@ -208,16 +208,17 @@ def _script(words: list[str], folder: str | None) -> TestCommand | None:
         return None
     name, verb = program_name(words[0]), "".join(words[1:2])
     is_chore = "/" not in verb and re.search(_NOT_RUNNING, verb)
-    # A script in a temporary folder is an experiment unless a runner reports.
-    if _names_tests(name) and not is_chore and path_kind(resolve(words[0], folder), folder) != "scratch":
-        return _selection("script", "task", name, words[1:], folder)
+    if _names_tests(name) and not is_chore:
+        # A script in a temporary folder is an experiment, unless a runner reports.
+        kind = "maybe" if path_kind(resolve(words[0], folder), folder) == "scratch" else "script"
+        return _selection(kind, "task", name, words[1:], folder)
     if re.search(_CHECK_NAME, name) or re.search(_TEST_NAME, f"{words[0][-60:]} {verb}"):
         return _selection("maybe", "task", name, words[1:], folder)
     return None
 
 
 def _names_tests(name: str) -> bool:
-    return bool(re.search(_TEST_NAME, name)) and not re.search(_NOT_RUNNING, name)
+    return " " not in name and bool(re.search(_TEST_NAME, name)) and not re.search(_NOT_RUNNING, name)
 
 
 def _selection(kind: str, family: str, runner: str, words: list[str], folder: str | None) -> TestCommand:

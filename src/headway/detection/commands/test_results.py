@@ -24,7 +24,7 @@ _NEVER_STARTED = (
 )
 _FAILURE = r"(?m)\bFAIL(?:ED|URE)?\b|Assertion|[✗✘❌]|(?i:\btests? failed)|^Traceback"
 _SUCCESS = r"\b(?:PASS(?:ED)?|OK|[Pp]assed|SUCCESS)\b|[✓✔✅]"
-_BUILD_FAILED = r"(?m)^(?:error: could not compile|(?:\[INFO\] )?BUILD FAIL|Build FAILED)"
+_BUILD_FAILED = r"(?m)^(?:error: could not compile|(?:\[INFO\] )?BUILD FAIL|Build FAILED|# \S+ \[\S+\.test\]$)"
 _BUILD_PASSED = r"(?m)^(?:\[INFO\] )?BUILD SUCCESS|^ *congratulations :\)"
 _TRUNCATED = r"(?i)truncated|\[cut |lines omitted|<persisted-output>"
 # What a short `tail` leaves of a summary that counts failures on an earlier line: Jest's and Vitest's, Playwright's.
@@ -115,7 +115,7 @@ def _may_hide_tests(step: Step, output: str, reports: list[Report], ok: bool | N
 
 def _read_empty(test: TestCommand, step: Step, output: str, reports: list[Report], ok: bool | None) -> Result | None:
     """Judge a run that found no test. Go and Cargo say that of each package, so all of the output must be seen."""
-    is_cut = _filters(step, "tail", "head") or re.search(_TRUNCATED, output)
+    is_cut = _is_cut_by(step, output, "tail", "head") or re.search(_TRUNCATED, output)
     if ok is False or not is_cut or reports[-1][0] not in ("go", "cargo"):
         return None
     # Both end with a line about any failure.
@@ -164,8 +164,13 @@ def _shows_failures(step: Step, family: str) -> bool:
 
 def _is_whole(step: Step, output: str) -> bool:
     """Say whether the output reaches the run's end."""
-    for stage in _filters(step, "head"):
-        limit = re.search(r"\d{1,9}", " ".join(stage.words[1:]))
-        if "-c" in "".join(stage.words) or output.count("\n") - 1 >= (int(limit[0]) if limit else 10):
-            return False
-    return "<persisted-output>" not in output
+    return not _is_cut_by(step, output, "head") and "<persisted-output>" not in output
+
+
+def _is_cut_by(step: Step, output: str, *names: str) -> bool:
+    """Say whether `head` or `tail` may have reached its limit."""
+    for stage in _filters(step, *names):
+        limit = re.search(r"\d{1,9}", arguments := " ".join(stage.words[1:]))
+        if "-c" in arguments or output.count("\n") - 1 >= (int(limit[0]) if limit else 10):
+            return True
+    return False
