@@ -35,7 +35,9 @@ def event_fields(action: Action, workspace: str | None, fingerprints: Fingerprin
     """Return the fields of the action's events. An edit has one for code and one for documentation."""
     subjects: dict[str, list[str]] = {}
     if action.kind == "test":
-        subjects["test"] = [action.runner, action.scope] if action.scope else [action.runner]
+        # The same command runs other tests in another package of a monorepo.
+        runner = f"{action.runner} in {action.folder}"
+        subjects["test"] = [runner, action.scope] if action.scope else [runner]
     elif not action.paths:
         subjects[action.kind] = []
     for path in action.paths:

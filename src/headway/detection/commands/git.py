@@ -6,7 +6,7 @@ import re
 
 from headway.detection.commands.action import Action
 from headway.detection.commands.paths import resolve
-from headway.detection.commands.runner_output import EMPTY, ERROR, GREEN, PART, RED, find_reports
+from headway.detection.commands.runner_output import EMPTY, ERROR, GREEN, PART, RED, Report
 from headway.detection.commands.steps import Step
 from headway.detection.commands.wrappers import split_options
 
@@ -66,9 +66,9 @@ def read_git(step: Step, output: str) -> Action | None:
     return None
 
 
-def read_hook_tests(action: Action, output: str) -> Action | None:
+def read_hook_tests(action: Action, output: str, reports: list[Report]) -> Action | None:
     """Return the test run that a commit's or a push's hook made."""
-    reports = [report for report in find_reports(output) if report[1] not in (EMPTY, ERROR)]
+    reports = [report for report in reports if report[1] not in (EMPTY, ERROR)]
     if not reports:
         return None
     seen = {meaning for _, meaning in reports}

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from headway.detection.commands.action import Action
 from headway.detection.commands.edits import read_edit
 from headway.detection.commands.git import read_git, read_hook_tests, split_git
 from headway.detection.commands.paths import is_temporary, path_kind, resolve
+from headway.detection.commands.runner_output import Report, find_reports
 from headway.detection.commands.steps import Step, trace
 from headway.detection.commands.syntax import TEMPORARY_FOLDER, parse
 from headway.detection.commands.test_commands import TestCommand, find_test_command
@@ -44,7 +46,9 @@ def read_actions(
     may_read_hook = all(test.kind == "maybe" for test in tests.values()) and not any(map(_shows_logs, steps))
     actions: list[Action] = []
     fixtures = _new_repositories(steps, cwd)
+    reports_in = cache(find_reports)  # Several steps may share one part of the output.
     stashed_at: int | None = None
+    hook_span: tuple[int, int] | None = None
     for step in steps:
         text = output[slice(*step.span)]
         if edit := read_edit(step, text, cwd):
@@ -53,13 +57,13 @@ def read_actions(
             is_experiment = tests[step].kind == "script" and path_kind(step.folder or ".", cwd) == "scratch"
             if is_experiment or f"{step.folder}/".startswith(fixtures):
                 continue
-            actions += _read_test(step, steps, tests, text, has_ended)
+            actions += _read_test(step, steps, tests, text, reports_in(text), has_ended)
         elif action := read_git(step, text):
             if f"{action.folder}/".startswith(fixtures):
                 continue
-            if may_read_hook and (hook := read_hook_tests(action, text)):
-                actions.append(hook)
-                may_read_hook = False
+            if may_read_hook and step.span != hook_span:
+                hook_span = step.span
+                actions += filter(None, [read_hook_tests(action, text, reports_in(text))])
             is_doubtful = (is_running and action.result == "failed") or _is_in_temporary(action, cwd, output)
             actions.append(action._replace(result="unclear") if is_doubtful else action)
         elif step.name == "git" and (git := split_git(step))[0] == "stash":
@@ -97,7 +101,7 @@ def _plain_text(output: str) -> str:
 
 
 def _read_test(
-    step: Step, steps: list[Step], tests: dict[Step, TestCommand], output: str, has_ended: bool
+    step: Step, steps: list[Step], tests: dict[Step, TestCommand], output: str, reports: list[Report], has_ended: bool
 ) -> list[Action]:
     test = tests[step]
     beside = [tests[other] for other in tests if other is not step and other.span == step.span]
@@ -112,7 +116,7 @@ def _read_test(
         for later in steps[steps.index(step) + 1 :]:
             if not step.filters and later.name != "rm" and any(word.endswith(log) for word in later.words[1:]):
                 step.filters = [later, *later.filters]
-    result = read_result(test, step, output, others, has_ended)
+    result = read_result(test, step, output, reports, others, has_ended)
     return [Action("test", result, test.folder, runner=test.runner, scope=test.scope)] if result else []
 
 

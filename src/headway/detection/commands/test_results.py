@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from headway.detection.commands.runner_output import EMPTY, ERROR, GREEN, PART, RED, START, Report, find_reports
+from headway.detection.commands.runner_output import EMPTY, ERROR, GREEN, PART, RED, START, Report
 from headway.detection.commands.steps import Step
 from headway.detection.commands.test_commands import TestCommand
 from headway.detection.commands.wrappers import split_options
@@ -44,11 +44,11 @@ _FAILURE_LINES = {
 
 
 def read_result(
-    test: TestCommand, step: Step, output: str, others: list[TestCommand], has_ended: bool
+    test: TestCommand, step: Step, output: str, reports: list[Report], others: list[TestCommand], has_ended: bool
 ) -> Result | None:
     """Return None if no test ran. `others` are the test commands whose reports may be in the same output."""
     foreign = {other.runner for other in others} - {test.runner} if test.kind == "runner" else ()
-    reports = [report for report in find_reports(output) if report[0] not in foreign]
+    reports = [report for report in reports if report[0] not in foreign]
     seen = {meaning for _, meaning in reports}
     if test.kind == "maybe" and seen <= {EMPTY, ERROR}:
         return None
