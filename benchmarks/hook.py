@@ -25,6 +25,7 @@ from headway.runtimes.claude_code.install import command
 BARE = "python -c pass"
 LEANEST = "python -I -S -c pass"
 FAILURE = "Exit code 1\n" + "E   TypeError: total() got an unexpected keyword argument\n" * 20 + "1 failed in 0.05s"
+CLOSING = "I mended the total and committed it. All tests pass.\n\nWould you like me to open a pull request?"
 SOURCE = "".join(f"{line}\tdef total_{line}(prices): return sum(prices)\n" for line in range(2000))
 
 
@@ -37,7 +38,7 @@ def turn(number: int) -> dict[str, dict[str, object]]:
         "PostToolUseFailure (failing tests)": tests | {"error": FAILURE},
         "PostToolUse (100 KB file)": read | {"tool_response": {"file": {"content": SOURCE}}},
         "PostToolBatch (100 KB file)": {"tool_calls": [read | {"tool_response": SOURCE}]},
-        "Stop": {"background_tasks": []},
+        "Stop": {"background_tasks": [], "last_assistant_message": CLOSING},
     }
 
 

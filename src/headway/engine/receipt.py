@@ -4,20 +4,23 @@ A receipt states facts, and never verifies a run. Each source of a run keeps its
 mixing two would count an action twice, or test one source's claim against the other's unfinished account.
 """
 
-from collections.abc import Iterable
 from math import inf
+from typing import TypeVar
 
 from headway.model import events as ev
 from headway.model.records import Receipt, TestsState
 
 FILES_KEPT = 10_000
-KINDS_OF_ACTION_KEPT = 500
+SUITES_KEPT = 500
 # A runtime's own log knows more than its hooks, but may be written a moment after them.
 LOG_LAGS_S = 5.0
 
 Position = tuple[float, int]
 """When an action happened, by its source's clock and then its number."""
+Key = TypeVar("Key")
+
 _NEVER: Position = (-inf, 0)
+_RESULTS: tuple[ev.CheckResult, ...] = ("passed", "failed", "inconclusive")
 
 
 class Work:
@@ -28,8 +31,9 @@ class Work:
         """Keyed hashes of the changed files' paths."""
         self.delegations: set[Position] = set()
         self.closing: ev.ClosingMessage | None = None
-        self._latest: dict[tuple[ev.Action, ev.CheckResult, tuple[str, ...]], Position] = {}
-        """By action, result and suite of tests."""
+        self._latest: dict[tuple[ev.Action, ev.CheckResult], Position] = {}
+        self._suites: dict[tuple[tuple[str, ...], ev.CheckResult], Position] = {}
+        """When each suite of tests last had each result."""
 
     def add(self, event: ev.Acted | ev.ClosingMessage) -> None:
         if isinstance(event, ev.ClosingMessage):
@@ -41,30 +45,26 @@ class Work:
             self.delegations.add(position)
         elif event.action != "test" and event.result == "passed" and len(self.files) < FILES_KEPT:
             self.files.update(event.subjects)
-        self._note((event.action, event.result, event.subjects if event.action == "test" else ()), position)
-
-    def _note(self, kind: tuple[ev.Action, ev.CheckResult, tuple[str, ...]], position: Position) -> None:
-        self._latest[kind] = max(position, self._latest.get(kind, _NEVER))
-        if len(self._latest) > KINDS_OF_ACTION_KEPT:
-            del self._latest[min((each for each in self._latest if each[0] == "test"), key=self._latest.__getitem__)]
+        _keep_later(self._latest, (event.action, event.result), position)
+        if event.action == "test":
+            _keep_later(self._suites, (event.subjects, event.result), position)
+            if len(self._suites) > SUITES_KEPT:
+                del self._suites[min(self._suites, key=self._suites.__getitem__)]
 
     def include(self, other: "Work") -> None:
-        """Add a subagent's actions."""
+        """Add another run's actions."""
         self.files |= other.files
         for kind, position in other._latest.items():
-            self._note(kind, position)
+            _keep_later(self._latest, kind, position)
+        for suite, position in other._suites.items():
+            _keep_later(self._suites, suite, position)
 
     def mark_unknown(self, position: Position) -> None:
-        self._note(("unknown", "inconclusive", ()), position)
+        _keep_later(self._latest, ("unknown", "inconclusive"), position)
 
     def last(self, action: ev.Action, *results: ev.CheckResult) -> Position:
         """Return when the action last had one of these results, or with none given, any."""
-        found = (
-            at
-            for (kind, result, _), at in self._latest.items()
-            if kind == action and (not results or result in results)
-        )
-        return max(found, default=_NEVER)
+        return max([self._latest.get((action, result), _NEVER) for result in results or _RESULTS])
 
     def did(self, action: ev.Action, *results: ev.CheckResult) -> bool:
         return self.last(action, *results) > _NEVER
@@ -78,20 +78,14 @@ class Work:
             return "not_run"
         if edited > tested:
             return "unclear" if self.last("unknown") > tested else "stale"
-        if any(red > edited and not self._passed_since(suite, red) for suite, red in self._red_suites()):
+        red = [(suite, at) for (suite, result), at in self._suites.items() if result == "failed" and at > edited]
+        if not all(self._passed_since(*each) for each in red):
             return "failed"
         return "passed" if self.last("test", "passed") == tested > self.last("edit") else "unclear"
 
-    def _red_suites(self) -> Iterable[tuple[tuple[str, ...], Position]]:
-        return (
-            (suite, at)
-            for (action, result, suite), at in self._latest.items()
-            if (action, result) == ("test", "failed")
-        )
-
     def _passed_since(self, suite: tuple[str, ...], since: Position) -> bool:
         """Return whether the suite, or all of its runner's tests, passed later."""
-        return any(self._latest.get(("test", "passed", each), _NEVER) > since for each in (suite, suite[:1]))
+        return any(self._suites.get((each, "passed"), _NEVER) > since for each in (suite, suite[:1]))
 
     def contradicts(self, claim: ev.Claim) -> bool:
         """Return whether the latest evidence says otherwise. A lack of evidence contradicts nothing."""
@@ -127,6 +121,11 @@ def preferred(by_source: dict[str, Work]) -> Work | None:
         return _time(closing) + LOG_LAGS_S * is_log if closing else -inf, is_log
 
     return by_source[max(sorted(by_source), key=rank)] if by_source else None
+
+
+def _keep_later(positions: dict[Key, Position], key: Key, position: Position) -> None:
+    if position > positions.get(key, _NEVER):
+        positions[key] = position
 
 
 def _time(event: ev.Event) -> float:

@@ -72,7 +72,7 @@ class RunState:
     def work(self) -> Work | None:
         """What the run and its subagents did, if a source reports that."""
         if self._work is None and (own := preferred(self._accounts)):
-            self._work = self._roll_up(own)
+            self._work = self._roll_up(own) if self.children or own.delegations else own
         return self._work
 
     def _roll_up(self, own: Work) -> Work:

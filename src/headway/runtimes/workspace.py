@@ -2,7 +2,6 @@
 
 import os
 from functools import lru_cache
-from pathlib import PurePosixPath
 
 from headway.client.git_project import git_project, work_tree
 
@@ -49,9 +48,9 @@ class Workspace:
 
     def note_change(self, folder: str, branch: str | None = None) -> None:
         """Move to the work tree in which a file was edited or a commit made."""
-        if not self._holds(folder) and (root := self._work_tree(folder) or self._deleted_root(folder)):
+        if not (is_held := self._holds(folder)) and (root := self._work_tree(folder) or self._deleted_root(folder)):
             self._move(root)
-        if self._holds(folder):
+        if is_held or self._holds(folder):
             self._has_changes, self.branch = True, branch or self.branch
 
     def _holds(self, folder: str) -> bool:
@@ -59,12 +58,12 @@ class Workspace:
             return False
         if root := self._work_tree(folder):
             return root == self._work_tree(self.folder)
-        return PurePosixPath(folder).is_relative_to(self._work_tree(self.folder) or self.folder)
+        return _is_within(folder, self._work_tree(self.folder) or self.folder)
 
     def _deleted_root(self, folder: str) -> str | None:
         """Return the outermost folder around this one that the run visited, if it is gone and lies beside its own."""
-        around = [each for each in self._visited if PurePosixPath(folder).is_relative_to(each)]
-        beside = [each for each in around if not PurePosixPath(self.folder or "").is_relative_to(each)]
+        around = [each for each in self._visited if _is_within(folder, each)]
+        beside = [each for each in around if not _is_within(self.folder or "", each)]
         root = min(beside, key=len, default=None)
         return root if root and not os.path.exists(root) else None
 
@@ -79,6 +78,10 @@ class Workspace:
         # A stray change in another repository does not take the run out of the one that it has worked in.
         if project == self.project or not self._has_changes:
             self.folder, self.project, self.worktree, self.branch = root, project, worktree, _branch_of(root)
+
+
+def _is_within(folder: str, parent: str) -> bool:
+    return f"{folder}/".startswith(f"{parent.rstrip('/')}/")
 
 
 def _branch_of(root: str) -> str | None:
