@@ -46,7 +46,7 @@ class Spool:
     def _events(self, problems: list[Problem], environment: Environment, now: Instant) -> Iterator[Event]:
         # Imported late, so that a check with an empty spool starts faster.
         from headway.auth.authorize import Sender, admit_by_role
-        from headway.auth.principals import LOCAL_VERIFIER, LOCAL_WRITER, Principals
+        from headway.auth.tokens import LOCAL_VERIFIER, LOCAL_WRITER, Principals
         from headway.server.parse_events import parse_events
 
         for paths, principal in ((self._files, LOCAL_WRITER), (self._checks, LOCAL_VERIFIER)):

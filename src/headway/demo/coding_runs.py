@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from headway.demo.history import Fields
 from headway.model.events import Action, CheckResult, Claim
+
+Fields = dict[str, object]
 
 MINUTES_APART = 7
 FILES_PER_EDIT = 2

@@ -20,7 +20,7 @@ from headway.client import credentials
 from headway.config import Config, Task, load
 from headway.config.schedule import slot_name, slots_after
 from headway.demo.agents import AGENTS
-from headway.demo.coding_runs import coding_events, titles
+from headway.demo.coding_runs import Fields, coding_events, titles
 from headway.model.events import Instant
 from headway.server import tail_checkpoint
 from headway.web import server
@@ -32,8 +32,6 @@ _INHERITED = ("PATH", "LANG", "LC_", "TZ", "TERM", "PYTHON", "LD_LIBRARY_PATH")
 NIGHTS = 14
 FAILED_NIGHT = 3
 RUN_DURATION_S = 240.0
-
-Fields = dict[str, object]
 
 
 def run_demo(port: int, on_ready: Callable[[str], None]) -> None:
