@@ -113,8 +113,9 @@ def _receipt(run: RunRecord) -> Iterator[Part]:
         "committed": "yes" if receipt.committed else "no",
         "pushed": "yes" if receipt.pushed else "no",
         "asks you": "yes" if receipt.asks else "no",
+        "follow-up": run.follow_up and state_text(run.follow_up),
     }
-    yield from (f"{name:<14}{value}" for name, value in rows.items())
+    yield from (f"{name:<14}{value}" for name, value in rows.items() if value)
     if receipt.partial:
         yield "Some of its work is not in its log, so it may have done more.", "dim"
 

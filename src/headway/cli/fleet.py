@@ -133,9 +133,14 @@ class _Fleet:
         conversations: dict[str, list[RunRecord]] = {}
         for run in sorted(runs, key=lambda run: run.started_at, reverse=True):
             conversations.setdefault(run.operation, []).append(run)
-        for own in conversations.values():
+        had_heading = False
+        for index, own in enumerate(conversations.values()):
             lead = next((run for run in own if not run.parent), own[0])
-            if lead.title or lead.terminal:
+            has_heading = bool(lead.title or lead.terminal)
+            if index and (has_heading or had_heading):
+                self._out.print()
+            had_heading = has_heading
+            if has_heading:
                 self._print_conversation(lead, own)
                 continue
             for run in own:
@@ -145,13 +150,15 @@ class _Fleet:
 
     def _print_conversation(self, lead: RunRecord, runs: list[RunRecord]) -> None:
         subject = (lead.title or "").partition(SEPARATOR)[0]
-        self._out.print()
-        self._out.row("  ", (dotted([subject, run_title(lead)]), "bold"), (f"  {terminal_hint(lead)}".rstrip(), "dim"))
+        self._out.row("  ", (dotted([subject, run_title(lead)]), "bold"))
+        if hint := terminal_hint(lead):
+            self._out.row("  ", (hint, "dim"))
         for run in runs:
-            prompt = (run.title or "").removeprefix(subject + SEPARATOR)
+            prompt = None if len(runs) == 1 and run.title == subject else run.title
             name = run_title(run) if run.agent != lead.agent else place_text(run)
             differs = run.agent != lead.agent or name != place_text(lead)
-            self._print_headline(run, dotted([prompt, name if differs else None]) or run.agent, style="")
+            words = dotted([prompt and prompt.removeprefix(subject + SEPARATOR), name if differs else None])
+            self._print_headline(run, words, style="")
             self.print_brief(run)
 
     def print_problem(self, run: RunRecord) -> None:
@@ -189,7 +196,7 @@ class _Fleet:
             f"run {short_id(run.run)}" if run.run != run.agent else None,
         ]
         others = f", with {counted(self._merged[run.key], 'other')}" if run.key in self._merged else ""
-        self._out.row("  ", label, (name + others, style), (f"  {dotted(facts)}", "dim"))
+        self._out.row("  ", label, (name + others, style), "  " if name else "", (dotted(facts), "dim"))
 
 
 def _label(run: RunRecord) -> Text:

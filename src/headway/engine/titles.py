@@ -52,7 +52,10 @@ class Titles:
 
     def learn_aliases(self, aliases: Aliases) -> None:
         """Note which titled runs a judge knows by another name, such as a conversation inside a wrapped run."""
-        for operation in {*aliases.operations, *(operation for operation, _ in aliases.runs)}:
+        if not self:
+            return
+        # In the order of joining, so that a command with several conversations is always titled by its first.
+        for operation in dict.fromkeys([*aliases.operations, *(operation for operation, _ in aliases.runs)]):
             for run in self.by_operation.get(operation, ()):
                 if (true := aliases.true_name(operation, run)) != (operation, run) and true not in self.aliases:
                     self.aliases[true] = operation, run

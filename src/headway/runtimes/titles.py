@@ -21,7 +21,7 @@ def opening_words(text: object) -> str:
     """Return the start of a text on one line, without the elements that a harness puts before a prompt."""
     if not isinstance(text, str):
         return ""
-    start = 0
+    text, start = text.removeprefix("\ufeff"), 0
     while (tag := _ELEMENT_START.match(text, start)) and (end := text.find(f"</{tag[1]}>", tag.end())) >= 0:
         start = end + len(tag[1]) + 3
     opening = _NOISE.sub(" ", text[start:].lstrip()[:_READ])
@@ -60,4 +60,4 @@ class ConversationTitles:
         first, opening = next((each for each in self._prompts.items() if each[1]), (key, ""))
         parts = [self._title or opening, "" if key == first else self._prompts[key]]
         if parts[0]:
-            self._batch.titles[key] = SEPARATOR.join(filter(None, parts))
+            self._batch.titles[key] = SEPARATOR.join(dict.fromkeys(filter(None, parts)))

@@ -94,6 +94,7 @@ def _section_conditions(now: Instant) -> dict[Section, Condition]:
         "needs_you": _ATTENTION,
         "follow_up": sa.and_(
             runs.c.follow_up.is_not(None),
+            ~runs.c.attention,
             sa.or_(runs.c.last_evidence_at > now - ATTENTION_EXPIRES_S, is_alive),
             ~sa.exists().where(later.c.job == runs.c.job, later.c.started_at > runs.c.started_at),
         ),
@@ -125,7 +126,7 @@ def _open_rows(
 ) -> dict[Section, Picks]:
     """Return the sections of open operations that need no attention, in one pass over open runs.
 
-    Follow-ups are in the order of their rank, and otherwise the latest is first.
+    The newest run is first. Follow-ups are in the order of their rank, and then of their last evidence.
     """
     # A job's row shows only its latest failure, so it does not replace the rows of its other operations.
     fits = fits | {"needs_you": sa.and_(_ATTENTION, ~_JOB_RESULT)}
@@ -138,12 +139,18 @@ def _open_rows(
     place = sa.func.min(placed.c.place)
     best = sa.select(placed.c.operation_id, place.label("place")).group_by(placed.c.operation_id).cte()
     total = sa.select(sa.func.count()).select_from(best)
+    ended_at = sa.select(runs.c.last_evidence_at).where(runs.c.id == ROW_IDS - best.c.place % ROW_IDS).scalar_subquery()
     sections = []
-    for rank in range(1, len(fits)):
+    for rank, section in list(enumerate(fits))[1:]:
         within = best.c.place.between(rank * _IDS, (rank + 1) * _IDS - 1)
         query = sa.select(best, total.where(within).correlate(None).scalar_subquery().label("total")).where(within)
+        if section == "follow_up":
+            query = query.add_columns(ended_at.label("at")).order_by(best.c.place // ROW_IDS, sa.desc("at"))
+        else:
+            query = query.add_columns(sa.literal_column("0").label("at"))
         sections.append(sa.select(query.order_by(best.c.place).limit(limit).offset(skip).subquery()))
-    rows = sorted(connection.execute(sa.union_all(*sections)).all(), key=lambda row: row.place)
+    rows = connection.execute(sa.union_all(*sections)).all()
+    rows = sorted(rows, key=lambda row: (row.place // ROW_IDS, -row.at, row.place))
     found = {}
     for rank, section in list(enumerate(fits))[1:]:
         own = [row for row in rows if row.place // _IDS == rank]

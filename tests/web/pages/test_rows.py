@@ -6,6 +6,7 @@ from headway.model.records import Terminal
 from headway.storage import fleet, verdicts
 from headway.storage.fleet import FleetFilter
 from headway.web.pages import rows
+from tests.finished import RANKED, finished, lunch_break
 from tests.server.harness import SteppedServer
 from tests.story import Story
 from tests.web.pages.stories import deadlock
@@ -137,3 +138,29 @@ def test_a_jobs_latest_runs_come_oldest_first(stepped):
     stepped.know(*(Story(f"op-{n}").at(n).start(f"night-{n}", job="backup") for n in (2, 0, 1)))
     assert stepped.query(fleet.jobs, 10) == ["backup"]
     assert runs_of(stepped.query(fleet.latest_of_job, "backup", stepped.now, 2)) == ["night-1", "night-2"]
+
+
+def test_follow_ups_are_ranked_and_then_latest_first_in_whatever_order_they_were_stored(stepped):
+    for story in lunch_break():
+        stepped.know(story, at="20m")
+    assert stepped.leads() == {"follow_up": RANKED, "finished": ["answered", "green"]}
+    assert stepped.leads(follow_up="untested") == {"follow_up": ["untested-late", "untested"]}
+
+
+def test_the_latest_follow_ups_are_the_ones_that_fit_on_the_page(stepped, monkeypatch):
+    monkeypatch.setattr(rows, "ROWS_IN_SECTION", 2)
+    for minute in (5, 4, 3, 2, 1):
+        stepped.know(finished(f"at-{minute}", "edit", at=60 * minute), at="20m")
+    pages = [stepped.leads(only="follow_up", page=page)["follow_up"] for page in (1, 2, 3)]
+    assert pages == [["at-5", "at-4"], ["at-3", "at-2"], ["at-1"]]
+
+
+@pytest.mark.parametrize("job", [None, "nightly"])
+def test_a_follow_up_that_needs_attention_has_one_row(stepped, job):
+    stepped.know(finished("asking", asks=True, unattended=True, job=job))
+    assert stepped.leads() == stepped.leads(follow_up="question") == {"needs_you": ["asking"]}
+
+
+def test_only_a_jobs_latest_run_is_a_follow_up(stepped):
+    stepped.know(finished("first", "edit", job="tidy"), finished("second", "edit", at="30s", job="tidy"))
+    assert stepped.leads() == {"follow_up": ["second"], "finished": ["first"]}

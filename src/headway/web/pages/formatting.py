@@ -41,8 +41,9 @@ def place_of(run: RunRecord, title: str | None = None) -> list[str]:
         run.runtime,
         run.host if run.host and run.host not in run.agent else None,
     ]
-    labels = [part for part in dict.fromkeys(parts) if part and part not in (run.agent, title)]
-    return [*labels, short_id(run.agent)] if title and not (run.runtime or "").startswith(run.agent) else labels
+    if title and not (run.runtime or "").startswith(run.agent):
+        parts.append(short_id(run.agent))
+    return [part for part in dict.fromkeys(parts) if part and part != (title or run.agent)]
 
 
 def element_id(*names: object) -> str:
