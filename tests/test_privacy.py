@@ -1,4 +1,7 @@
-"""A marker goes in by every way, as content and as the name of a parent folder. It must come out by none."""
+"""A marker goes in by every way, as content and as the name of a parent folder. It must come out by none.
+
+Another opens each prompt, and is each conversation's title. It comes out only to a reader on the same host.
+"""
 
 import json
 import os
@@ -9,6 +12,7 @@ from urllib.parse import quote
 
 from headway.runtimes.claude_code import install
 from tests import live
+from tests.cluster.test_hosts import Collector
 from tests.notify.receivers import Webhook
 from tests.otlp import telemetry
 from tests.runtimes.claude_code.transcript import Transcript
@@ -17,7 +21,8 @@ from tests.runtimes.openclaw.gateway import Gateway
 from tests.story import EPOCH, Story
 from tests.wrapper import shell
 
-MARKER = "zebra-marker"
+MARKER, TITLE = "zebra-marker", "okapi-title"
+PROMPT = f"{TITLE} and {'so on and ' * 8}{MARKER}"
 RUNTIMES = {"claude-code", "codex", "openclaw"}
 SDK_AGENT = f"""
 import headway
@@ -32,18 +37,22 @@ with headway.run(agent="sdk") as run:
 def write_logs(home, work):
     began = time.time() - 20
     transcript = Transcript(home / ".claude/projects" / str(work).replace("/", "-"), cwd=str(work)).at(began - EPOCH)
-    transcript.user(MARKER).opens("Bash", command=MARKER).gets(MARKER, is_error=True, stdout=MARKER).says(MARKER)
+    transcript.user(PROMPT).opens("Bash", command=MARKER).gets(MARKER, is_error=True, stdout=MARKER).says(MARKER)
+    transcript.row("ai-title", aiTitle=TITLE)
+    (home / ".claude/sessions").mkdir()
+    status = {"pid": os.getpid(), "sessionId": transcript.session, "status": "idle", "name": TITLE}
+    (home / f".claude/sessions/{os.getpid()}.json").write_text(json.dumps(status))
     rollout = Rollout(home / ".codex/sessions", began, cwd=str(work)).begin()
-    rollout.write("event_msg", type="user_message", message=MARKER).shell(MARKER, MARKER).complete(MARKER)
+    rollout.write("event_msg", type="user_message", message=PROMPT).shell(MARKER, MARKER).complete(MARKER)
     session = Gateway(home / ".openclaw", at=began).session(cwd=str(work))
-    session.prompt(MARKER).call(command=MARKER).result(MARKER).reply(MARKER)
+    session.prompt(PROMPT).call(command=MARKER).result(MARKER).reply(MARKER)
 
 
 def run_clients(data, work, session):
     call = {"tool_name": "Bash", "tool_input": {"command": MARKER}, "tool_use_id": "c1"}
     shared = {"session_id": session, "prompt_id": "p", "cwd": str(work), "transcript_path": str(work / "s.jsonl")}
     for event, fields in [
-        ("UserPromptSubmit", {"prompt": MARKER}),
+        ("UserPromptSubmit", {"prompt": PROMPT}),
         ("PostToolUse", call | {"tool_response": {"stdout": MARKER}}),
         ("Stop", {"last_assistant_message": MARKER}),
     ]:
@@ -63,7 +72,7 @@ def post(server):
     server.http.post("/v1/traces", json=telemetry.export(*spans)).raise_for_status()
 
 
-def replies(server):
+def replies(server, headers=None):
     paths = [f"/api/v1/{name}" for name in ("runs", "incidents", "recoveries", "sources", "stats")]
     paths += ["/", "/incidents", "/schedules", "/sources", "/metrics"]
     paths += [f"/incidents/{each['id']}" for each in server.get("incidents")["incidents"]]
@@ -71,7 +80,7 @@ def replies(server):
         name, operation = quote(run["run"], safe=""), quote(run["operation"], safe="")
         paths += [f"{root}/runs/{name}?operation={operation}" for root in ("", "/api/v1")]
         paths += [f"/operations/{operation}", f"/api/v1/operations/{operation}/timeline"]
-    return {path: server.http.get(path).raise_for_status().content for path in paths}
+    return {path: server.http.get(path, headers=headers).raise_for_status().content for path in paths}
 
 
 def files(folder):
@@ -80,8 +89,12 @@ def files(folder):
     }
 
 
-def leaks(texts):
-    return [name for name, text in texts.items() if MARKER.encode() in text]
+def leaks(texts, markers=(MARKER, TITLE)):
+    return [name for name, text in texts.items() if any(marker.encode() in text for marker in markers)]
+
+
+def titled_runtimes(server):
+    return {run["runtime"] for run in server.runs() if TITLE in (run["title"] or "")}
 
 
 def test_content_and_parent_folders_are_kept_nowhere(home, tmp_path, monkeypatch):
@@ -93,6 +106,7 @@ def test_content_and_parent_folders_are_kept_nowhere(home, tmp_path, monkeypatch
     run_clients(data, work, "spooled")
     assert os.listdir(data / "spool")
     assert leaks(files(data)) == []
+    elsewhere = live.bearer(live.make_token(data, "colleague", "operator")) | {"X-Forwarded-For": "192.0.2.1"}
     with Webhook() as webhook:
         (config := tmp_path / "headway.toml").write_text(f'[[notify]]\nwebhook = "{webhook.url}"\n')
         with live.Server(data, "--config", config) as server:
@@ -100,6 +114,27 @@ def test_content_and_parent_folders_are_kept_nowhere(home, tmp_path, monkeypatch
             post(server)
             live.until(lambda: len(server.runs()) == 11 and webhook.messages)
             assert {run["runtime"] for run in server.runs() if run["project"] == "shop"} >= RUNTIMES
-            assert leaks(replies(server) | files(data.parent)) == []
+            assert titled_runtimes(server) == RUNTIMES
+            assert leaks(replies(server), [MARKER]) == []
+            assert leaks(replies(server, elsewhere) | files(data.parent)) == []
     assert leaks(files(data.parent) | {"alerts": json.dumps(webhook.messages).encode()}) == []
-    assert MARKER in (data / "locator.json").read_text()
+    private = data / "locator.json"
+    assert (MARKER in private.read_text(), TITLE in private.read_text()) == (True, True)
+    assert "so on and " * 8 not in private.read_text()
+    assert private.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_collector_uploads_no_content_and_no_title(home, tmp_path):
+    work, data = tmp_path / MARKER / "shop", tmp_path / "centre" / "data"
+    for folder in (work, data):
+        folder.mkdir(parents=True)
+    write_logs(home, work)
+    token = live.make_token(data, "box", "writer", "verifier")
+    with live.Server(data, env={"HOME": str(data.parent)}) as central:
+        arguments = ("--server", central.url, "--name", "box")
+        with Collector(tmp_path / "box", *arguments, env=os.environ | {"HEADWAY_TOKEN": token}) as collector:
+            live.until(lambda: titled_runtimes(collector) == RUNTIMES)
+            live.until(lambda: central.get("stats")["events"] == collector.get("stats")["events"])
+            live.until(lambda: any(run["terminal"] and run["terminal"]["pid"] for run in central.runs()))
+            assert leaks(replies(central)) == []
+    assert leaks({path: path.read_bytes() for path in data.parent.rglob("*") if path.is_file()}) == []

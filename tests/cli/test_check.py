@@ -197,7 +197,8 @@ def test_a_live_process_at_a_permission_prompt_needs_you(home):
     conversation(home / ".claude", "live").opens("Bash", command="make")
     write_status(home / ".claude", "live", os.getpid(), "waiting", waitingFor="permission prompt")
     shown = flowing(headway("check").stdout)
-    assert 'needs you claude in shop on main "Shop task"' in shown
+    assert "needs you claude in shop on main" in shown
+    assert "Shop task It waits for you (permission prompt: Bash)." in shown
     assert f"pid {os.getpid()} · claude --resume live" in shown
 
 

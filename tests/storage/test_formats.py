@@ -12,7 +12,9 @@ import pytest
 
 from headway.storage.database import Database
 from tests import live
+from tests.finished import finished
 from tests.recovery.harness import OneSourceStory
+from tests.web.pages.stories import send_stories
 
 FORMATS = sorted(Path(__file__).with_name("formats").iterdir())
 TIMELESS = {
@@ -51,3 +53,17 @@ def test_a_released_data_folder_opens_whole(folder, tmp_path):
         assert rebuilt == stored | {"spooled": ("failed", 0)}
         server.send(OneSourceStory("search").run(UNFINISHED).repeats(1, id="third").rows).raise_for_status()
         assert server.verdicts()[UNFINISHED] == "stuck/loop"
+
+
+def test_format_1_has_no_follow_ups_or_titles_until_new_runs_bring_them(tmp_path):
+    served = json.loads((FORMATS[0] / "served.json").read_text())
+    data = shutil.copytree(FORMATS[0] / "data", tmp_path / "data")
+    (config := tmp_path / "headway.toml").write_text('retention = "3650d"')
+    with live.Server(data, "--config", config) as server:
+        live.until(lambda: "spooled" in server.verdicts())
+        old = server.runs(order="follow_up")
+        assert {run["run"] for run in old} == {run["run"] for run in served["runs"]} | {"spooled"}
+        assert {run[name] for run in old for name in ("receipt", "follow_up", "title", "command")} == {None}
+        send_stories(server, finished("new", "edit red"), now="1m")
+        assert [run["run"] for run in server.runs(follow_up="tests_failed")] == ["new"]
+        assert "To follow up" in server.http.get("/").raise_for_status().text
