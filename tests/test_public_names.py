@@ -19,6 +19,7 @@ from headway.config import Config
 from headway.model.events import KINDS, Event
 from headway.notify.messages import Message
 from headway.runtimes import jsonl
+from headway.runtimes.receipts import ReceiptBuilder
 from tests import live
 from tests.test_docs import PAGES
 
@@ -41,9 +42,10 @@ def python_names():
     yield "python headway", headway.__all__
     functions = {name: getattr(headway, name) for name in headway.__all__}
     yield "python headway.runtimes.jsonl", dir(jsonl)
-    for owner in (headway.Run, jsonl.JsonlRuntime, jsonl.RunBuilder):
+    owners = {each.__name__: each for each in (headway.Run, jsonl.JsonlRuntime, jsonl.RunBuilder)}
+    for path, owner in (owners | {"RunBuilder.receipt": ReceiptBuilder}).items():
         methods = inspect.getmembers(owner, inspect.isfunction)
-        functions |= {f"{owner.__name__}.{name}": method for name, method in methods if not name.startswith("_")}
+        functions |= {f"{path}.{name}": method for name, method in methods if not name.startswith("_")}
     yield from ((f"python {name}", parameters(each)) for name, each in functions.items() if inspect.isfunction(each))
 
 
