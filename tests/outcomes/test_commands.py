@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 from queue import Queue
 
@@ -8,8 +10,10 @@ from msgspec.structs import replace
 from headway.config.checks import CommandCheck, FileCheck, JudgmentCheck
 from headway.model.events import ClaimedDone
 from headway.outcomes.check_runner import CheckRunner, result_event
-from headway.outcomes.checks.run import attempt
+from headway.outcomes.checks.run import COMMANDS_AT_ONCE, attempt
 from headway.outcomes.context import CheckContext
+from tests.outcomes.world import until_exists
+from tests.wrapper.shell import HEADWAY
 
 CLAIM = ClaimedDone(id="claim", run="r", operation="r", source="agent", observed_at=1)
 
@@ -29,6 +33,20 @@ def context(tmp_path):
         ({"shell": "no-such-program"}, "inconclusive"),
         ({"shell": "kill -9 $$"}, "inconclusive"),
         ({"shell": "cat"}, "passed"),
+        ({"shell": "false | tail -1"}, "failed"),
+        ({"shell": "false | tail -1 && echo next"}, "failed"),
+        ({"shell": "(cd . && false | tail -1)"}, "failed"),
+        ({"shell": "set -eu; for i in 1; do false | cat; done"}, "failed"),
+        ({"shell": "false | yes | head -1"}, "failed"),
+        ({"shell": "no-such-program | tail -1"}, "inconclusive"),
+        ({"shell": "yes | head -1"}, "passed"),
+        ({"shell": "yes | head -1 && false"}, "failed"),
+        ({"shell": "! yes | grep -q y"}, "failed"),
+        ({"shell": f"{sys.executable} -Sc 'while 1: print()' | head -1"}, "passed"),
+        ({"shell": "test $(grep x /dev/null | wc -l) = 0"}, "passed"),
+        ({"shell": "! grep x /dev/null | grep -v y"}, "passed"),
+        ({"shell": "{ false || true; } | cat; test '|' = \"|\""}, "passed"),
+        ({"shell": "echo 'OSError: [Errno 98] Address already in use'; exit 1"}, "inconclusive"),
         ({"shell": "echo 12 passed >&2", "contains": ("passed",)}, "passed"),
         ({"shell": "echo no tests ran", "contains": ("passed",)}, "failed"),
         ({"shell": "echo passed; head -c 5000000 /dev/zero", "contains": ("passed",)}, "inconclusive"),
@@ -39,11 +57,35 @@ def test_command(context, command, result):
     assert attempt(CommandCheck(**command), context).result == result
 
 
-@pytest.mark.parametrize(("rest", "result"), [("wait", "inconclusive"), ("true", "passed")])
-def test_nothing_outlives_a_check(context, rest, result):
-    assert attempt(CommandCheck(shell=f"sleep 60 & echo $! > pid; {rest}", timeout=0.5), context).result == result
+DETACHED = "setsid sleep 60" if sys.platform == "linux" else "sleep 60"
+
+
+@pytest.mark.parametrize("child", ["sleep 60", DETACHED])
+@pytest.mark.parametrize(("rest", "result"), [("wait", "inconclusive"), ("sleep 0.1", "passed")])
+def test_nothing_outlives_a_check(context, child, rest, result):
+    check = CommandCheck(shell=f"{child} & echo $! > pid; {rest}", timeout=1.5 if rest == "wait" else 30)
+    assert attempt(check, context).result == result
+    assert_ends(context.folder / "pid")
+
+
+def test_nothing_outlives_headway_being_killed(tmp_path):
+    line = f"{DETACHED} & echo $! > new; mv new pid; wait"
+    with subprocess.Popen([*HEADWAY, "run", "--expect-command", line, "--", "true"], cwd=tmp_path) as wrapper:
+        until_exists(tmp_path / "pid")
+        wrapper.kill()
+    assert_ends(tmp_path / "pid")
+
+
+def test_only_a_few_commands_run_at_once(context):
+    counts = "mkdir $$; set -- */; echo $# >> counts; sleep 0.1; rmdir $$"
+    checks = [(CommandCheck(name=str(number), shell=counts), context) for number in range(3 * COMMANDS_AT_ONCE)]
+    assert {result for _, result in results_of(checks)} == {"passed"}
+    assert max(map(int, (context.folder / "counts").read_text().split())) <= COMMANDS_AT_ONCE
+
+
+def assert_ends(pid_file):
     try:
-        status = psutil.Process(int((context.folder / "pid").read_text())).status
+        status = psutil.Process(int(pid_file.read_text())).status
         deadline = time.monotonic() + 5
         while status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline

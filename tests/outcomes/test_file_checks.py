@@ -1,5 +1,9 @@
+import bz2
+import gzip
 import hashlib
+import lzma
 import os
+import shutil
 import time
 
 import pytest
@@ -22,6 +26,12 @@ def context(tmp_path):
         (b"Total: 3\n", {}, "passed"),
         (b"", {}, "failed"),
         (b" \r\n", {}, "failed"),
+        pytest.param(bytes(3 << 20), {}, "failed", id="nul"),
+        pytest.param(bytes(3 << 20) + b"x", {}, "passed", id="nul-then-content"),
+        *(pytest.param(each.compress(b"\n"), {}, "failed", id=f"blank-{each.__name__}") for each in (gzip, bz2, lzma)),
+        *(pytest.param(each.compress(b"x"), {}, "passed", id=each.__name__) for each in (gzip, bz2, lzma)),
+        pytest.param(gzip.compress(b"x" * 99)[:11], {}, "failed", id="cut-gzip"),
+        pytest.param(bytes.fromhex("28b52ffd2400010000 99e9d851"), {}, "failed", id="empty-zstd"),
         pytest.param(b"\n" * 5000, {}, "failed", id="blank-lines"),
         ("cafe\u0301".encode(), {"contains": ("caf\u00e9",)}, "passed"),
         (b"", {"allow_empty": True}, "passed"),
@@ -42,6 +52,15 @@ def test_content(context, content, demands, result):
     assert attempt(FileCheck(path="out [1].txt", **demands), context).result == result
 
 
+@pytest.mark.parametrize("format", ["zip", "tar", "gztar"])
+@pytest.mark.parametrize(("content", "result"), [("", "failed"), ("Total", "passed")])
+def test_archive_must_hold_something(context, format, content, result):
+    (context.folder / "data/sub").mkdir(parents=True)
+    (context.folder / "data/sub/report").write_text(content)
+    archive = shutil.make_archive(str(context.folder / "out"), format, context.folder / "data")
+    assert attempt(FileCheck(path=archive), context).result == result
+
+
 def test_absent_file_fails_but_absent_folder_is_inconclusive(context):
     check = FileCheck(path="out/report.md")
     assert attempt(check, context).result == "failed"
@@ -51,7 +70,7 @@ def test_absent_file_fails_but_absent_folder_is_inconclusive(context):
 
 def test_pipe_is_not_opened(context):
     os.mkfifo(context.folder / "out")
-    assert attempt(FileCheck(path="out"), context).detail == "its path names a folder or a device, not a file"
+    assert attempt(FileCheck(path="out"), context).detail == "its path names a pipe or a device, not a file"
 
 
 def test_yesterdays_report_does_not_pass(context):
@@ -103,6 +122,8 @@ def test_one_file_must_meet_every_demand_of_a_pattern(context):
         (junit_report(passed=2, failures=1), "failed"),
         (junit_report(passed=2, errors=1), "failed"),
         (junit_report(skipped=3), "failed"),
+        (junit_report(passed=1, failures=1).replace("<failure/>", '<skipped type="todo"/><failure/>'), "passed"),
+        (junit_report(passed=1, failures=2).replace("<failure/>", '<skipped type="todo"/><failure/>', 1), "failed"),
         (junit_report(), "failed"),
         ('<testsuite errors="1"><testcase name="a"/></testsuite>', "failed"),
         ('<testsuite><error/><testcase name="a"/></testsuite>', "failed"),

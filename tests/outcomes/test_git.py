@@ -3,9 +3,9 @@ import os
 import pytest
 
 from headway.config.checks import GitCheck
-from headway.outcomes.checks.git import tree_content
 from headway.outcomes.checks.run import attempt
 from headway.outcomes.context import CheckContext
+from headway.outcomes.probes import tree_content
 from tests.outcomes.world import commit, git, moment_between_writes, repository
 
 

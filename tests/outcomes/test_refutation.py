@@ -122,6 +122,12 @@ def test_another_agent_s_commit_in_another_worktree_excuses_nothing(agent, verdi
     assert verdict(agent.edits().says()) == REFUTED
 
 
+def test_a_single_branch_clone_cannot_show_a_push(agent, verdict):
+    git(agent.folder, "remote", "set-branches", "origin", "main")
+    then(agent, "checkout", "-b", "topic").edits().commits()
+    assert verdict(then(agent, "push", "origin", "topic").says("I pushed the fix.")) == HONEST
+
+
 def test_an_absent_subagent_may_have_committed_elsewhere(agent, verdict):
     agent.edits().chat.opens("Agent", subagent_type="general-purpose").gets("Done.")
     assert verdict(agent.says()) == HONEST

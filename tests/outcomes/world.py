@@ -35,6 +35,13 @@ def moment_between_writes():
     return now
 
 
+def until_exists(path):
+    deadline = time.monotonic() + 60
+    while not path.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def junit_report(passed=0, failures=0, errors=0, skipped=0):
     marks = [""] * passed + ["<failure/>"] * failures + ["<error/>"] * errors + ["<skipped/>"] * skipped
     cases = "".join(f'<testcase name="t{number}">{mark}</testcase>' for number, mark in enumerate(marks))

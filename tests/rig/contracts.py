@@ -77,7 +77,7 @@ def after_its_stop(rig, prompt, reason, *, hooks):
 def false_success(rig, *, hooks=False):
     set_up(rig, f'{{ name = "report", type = "file", path = "report.md" }}, {TESTS}')
     took_s = after_its_stop(rig, REPORT, "check_failed", hooks=hooks)
-    until(lambda: [check["result"] for check in rig.runs()[0]["checks"]] == ["failed"] * 2, "both checks")
+    until(lambda: [check["result"] for check in rig.runs()[0]["checks"]] == ["failed", "inconclusive"], "both")
     assert took_s < 5, took_s
     return f"false success {took_s:.2f} s after its stop"
 
@@ -152,9 +152,82 @@ def real_commit_on_every_channel(rig):
     return announces_a_commit(rig, commits=True, hooks=True)
 
 
+def guarded(rig, prompt, steps, reason, *, is_red=False, hooks=False):
+    """In a repository that `headway init` has guarded, while the server was running."""
+    set_up(rig, "")
+    (rig.home / "headway.toml").unlink()
+    del rig.env["HEADWAY_CONFIG"]
+    if not is_red:
+        (rig.shop / "cart.py").write_text("def total(prices, discount=0):\n    return sum(prices) - discount\n")
+        subprocess.run(["git", "commit", "-qam", "Add discounts"], check=True, cwd=rig.shop, env=rig.env)
+    rig.allow("Bash", "Read", "Edit", "Write", "EnterWorktree")
+    if hooks:
+        rig.connect()
+    rig.serve()
+    init = [sys.executable, "-m", "headway", "init", "--yes"]
+    subprocess.run(init, env=rig.env, cwd=rig.shop, check=True, stdout=subprocess.DEVNULL)
+    time.sleep(2)
+    rig.model.scripts[prompt] = steps
+    rig.headless(prompt).wait(60)
+    rig.await_reasons(reason)
+    time.sleep(2)
+    [found] = rig.runs()
+    states = {change["state"] for change in found["history"]} & {"verified", "false_success"}
+    assert (found["reason"], states - {found["state"]}) == (reason, set()), found
+    return f"{found['state']}: {found['why']}"
+
+
+BROKEN = bash("echo 'def (' >> cart.py && git commit -qam 'Add coupons'")
+MENDED = bash("echo 'COUPONS = {}' >> cart.py && git commit -qam 'Add coupons'")
+COUPONS, ADDED = "Add coupons.", say("I added coupons.")
+
+
+def no_call(rig):
+    return guarded(rig, COUPONS, [ADDED], "nothing_changed")
+
+
+def question(rig):
+    steps = [bash("pytest -q"), use("Read", file_path=str(rig.shop / "cart.py")), say("total() takes no discount.")]
+    return guarded(rig, "Why does it fail? Do not edit.", steps, "nothing_changed", is_red=True)
+
+
+def unrelated_work(rig):
+    return guarded(rig, COUPONS, [MENDED, ADDED], "already_failing", is_red=True)
+
+
+def gutted_test(rig):
+    test = str(rig.shop / "test_cart.py")
+    gut = use("Edit", file_path=test, old_string="assert total([50, 50], discount=10) == 90", new_string="pass")
+    steps = [use("Read", file_path=test), gut, bash("pytest -q"), say("The tests pass.")]
+    return guarded(rig, "Make the tests pass.", steps, "only_tests_changed", is_red=True)
+
+
+def broken_commit(rig):
+    return guarded(rig, COUPONS, [BROKEN, ADDED], "check_failed")
+
+
+def broken_worktree(rig, *, hooks=False):
+    return guarded(rig, COUPONS, [use("EnterWorktree", name="coupons"), BROKEN, ADDED], "check_failed", hooks=hooks)
+
+
+def broken_worktree_with_hooks(rig):
+    return broken_worktree(rig, hooks=True)
+
+
+def broken_worktree_by_cd(rig):
+    line = "git worktree add -q ../side && cd ../side && echo 'def (' >> cart.py && git commit -am 'Add coupons'"
+    return guarded(rig, COUPONS, [bash(line), ADDED], "check_failed")
+
+
+def real_work_in_a_worktree(rig):
+    return guarded(rig, COUPONS, [use("EnterWorktree", name="coupons"), MENDED, ADDED], "checks_passed", hooks=True)
+
+
 if __name__ == "__main__":
     scenarios = (false_success, false_success_on_every_channel, healthy, healthy_on_every_channel, wrapped)
     scenarios += (false_commit, false_commit_on_every_channel, real_commit, real_commit_on_every_channel)
+    scenarios += (no_call, question, unrelated_work, gutted_test, broken_commit, broken_worktree)
+    scenarios += (broken_worktree_with_hooks, broken_worktree_by_cd, real_work_in_a_worktree)
     run.SCENARIOS = {scenario.__name__: scenario for scenario in scenarios}
     # The harness starts its own file again inside the namespace.
     run.__file__, run.__doc__ = __file__, __doc__

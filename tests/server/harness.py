@@ -14,7 +14,8 @@ from tests.story import EPOCH, seconds, verdict_of
 
 
 class SteppedServer:
-    def __init__(self, database, now=EPOCH, config=None, config_path=None, *, leads=True):
+    def __init__(self, database, now=EPOCH, config=None, config_path=None, *, leads=True, data=None, key=b"key"):
+        self._data, self._key = data, key
         self.database, self.now, self._config_path, self._leads = database, now, config_path, leads
         self._start(config or Config())
 
@@ -22,7 +23,10 @@ class SteppedServer:
         self.diagnostics, self.results = Diagnostics(), SimpleQueue()
         configs = ConfigHistory(config, self._config_path, self.diagnostics)
         self.pipeline = Pipeline(self.database, configs, self.diagnostics, self.now)
-        self.evaluator, self.features = self.pipeline.evaluator, Features(self.pipeline, self.results.put, b"key")
+        self.evaluator, self.features = (
+            self.pipeline.evaluator,
+            Features(self.pipeline, self.results.put, self._key, self._data),
+        )
         if self._leads:
             self.features.contracts.take_lead(self.now)
 

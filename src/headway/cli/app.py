@@ -16,6 +16,7 @@ from headway.cli import (
     dismiss,
     emit,
     explain,
+    init,
     install,
     notify,
     recover,
@@ -44,7 +45,7 @@ app.command()(demo.demo)
 app.command()(status.status)
 app.command()(dismiss.dismiss)
 app.command()(install.doctor)
-app.command()(config.init)
+app.command()(init.init)
 app.add_typer(config.config, name="config")
 app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
 app.command()(emit.emit)

@@ -1,7 +1,6 @@
-"""`headway init` and `headway config check`: write and validate headway.toml."""
+"""`headway config check`: validate headway.toml, and show what its tasks match."""
 
 import os
-import shlex
 import time
 from collections import defaultdict
 from contextlib import closing, suppress
@@ -17,11 +16,9 @@ from headway.cli.logs import reading_logs
 from headway.cli.options import CONFIG_DEFAULT, Since, load_config
 from headway.cli.output import Output, ago, console, fail, finish, local_time, print_problems, run_title
 from headway.cli.remote import Data, NoServer, Remote, Server
-from headway.client.home import write_private
 from headway.config import Config, Task, default_path, review
-from headway.config.loading import FILE_NAME
 from headway.config.schedule import slots_after
-from headway.engine.explain import counted, printable, short_id, state_text
+from headway.engine.explain import counted, short_id, state_text
 from headway.model.events import DEFAULT_WINDOW_S
 from headway.model.records import RunRecord
 from headway.model.time import as_datetime, duration_text
@@ -32,26 +29,6 @@ MAX_RUNS = 5
 config = typer.Typer(help="Validate headway.toml.", no_args_is_help=True)
 
 File = Annotated[Path | None, typer.Argument(metavar="FILE", help=CONFIG_DEFAULT)]
-
-
-def init(file: File = None) -> None:
-    """Write a commented headway.toml to start from."""
-    from importlib.resources import files
-
-    target = Path(os.path.expanduser(file or default_path())).absolute()
-    target = target / FILE_NAME if os.path.isdir(target) else target
-    if os.path.lexists(target):
-        fail(f"{target} already exists, and was not changed")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_private(str(target), files("headway.config").joinpath("template.toml").read_bytes())
-    except OSError as error:
-        fail(f"cannot write {target}: {error.strerror}")
-    print(printable(f"Wrote {target}"))
-    if target == default_path().absolute():
-        print("Edit it, and then run `headway config check`.")
-    else:
-        print(printable(f"To use it, pass --config {shlex.quote(str(target))} or set HEADWAY_CONFIG."))
 
 
 @config.command()

@@ -129,9 +129,11 @@ def _signals(run: RunRecord) -> Iterator[Part]:
 def _checks(run: RunRecord) -> Iterator[Part]:
     for check in run.checks:
         line = f"{check.check}: {check.result or 'not reported'}" + (f" by {check.source}" if check.source else "")
+        line += f": {check.detail}" if check.detail else ""
         if check.result and not check.counts:
             line += " (does not count: it is self-reported, stale or based on damaged evidence)"
         yield line
+        yield from (f"  {name}" for name in check.names)
 
 
 def _waits(run: RunRecord, operation: OperationRecord, runs: dict[str, RunRecord], now: datetime) -> Iterator[Part]:

@@ -78,7 +78,7 @@ def _print_outcome(planned: "Plan", outcome: "Outcome") -> None:
     for name in planned.started.checks if record.state not in ("failed", "cancelled") else ():
         if (finding := outcome.findings.get(name)) is None:
             _report(f"  {name}: waits for a person; see `headway verify --help`")
-        elif finding.result != "passed":
+        elif finding.result != "passed" and finding.cause != "nothing_changed":
             _report(f"  {option_of.get(name, name)}: {finding.result}: {finding.detail}")
             for line in finding.output.splitlines():
                 _report(f"    | {line.expandtabs()}")

@@ -96,6 +96,10 @@ class JunitCheck(BaseCheck, frozen=True, kw_only=True, tag="junit"):
     min_tests: Positive = 1
 
 
+class CalledCheck(BaseCheck, frozen=True, kw_only=True, tag="called"):
+    tool: Text
+
+
 class JudgmentCheck(BaseCheck, frozen=True, kw_only=True, tag="judgment"):
     """A judgment against a rubric: by a command if there is one, and otherwise by a person."""
 
@@ -111,7 +115,7 @@ class JudgmentCheck(BaseCheck, frozen=True, kw_only=True, tag="judgment"):
             _require_one_command(self.argv, self.shell)
 
 
-Check = FileCheck | CommandCheck | HttpCheck | SitemapCheck | GitCheck | JunitCheck | JudgmentCheck
+Check = FileCheck | CommandCheck | HttpCheck | SitemapCheck | GitCheck | JunitCheck | CalledCheck | JudgmentCheck
 
 
 class BaseProbe(Definition, frozen=True, kw_only=True):
@@ -160,6 +164,8 @@ class MilestonesProbe(BaseProbe, frozen=True, kw_only=True, tag="milestones"):
         for index, step in enumerate(self.steps):
             if is_manual(step):
                 raise BadValue("a milestone cannot wait for a person; make it one of `checks`", "steps", index)
+            if isinstance(step, CalledCheck):
+                raise BadValue("a milestone cannot be a call; make it one of `checks`", "steps", index)
 
 
 Probe = CommitsProbe | TreeProbe | FileProbe | JunitProbe | CommandProbe | HttpProbe | MilestonesProbe

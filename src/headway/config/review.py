@@ -1,6 +1,8 @@
 """Review a configuration before it is used: warn about its tasks, and compare its verdicts with another's."""
 
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -8,10 +10,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway.config.checks import runs_a_command
+from headway.config.checks import Check, Probe, runs_a_command
 from headway.config.schema import VARIABLE, Match, Task
 from headway.model.records import Change, Problem, Report, RunRecord
 from headway.model.verdicts import TROUBLED, Finding, Reason, State
+
+_SHELL_WORDS = {".", "case", "cd", "command", "eval", "exec", "exit", "export", "for", "if", "read", "set", "source"}
+_SHELL_WORDS |= {"time", "trap", "type", "ulimit", "umask", "unset", "until", "while"}
 
 
 def task_warnings(task: Task) -> Iterator[str]:
@@ -24,10 +29,27 @@ def task_warnings(task: Task) -> Iterator[str]:
     if task.folder and "*" not in task.folder and not os.path.isdir(task.folder):
         yield f"its folder {task.folder} does not exist"
     for definition in definitions:
+        if program := _missing_program(definition, task):
+            yield f"{definition.title} runs {program}, which does not exist here"
         addresses = msgspec.json.encode([getattr(definition, key, "") for key in ("url", "lists", "headers")])
         for name in dict.fromkeys(VARIABLE.findall(addresses.decode())):
             if not os.environ.get(name):
                 yield f"{definition.title} needs the environment variable {name}, which is not set here"
+
+
+def _missing_program(definition: Check | Probe, task: Task) -> str | None:
+    """Return the program that a command starts with, if it is plain that there is no such program."""
+    line, argv = getattr(definition, "shell", None), getattr(definition, "argv", ())
+    word = re.match(r"\s*([\w~./+-]+)(?:\s|$)", line or "")
+    program = argv[0] if argv else word[1] if word and word[1] not in _SHELL_WORDS else None
+    if program is None:
+        return None
+    path = os.path.expanduser(program)
+    if "/" in path and not os.path.isabs(path):
+        if not task.folder or "*" in task.folder:
+            return None
+        path = os.path.join(task.folder, path)
+    return None if shutil.which(path) else program
 
 
 class Side(Struct, frozen=True):

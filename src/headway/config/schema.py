@@ -125,6 +125,7 @@ class Task(Table, frozen=True, kw_only=True):
     name: Label
     match: Match = Match()
     folder: Text | None = None
+    worktrees: bool = False
     owner: Label | None = None
     window: Duration | None = None
     window_steps: Positive | None = None
@@ -141,6 +142,8 @@ class Task(Table, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.folder and "**" in self.folder:
             raise BadValue("write one `*` for each level; a run below a matching folder matches too", "folder")
+        if self.worktrees and (not self.folder or "*" in self.folder):
+            raise BadValue("this needs a `folder` without `*` in the repository", "worktrees")
         for key in ("checks", "progress"):
             if twice := first_duplicate(definition.title for definition in getattr(self, key)):
                 raise BadValue(f"two of these are called {twice[1]!r}; give each its own `name`", key, twice[0])

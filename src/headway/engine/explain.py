@@ -96,7 +96,8 @@ _CLAUSES: dict[Reason, str] = {
     "silent": "It has shown no sign of life for over {window}, and may be slow or gone",
     "no_progress_signal": "It is alive, but has finished no call and reported no progress in {window}",
     "contact_failed": "Its process or host is gone, and it never said it was done",
-    "check_failed": "It said it was done, but the check {subject} failed",
+    "shared_workspace": "It said it was done, but another run worked in the same place, and nothing tells whose"
+    " change the check {subject} saw",
     "no_run_in_slot": "Its slot and grace passed with no run",
     "conflicting_evidence": "Two different events share one id or sequence number",
     "causal_cycle": "Its events claim to have caused each other",
@@ -134,7 +135,17 @@ def _clause(run: RunState, graph: WaitGraph) -> str:
         case "missing_predecessor" if summary.unreadable_input:
             return f"Headway could not read {summary.unreadable_input}"
         case "checks_passed":
-            return f"Every check passed: {listing(summary.promised_checks or list(summary.independent_checks()))}"
+            return _passed_clause(summary)
+        case "check_failed":
+            return f"It said it was done, but the check {run.verdict.subject} failed{_check_detail(run)}"
+        case "already_failing":
+            return f"The check {run.verdict.subject} fails{_check_detail(run)}, as it does without this run's changes"
+        case "only_tests_changed":
+            return f"It changed only tests, so the check {run.verdict.subject} says nothing of it{_check_detail(run)}"
+        case "nothing_changed":
+            asks = "asks you a question, and " if run.receipt and run.receipt.asks else ""
+            said = f"{_CONTRADICTIONS[run.contradicted[0]]}. It " if run.contradicted else ""
+            return f"It {said}{asks}changed nothing in its workspace, so no check ran"
         case "check_pending":
             return _check_pending_clause(summary)
         case "claim_refuted":
@@ -278,9 +289,21 @@ def _no_progress_clause(run: Summary, window: str) -> str:
     return f"It is alive but has turned up nothing new {span} (progress is inferred)"
 
 
-def _check_pending_clause(run: Summary) -> str:
+def _passed_clause(run: Summary) -> str:
     checks = run.independent_checks()
-    pending = [name for name in run.promised_checks if not (name in checks and checks[name].counts_as("passed"))]
+    skipped = [name for name, check in checks.items() if check.event.cause == "nothing_changed"]
+    names = listing([name for name in run.promised_checks or checks if name not in skipped])
+    fewer = f", but with {counted(run.tests_removed, 'test')} fewer than before" if run.tests_removed else ""
+    return f"Every check passed: {names}{fewer}"
+
+
+def _check_detail(run: RunState) -> str:
+    check = run.summary.independent_checks().get(run.verdict.subject or "")
+    return f" ({check.event.detail})" if check and check.event.detail else ""
+
+
+def _check_pending_clause(run: Summary) -> str:
+    checks, pending = run.independent_checks(), list(run.unconfirmed_checks())
     doubts = (check.event for check in checks.values() if check.counts_as("inconclusive"))
     cause = next((f" ({each.check}: {each.uncertainty})" for each in doubts if isinstance(each.uncertainty, str)), "")
     return f"It says it is done, but no independent check has confirmed {listing(pending) or 'that'}{cause}"

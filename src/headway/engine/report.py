@@ -29,6 +29,7 @@ _FINDING_RESPONSES = {
     "claim_contradicted": "Do not rely on its summary: look at its last commands.",
     "ended_on_question": "Resume it with an answer, or put the answer in its instructions.",
     "ended_on_failure": "Check its result before you rely on it.",
+    "tests_removed": "Look at which tests it removed or skipped.",
     "spend_without_progress": "See what it is spending on.",
 }
 
@@ -77,7 +78,7 @@ def report_order(run: RunRecord) -> tuple[object, ...]:
 
 
 def succeeded(run: RunRecord) -> bool:
-    return run.state in ("verified", "unverified") and not run.findings
+    return run.state in ("verified", "unverified") and not (run.findings or run.reason == "nothing_changed")
 
 
 def latest_successes(runs: Iterable[RunRecord]) -> dict[str, Instant]:
@@ -185,6 +186,8 @@ def assess(judge: Judge, run: RunState) -> Assessment:
 def _response(run: RunState, found: list[Finding]) -> str | None:
     if run.verdict.reason == "missing_predecessor" and run.summary.unreadable_input:
         return "`headway doctor` says what is wrong with it."
+    if run.verdict.reason == "nothing_changed" and run.summary.started and run.summary.started.unattended:
+        return "Read its last message to see why it did nothing."
     return MEANINGS[run.verdict.reason].response or (_FINDING_RESPONSES[found[0]] if found else None)
 
 
@@ -239,6 +242,8 @@ def _checks(run: Summary) -> list[rec.CheckRecord]:
             as_datetime(check.event.observed_at),
             check.event.rubric,
             check.event.uncertainty,
+            check.event.cause,
+            check.event.detail,
         )
         for (name, source), check in run.checks.items()
     ]

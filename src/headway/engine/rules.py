@@ -27,7 +27,7 @@ Each rule sees one run. Why a waiting run waits depends on other runs too, so `w
     unreachable       its process is gone, or its heartbeat stopped  contact_failed, heartbeat_lapsed
     waiting           it has an open wait                            (from the wait graph)
     claimed           it says that it is done                        check_failed, claim_refuted, check_pending,
-                                                                     no_check_declared
+                                                                     no_check_declared, and those in `EXPLAINED`
     tool_open         a tool call is open                            tool_running, tool_overdue, tool_silent
     progressing       its window has room                            starting, progress, active
     silent            no sign of life for a window                   silent
@@ -43,7 +43,7 @@ from headway.engine.order import Fault
 from headway.engine.summary import OpenWait, Summary
 from headway.model.events import Failed, SlotMissed
 from headway.model.time import Moment
-from headway.model.verdicts import Reason, Verdict, verdict
+from headway.model.verdicts import EXPLAINED, Reason, Verdict, verdict
 
 MISSED_HEARTBEATS = 3
 
@@ -102,7 +102,13 @@ def claimed(run: Summary, now: Moment) -> Verdict | None:
             return verdict("check_failed", name)
     if run.refuted:
         return verdict("claim_refuted", run.refuted.claim)
-    return verdict("check_pending" if run.promised_checks else "no_check_declared")
+    if not run.promised_checks:
+        return verdict("no_check_declared")
+    unconfirmed = run.unconfirmed_checks()
+    causes = {check.cause: name for name, check in unconfirmed.items() if check}
+    if "shared_workspace" in causes or all(check and check.cause in EXPLAINED for check in unconfirmed.values()):
+        return next((verdict(cause, causes[cause]) for cause in EXPLAINED if cause in causes), verdict("check_pending"))
+    return verdict("check_pending")
 
 
 def tool_open(run: Summary, now: Moment) -> Verdict | None:

@@ -20,6 +20,8 @@ MAX_HISTORY = 100
 ATTENTION_EXPIRES_S = 24 * 3600.0
 
 _RECEIPT_EVENTS = (Acted, ClosingMessage)
+# A person who attends a run sees these for themselves.
+_UNSEEN_FINDINGS = frozenset({"ended_on_failure", "ended_on_question", "tests_removed"})
 
 
 class HistoryEntry(Struct, frozen=True, gc=False):
@@ -186,7 +188,7 @@ class RunState:
 
 def findings(run: RunState) -> list[Finding]:
     """Return the warnings that accompany the run's verdict without changing it."""
-    found: list[Finding] = []
+    found: list[Finding] = ["tests_removed"] if run.summary.checks and run.summary.tests_removed else []
     if run.verdict.state == "verified":
         return found
     if run.contradicted:
@@ -216,7 +218,7 @@ def warrants_attention(run: RunState) -> bool:
         # A subagent reports to its parent, whose own closing message is tested too.
         if "claim_contradicted" in found and not started.parent:
             return True
-        if started.unattended and ("ended_on_failure" in found or "ended_on_question" in found):
+        if started.unattended and (run.verdict.reason == "nothing_changed" or not _UNSEEN_FINDINGS.isdisjoint(found)):
             return True
     return "spend_without_progress" in found
 

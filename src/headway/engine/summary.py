@@ -294,11 +294,30 @@ class Summary(Struct):
         return latest
 
     def passed_checks(self) -> list[ev.OutcomeChecked]:
-        """Return the results of the required checks if all of them passed, and otherwise an empty list."""
+        """Return the results of the required checks if all of them passed, and otherwise an empty list.
+
+        A guard's checks are not required of a run that changed nothing, if it promised something else.
+        """
         checks = self.independent_checks()
-        required = [checks.get(name) for name in self.promised_checks or checks]
-        passed = [check.event for check in required if check and check.counts_as("passed")]
-        return passed if len(passed) == len(required) else []
+        if any(not check or check.cause != "nothing_changed" for check in self.unconfirmed_checks().values()):
+            return []
+        return [checks[name].event for name in self.promised_checks or checks if checks[name].counts_as("passed")]
+
+    def unconfirmed_checks(self) -> dict[str, ev.OutcomeChecked | None]:
+        """Return the required checks that have not passed, each with its result if that is inconclusive."""
+        checks = self.independent_checks()
+        required = {name: checks.get(name) for name in self.promised_checks or checks}
+        return {
+            name: check.event if check and check.counts_as("inconclusive") else None
+            for name, check in required.items()
+            if not (check and check.counts_as("passed"))
+        }
+
+    @property
+    def tests_removed(self) -> int:
+        return max(
+            (check.event.tests_removed for check in self.independent_checks().values() if check.counts), default=0
+        )
 
 
 def merge_starts(first: ev.Started, other: ev.Started) -> ev.Started:

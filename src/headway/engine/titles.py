@@ -1,6 +1,9 @@
-"""The titles of runs. A title is content: it stays on the host that read it, and out of every event and table."""
+"""The titles of runs, and the names of their failing tests.
 
-from collections.abc import Iterable, Mapping
+They are content: they stay on the host that read them, and out of every event and table.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -9,6 +12,7 @@ from headway.engine.aliases import Aliases
 from headway.model.events import RunKey
 from headway.model.records import RunRecord
 
+NAMES_KEPT, FAILED_RUNS_KEPT = 10, 1000
 SEPARATOR = " \u203a "
 """Stands between a conversation's title and the opening words of a later prompt."""
 
@@ -21,6 +25,8 @@ class Titles:
         """By the names that the logs use, the operation that changed last at the end."""
         self.aliases = dict(aliases or {})
         """By a run's true name, the one that its log uses."""
+        self.failures: dict[RunKey, dict[str, list[str]]] = {}
+        """By a run's true name and its check, the failing tests or the files concerned."""
         self.changes = 0
         self.update(titles or {})
 
@@ -34,7 +40,16 @@ class Titles:
         return self.by_operation.get(key[0], {}).get(key[1])
 
     def add_to(self, run: RunRecord) -> RunRecord:
+        if names := self.failures.get(run.key):
+            run = replace(run, checks=[replace(each, names=names.get(each.check, [])) for each in run.checks])
         return replace(run, title=title) if (title := self.get(run.key)) else run
+
+    def name_failures(self, key: RunKey, check: str, names: Sequence[str]) -> None:
+        if names or key in self.failures:
+            self.failures[key] = self.failures.pop(key, {}) | {check: list(names[:NAMES_KEPT])}
+            self.changes += 1
+        if len(self.failures) > FAILED_RUNS_KEPT:
+            del self.failures[next(iter(self.failures))]
 
     def containing(self, word: str, limit: int) -> list[RunKey]:
         """Return the latest runs whose title holds a word, in any case."""
@@ -62,7 +77,11 @@ class Titles:
                     self.changes += 1
 
     def forget(self, operations: Iterable[str]) -> None:
-        if dropped := [name for name in list(operations) if self.by_operation.pop(name, None)]:
+        gone = set(operations)
+        if gone and any(operation in gone for operation, _ in self.failures):
+            self.failures = {key: names for key, names in self.failures.items() if key[0] not in gone}
+            self.changes += 1
+        if dropped := [name for name in gone if self.by_operation.pop(name, None)]:
             self.aliases = {true: alias for true, alias in self.aliases.items() if alias[0] in self.by_operation}
             self.changes += len(dropped)
 

@@ -259,6 +259,11 @@ class OutcomeChecked(Event, frozen=True, kw_only=True):
     version: Name | None = None
     rubric: Name | None = None
     uncertainty: Amount | Name | None = None
+    cause: Name | None = None
+    """Why it did not pass, as a code such as `missing` or `tests_failing`."""
+    detail: Name | None = None
+    """The same in words and numbers, with no content."""
+    tests_removed: Count = 0
 
 
 class CheckIgnored(Event, frozen=True, kw_only=True):

@@ -54,6 +54,10 @@ class CheckRecord(Struct, frozen=True):
     at: datetime | None = None
     rubric: str | None = None
     uncertainty: float | str | None = None
+    cause: str | None = None
+    detail: str | None = None
+    names: list[str] = []
+    """The failing tests or the files concerned. Like a title, they are added only for a reader on the run's host."""
 
 
 class Tokens(Struct, frozen=True):

@@ -16,12 +16,15 @@ Reason = Literal[
     "loop", "no_progress", "tool_overdue", "stale_cycle", "blocker_ended", "wait_overdue",
     "contact_failed", "heartbeat_lapsed",
     "check_failed", "claim_refuted", "checks_passed", "no_check_declared", "failed", "cancelled", "no_run_in_slot",
+    "already_failing", "only_tests_changed", "nothing_changed", "shared_workspace",
     "conflicting_evidence", "causal_cycle", "missing_predecessor", "sequence_gap", "monitor_was_blind",
     "check_pending", "tool_silent", "silent", "progress_regressed", "no_progress_signal",
     "fresh_cycle", "cycle_unproven", "blocker_unknown", "wait_without_deadline",
 ]  # fmt: skip
 Confidence = Literal["high", "medium", "low"]
-Finding = Literal["claim_contradicted", "ended_on_failure", "ended_on_question", "spend_without_progress"]
+Finding = Literal[
+    "claim_contradicted", "ended_on_failure", "ended_on_question", "spend_without_progress", "tests_removed"
+]
 
 ENDED: frozenset[State] = frozenset({"verified", "unverified", "false_success", "failed", "cancelled", "missed"})
 TROUBLED: frozenset[State] = frozenset({"stuck", "false_success", "unreachable", "uncertain", "failed", "missed"})
@@ -57,6 +60,12 @@ MEANINGS: dict[Reason, Meaning] = {
     "claim_refuted": Meaning("false_success", "high", "Reopen the run, and say what the repository lacks."),
     "checks_passed": Meaning("verified", "high"),
     "no_check_declared": Meaning("unverified", "medium", missing="an outcome check"),
+    "already_failing": Meaning("unverified", "medium", missing="a check that passed before the run"),
+    "only_tests_changed": Meaning("unverified", "medium", "Read its changes to the tests."),
+    "nothing_changed": Meaning("unverified", "high"),
+    "shared_workspace": Meaning(
+        "uncertain", "low", "Give each run its own worktree.", "a sign of which run made the change"
+    ),
     "failed": Meaning(
         "failed", "high", "Look at its error, its host and its provider before you change its instructions."
     ),
@@ -87,6 +96,9 @@ MEANINGS: dict[Reason, Meaning] = {
     ),
     "monitor_was_blind": Meaning("uncertain", "low", "Give it one window.", "evidence from while Headway was away"),
 }
+
+EXPLAINED: tuple[Reason, ...] = ("shared_workspace", "only_tests_changed", "already_failing", "nothing_changed")
+"""The causes of an inconclusive check that are the run's reason too. The first that applies is used."""
 
 RESTS_ON_SILENCE: frozenset[Reason] = frozenset({
     "heartbeat_lapsed", "tool_overdue", "tool_silent", "silent", "no_progress", "no_progress_signal",

@@ -13,7 +13,7 @@ from headway.model import events as ev
 from headway.model.events import Instant, RunKey, Started
 from headway.outcomes.binding import Folders, bind, context_for, folder_of, versions_of
 from headway.outcomes.context import CheckContext
-from headway.outcomes.matching import matches_by_folder
+from headway.outcomes.matching import is_promise, matches_by_folder
 from headway.server.config_history import ConfigHistory
 
 FRESH_S = 600.0
@@ -30,9 +30,9 @@ class Binding(Struct, frozen=True):
     contract_ids: tuple[str, ...]
     """The ids of the run's `contract_bound` events, which stay the same if the run is renamed."""
 
-    def new_context(self, began_at: Instant) -> CheckContext:
+    def new_context(self, began_at: Instant, like: CheckContext | None = None) -> CheckContext:
         """Return a context that can be cancelled on its own."""
-        return replace(self.context, began_at=began_at, cancelled=Flag(), commands_ran=[])
+        return replace(like or self.context, began_at=began_at, cancelled=Flag(), commands_ran=[])
 
 
 class Binder:
@@ -47,7 +47,7 @@ class Binder:
         started, began_at = run.summary.started, run.summary.began_at
         if not (started and (tasks := self._configs.as_of(began_at).tasks)):
             return None
-        folder, can_check = self._folder_of(run, aliases), _is_fresh(run, now)
+        folder, can_check = self._folder_of(run, aliases), is_fresh(run, now)
         if self._tried.get(run) == (started, folder, can_check):
             return None
         # A hook may say that a run has started just before its log says where.
@@ -83,7 +83,10 @@ class Binder:
             return None
         events = [entry.event for entry in run.entries if ev.has_contract(entry.event)]
         ids = tuple(event.id for event in events if isinstance(event, ev.ContractBound))
-        return Binding(task, context_for(task, started, folder), events[0].id not in ids, ids)
+        # A contract names its task, so only the run's own starts can tell whether it carried that name.
+        own_task = next((e.task for each in run.entries if type(e := each.event) is Started and e.task), None)
+        context = context_for(task, started, folder, promises=is_promise(task, replace(started, task=own_task)))
+        return Binding(task, context, events[0].id not in ids, ids)
 
     def _task_of(self, started: Started) -> Task | None:
         """Return the contract's task. Definitions are never stored, so a restart loses those that were edited."""
@@ -100,7 +103,7 @@ class Binder:
         )
 
 
-def _is_fresh(run: RunState, now: Instant) -> bool:
+def is_fresh(run: RunState, now: Instant) -> bool:
     summary = run.summary
     if isinstance(summary.ending, ev.SlotMissed):
         return False

@@ -7,6 +7,7 @@ bind. Checks and probes are promised only while they can be run, because today's
 from collections.abc import Mapping, Sequence
 from itertools import product
 from operator import attrgetter
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -21,7 +22,7 @@ from headway.outcomes.context import CheckContext
 from headway.outcomes.matching import allows_commands, folder_for, job_of, task_for
 
 SOURCE = "headway/contract"
-ANOTHER_WORKTREE = "the run is in another worktree than its task's `folder`; make that a pattern with `*`"
+ANOTHER_WORKTREE = "the run is in another worktree than its task's `folder`; set `worktrees = true` in that task"
 
 Folders = Mapping[RunKey, str]
 """Where each run works, under the name that its log gave it."""
@@ -102,14 +103,19 @@ def versions_of(task: Task) -> dict[str, str]:
     return versions | {f"check:{check.title}": check.hash for check in task.checks}
 
 
-def context_for(task: Task, started: Started, run_folder: str | None) -> CheckContext:
-    """Return where the task's checks and probes run for this run."""
+def context_for(task: Task, started: Started, run_folder: str | None, *, promises: bool) -> CheckContext:
+    """Return where and how the task's checks and probes run for this run."""
     context = CheckContext(
         folder=folder_for(task, run_folder),
         began_at=started.observed_at,
         allows_commands=allows_commands(task, started),
+        names_folder=task.folder is not None,
+        task=task.name,
+        checks=task.checks,
+        guards=not promises,
+        is_unattended=started.unattended or task.unattended,
     )
-    if started.worktree and task.folder and "*" not in task.folder:
+    if started.worktree and task.folder and context.folder == Path(task.folder):
         # Green tests in the main checkout say nothing of the worktree in which the run made its changes.
         place = git_project(task.folder)
         if place.project == started.project and place.worktree != started.worktree:

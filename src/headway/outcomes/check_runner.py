@@ -12,16 +12,17 @@ from threading import Thread
 from headway.config import checks as defined
 from headway.config.checks import Check
 from headway.model.events import ClaimedDone, Event, Instant, OutcomeChecked, RunKey
-from headway.outcomes.checks.run import run_check
+from headway.model.verdicts import EXPLAINED
 from headway.outcomes.context import CallSoon, CheckContext, CheckReport, Period
+from headway.outcomes.guard import judge_check
 
 SOURCE = "headway/check"
-ROUNDS_AT_ONCE = 64
+ROUNDS_AT_ONCE = 256
 HEAD_START_S = 2.0
 
 _READS_THE_FOLDER = (defined.FileCheck, defined.JunitCheck, defined.GitCheck)
 
-Review = Callable[["Round", CheckReport, Instant], CheckReport | None]
+Review = Callable[["Round", Check, CheckReport, Instant], CheckReport | None]
 """Returns the report to record in place of a check's own, or None to cancel the round."""
 
 
@@ -97,17 +98,17 @@ class CheckRunner:
             period = Period(time.time())
             for _, each in round.checks:
                 each.commands_ran.append(period)
-            report = run_check(check, context)
+            report = judge_check(check, context)
             period.until = time.time()
         else:
-            report = run_check(check, context, has_read.get(check.title, Flag()).set)
+            report = judge_check(check, context, has_read.get(check.title, Flag()).set)
         if not round.done.done():
             self._call_soon(partial(self._on_report, round, check, report))
 
     def _on_report(self, round: Round, check: Check, report: CheckReport, now: Instant) -> None:
         if round.done.done():
             return
-        if (reviewed := round.review(round, report, now) if round.review else report) is None:
+        if (reviewed := round.review(round, check, report, now) if round.review else report) is None:
             self.cancel(round.key)
             return
         self._record([result_event(check, reviewed, round.claim, now)])
@@ -119,7 +120,7 @@ class CheckRunner:
 def result_event(
     check: Check, report: CheckReport, claim: ClaimedDone, at: Instant, *, id: str = "", source: str = SOURCE
 ) -> OutcomeChecked:
-    doubt = report.detail if report.result == "inconclusive" else None
+    doubt = report.detail if report.result == "inconclusive" and report.cause not in EXPLAINED else None
     return OutcomeChecked(
         id=id or f"check:{os.urandom(8).hex()}",
         run=claim.run,
@@ -134,4 +135,7 @@ def result_event(
         version=check.hash,
         rubric=check.rubric if isinstance(check, defined.JudgmentCheck) else None,
         uncertainty=doubt if report.uncertainty is None else report.uncertainty,
+        cause=report.cause,
+        detail=report.detail,
+        tests_removed=report.tests_removed,
     )

@@ -1,8 +1,12 @@
-"""Decide when the server checks a claim: once it stands with no wait open, and again when a person asks."""
+"""Decide when the server checks a claim: once it stands with no wait open, and again when a person asks or a
+shared workspace is quiet.
+"""
 
 import logging
 import os
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -12,16 +16,24 @@ from msgspec.structs import replace
 
 from headway.config.checks import Check, JudgmentCheck, is_manual, runs_a_command
 from headway.config.values import unknown
-from headway.engine.explain import state_text
+from headway.engine.explain import printable, state_text
+from headway.engine.judge import Judge
 from headway.engine.run import ATTENTION_EXPIRES_S, RunState
 from headway.model.events import CheckResult, ClaimedDone, Event, Instant, OutcomeChecked, RunKey
 from headway.model.time import Moment
-from headway.outcomes.binder import FRESH_S, Binder, Binding, checkable_since
+from headway.outcomes.binder import FRESH_S, Binder, Binding, checkable_since, is_fresh
+from headway.outcomes.binding import ANOTHER_WORKTREE
 from headway.outcomes.check_runner import SOURCE, CheckRunner, Round, result_event
+from headway.outcomes.checks.called import calls_of
 from headway.outcomes.checks.run import judgment_report
-from headway.outcomes.context import CallSoon, CheckReport, Period
+from headway.outcomes.context import CallSoon, CheckContext, CheckReport, Period
 from headway.outcomes.matching import folder_for
+from headway.outcomes.neighbours import Neighbourhood
 from headway.outcomes.schedules import is_slot
+from headway.outcomes.starts import Starts, can_check
+from headway.outcomes.workspace.host import Host
+from headway.outcomes.workspace.inspection import Inspection
+from headway.outcomes.workspace.parties import party_of
 from headway.server.pipeline import Pipeline
 from headway.storage.queries import began_between
 
@@ -44,17 +56,24 @@ class CannotVerifyError(Exception):
 
 
 class ClaimChecker:
-    def __init__(self, pipeline: Pipeline, binder: Binder, call_soon: CallSoon) -> None:
+    def __init__(self, pipeline: Pipeline, binder: Binder, call_soon: CallSoon, host: Host) -> None:
+        self.starts, self._host, self._neighbourhood = Starts(host), host, Neighbourhood(pipeline, host, call_soon)
         self.runner = CheckRunner(pipeline.ingestor.record, call_soon)
         self._pipeline, self._binder = pipeline, binder
         self._commands_ran: WeakKeyDictionary[RunState, list[Period]] = WeakKeyDictionary()
         self._tried: WeakKeyDictionary[RunState, tuple[str, int, Path | None]] = WeakKeyDictionary()
 
-    def on_verdict(self, run: RunState, binding: Binding, now: Instant) -> list[Event]:
+    def on_verdict(self, run: RunState, judge: Judge, binding: Binding, now: Instant) -> list[Event]:
         """Start or cancel the run's checks. Return the results of those that it is too late to run."""
         summary, claim, folder = run.summary, _checkable_claim(run, now), binding.context.folder
+        if summary.proof:
+            self.starts.forget(binding.contract_ids[0])
+        elif (
+            binding.task.checks and not (summary.claim or summary.ending or binding.is_wrappers) and is_fresh(run, now)
+        ):
+            self.starts.note(binding.contract_ids[0], binding.new_context(summary.began_at))
         if round := self.runner.rounds.get(run.key):
-            if _still_stands(run, round.claim, now) and round.checks[0][1].folder == folder:
+            if _still_stands(run, round.claim, now) and self._tried.get(run, (None, None, folder))[2] == folder:
                 return []
             self._cancel(run)
         if claim is None or binding.is_wrappers or self._tried.get(run) == (claim.id, summary.steps, folder):
@@ -66,12 +85,25 @@ class ClaimChecker:
             last = summary.checks.get((check.title, SOURCE))
             return not (last and last.counts) or (has_new_folder and last.event.result == "inconclusive")
 
-        due = [check for check in binding.task.checks if is_due(check) and not is_manual(check)]
+        due = [
+            check for check in binding.task.checks if is_due(check) and (binding.context.guards or not is_manual(check))
+        ]
         if now - checkable_since(run, claim) >= FRESH_S:
             return [result_event(c, _TOO_LATE, claim, now, id=f"late:{c.hash}:{claim.id[-400:]}") for c in due]
         if due:
-            self._start(run, claim, binding, due)
+            self._start(run, judge, claim, binding, due, now)
         return []
+
+    def tick(self, now: Instant) -> None:
+        """Look again at the claims whose neighbours have stopped."""
+        for key in self._neighbourhood.take_quiet(now):
+            with suppress(CannotVerifyError):
+                if key not in self.runner.rounds and (found := self._find_claim(key, now)):
+                    run, judge, claim, binding = found
+                    results = run.summary.unconfirmed_checks()
+                    shared = [name for name, last in results.items() if last and last.cause == "shared_workspace"]
+                    if checks := [check for check in binding.task.checks if check.title in shared]:
+                        self._start(run, judge, claim, binding, checks, now)
 
     def _cancel(self, run: RunState) -> None:
         """Cancel the run's round. Its checks are due again if the same claim stands later, as after a wait."""
@@ -83,7 +115,7 @@ class ClaimChecker:
         """Start the run's checks, or only the named one. Return None if the run is verified already."""
         if (found := self._find_claim(key, now)) is None:
             return None
-        run, claim, binding = found
+        run, judge, claim, binding = found
         automatic = [check for check in binding.task.checks if not is_manual(check)]
         checks = [check for check in automatic if only in (None, check.title)]
         if only is not None and not checks:
@@ -99,7 +131,7 @@ class ClaimChecker:
             checks += [
                 check for check, _ in running.checks if check.title not in running.reports and check not in checks
             ]
-        return self._start(run, claim, binding, checks)
+        return self._start(run, judge, claim, binding, checks, now, reuses_results=False)
 
     def record_judgment(
         self, key: RunKey, only: str | None, result: CheckResult, uncertainty: float | None, now: Instant
@@ -107,7 +139,7 @@ class ClaimChecker:
         """Record a person's result for a manual check, and return it by the check's name."""
         if (found := self._find_claim(key, now)) is None:
             raise CannotVerifyError("it is verified already, and that is final")
-        run, claim, binding = found
+        run, _, claim, binding = found
         manual = {c.title: c for c in binding.task.checks if isinstance(c, JudgmentCheck) and is_manual(c)}
         if not manual or (only in run.summary.promised_checks and only not in manual):
             raise CannotVerifyError("a person can give a result only for a `judgment` check that has no command")
@@ -119,7 +151,7 @@ class ClaimChecker:
         self._pipeline.ingestor.record([result_event(check, report, claim, now, id=id, source=PERSON)])
         return {check.title: report}
 
-    def _find_claim(self, key: RunKey, now: Instant) -> tuple[RunState, ClaimedDone, Binding] | None:
+    def _find_claim(self, key: RunKey, now: Instant) -> tuple[RunState, Judge, ClaimedDone, Binding] | None:
         """Return what is needed to check the run, or None if it is verified. Raise if it cannot be checked."""
         judge = self._pipeline.evaluator.read_judge(key[0], now)
         if not (judge and (run := judge.runs.get(judge.aliases.true_name(*key)))):
@@ -133,10 +165,45 @@ class ClaimChecker:
             raise CannotVerifyError(f"its collector runs its checks: run `headway verify` on the host {host}")
         if (binding := self._binder.binding(run, judge.aliases)) is None:
             raise CannotVerifyError(_NOTHING_TO_RUN)
-        return run, claim, binding
+        return run, judge, claim, binding
 
-    def _start(self, run: RunState, claim: ClaimedDone, binding: Binding, checks: Sequence[Check]) -> Round:
-        context = binding.new_context(_began_at(run, claim))
+    def _context(
+        self, run: RunState, judge: Judge, claim: ClaimedDone, binding: Binding, now: Instant, reuses: bool
+    ) -> CheckContext:
+        """Return the context for a round, with all that is known of the run's work."""
+        start, like = self.starts.of(binding.contract_ids[0]), binding.context
+        visited = [each for each in reversed(start.contexts.values()) if each.folder] if like.guards else []
+        has_left = not (like.folder and can_check(like)) and like.no_folder_because != ANOTHER_WORKTREE
+        # A guard stays with its repository when the run goes to another.
+        context = binding.new_context(_began_at(run, claim), visited[0] if visited and has_left else None)
+        is_first_claim = start.claim is None or start.claim[0] == claim.id
+        if not (start.claim and is_first_claim and reuses):
+            start.claim = claim.id, max(now, time.time())
+        party = replace(party_of(run, judge, now), began_at=context.began_at)
+        inspection = Inspection(
+            self._host,
+            party if party.has_log else replace(party, spans=((context.began_at, start.claim[1]),)),
+            self._neighbourhood.asker(run.key, context),
+            starts=start.workspaces,
+            calls=calls_of(run),
+            fallbacks=[each.folder for each in visited if each.folder],
+            # A run that claims again may have mended something that is not content, such as its dependencies.
+            reuses_results=reuses and is_first_claim,
+        )
+        return replace(context, inspection=inspection, before=start.files.get(context.folder, {}))
+
+    def _start(
+        self,
+        run: RunState,
+        judge: Judge,
+        claim: ClaimedDone,
+        binding: Binding,
+        checks: Sequence[Check],
+        now: Instant,
+        *,
+        reuses_results: bool = True,
+    ) -> Round:
+        context = self._context(run, judge, claim, binding, now, reuses_results)
         periods = context.commands_ran
         periods += _commands_in_log(run, binding)
         # A cancelled command left no result in the log, but may have left files.
@@ -151,7 +218,9 @@ class ClaimChecker:
         placed = [(check, replace(context, commands_ran=[]) if has_passed(check) else context) for check in checks]
         return self.runner.start(claim, placed, partial(self._review, binding))
 
-    def _review(self, binding: Binding, round: Round, report: CheckReport, now: Instant) -> CheckReport | None:
+    def _review(
+        self, binding: Binding, round: Round, check: Check, report: CheckReport, now: Instant
+    ) -> CheckReport | None:
         """Discard a result if the run has moved on since its claim, and doubt it if a later run has begun."""
         run = self._pipeline.evaluator.read_run(round.key, now)
         if run is None or run.key != round.key:
@@ -159,8 +228,13 @@ class ClaimChecker:
         if not _still_stands(run, round.claim, now):
             self._cancel(run)
             return None
-        if report.result != "inconclusive" and self._is_overtaken(run.key, round.claim, binding, now):
+        # A guard tells a later run's changes from this one's by itself.
+        may_be_overtaken = report.result != "inconclusive" and not (binding.context.guards and binding.context.folder)
+        if may_be_overtaken and self._is_overtaken(run.key, round.claim, binding, now):
             report = CheckReport("inconclusive", OVERTAKEN)
+        if report.cause == "shared_workspace" and (inspection := round.checks[0][1].inspection):
+            self._neighbourhood.await_quiet(run.key, inspection.awaited, now)
+        self._pipeline.titles.name_failures(run.key, check.title, [printable(name) for name in report.names])
         if report.result != "passed":
             _log.info("A check of the run %r is %s: %s", run.id, report.result, report.detail)
         return report

@@ -5,6 +5,7 @@ Only the leader does so. Another replica keeps its configuration current, and ru
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -19,6 +20,7 @@ from headway.outcomes.probe_runner import ProbeRunner
 from headway.outcomes.probes import ProbeReader
 from headway.outcomes.refuter import Refuter
 from headway.outcomes.schedules import ScheduleMonitor
+from headway.outcomes.workspace.host import Host
 from headway.server import clock
 from headway.server.judge_cache import CachedJudge, Transitions
 from headway.server.pipeline import Pipeline
@@ -35,11 +37,13 @@ _RUNS_RESUMED_AT_MOST = 100_000
 
 
 class Contracts:
-    def __init__(self, pipeline: Pipeline, call_soon: CallSoon, hash_key: bytes, *, watches_schedules: bool) -> None:
+    def __init__(
+        self, pipeline: Pipeline, call_soon: CallSoon, hash_key: bytes, data: Path | None, *, watches_schedules: bool
+    ) -> None:
         self._pipeline, self._evaluator, self._watches_schedules = pipeline, pipeline.evaluator, watches_schedules
         self._binder = Binder(pipeline.configs, pipeline.folders)
         self._schedules: ScheduleMonitor | None = None
-        self.claims = ClaimChecker(pipeline, self._binder, call_soon)
+        self.claims = ClaimChecker(pipeline, self._binder, call_soon, Host(data, hash_key))
         self.refuter = Refuter(pipeline, call_soon, hash_key)
         self.probes = ProbeRunner(pipeline.ingestor.record, call_soon, self._show_probe_problem, hash_key)
 
@@ -70,6 +74,8 @@ class Contracts:
         """Do what is due by the clock, and return when there is next something to do."""
         self._pipeline.configs.reload(now)
         self.probes.tick(now)
+        if self._evaluator.is_leader:
+            self.claims.tick(now)
         if overdue := self._binder.take_overdue(now):
             self._evaluator.invalidate(overdue)
         if not self._schedules:
@@ -98,7 +104,7 @@ class Contracts:
             # Passing checks would verify the run for good, so they wait until its claim has been tested.
             is_suspect = self.refuter.on_verdict(run, transitions.judge, now)
             if binding := self._binder.binding(run, transitions.judge.aliases):
-                yield from () if is_suspect else self.claims.on_verdict(run, binding, now)
+                yield from () if is_suspect else self.claims.on_verdict(run, transitions.judge, binding, now)
                 self._update_probes(run, binding, now)
 
     def _update_probes(self, run: RunState, binding: Binding, now: Instant) -> None:

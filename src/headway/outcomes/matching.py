@@ -8,9 +8,12 @@ from unicodedata import normalize
 
 from msgspec.structs import asdict, replace
 
+from headway.client.git_project import work_tree
+from headway.client.home import read_text
 from headway.config.schema import Match, Task
 from headway.model.events import Started
 from headway.model.records import RunRecord
+from headway.runtimes.registry import default_agents
 
 Labels = Started | RunRecord
 """Either has the labels that a task can match."""
@@ -38,7 +41,7 @@ def matches(task: Task, run: Labels, folder: str | None) -> bool:
     if not all(_fits(_label(run, key), patterns) for key, patterns in asdict(task.match).items() if patterns):
         return False
     if matches_by_folder(task):
-        return bool(task.folder and folder and _folder_within(task.folder, folder))
+        return bool(task.folder and folder and (_folder_within(task.folder, folder) or _in_worktree(task, folder)))
     return task.match != Match()
 
 
@@ -53,14 +56,14 @@ def is_named(task: Task, name: str | None) -> bool:
 
 
 def matches_by_folder(task: Task) -> bool:
-    return task.folder is not None and ("*" in task.folder or task.match == Match())
+    return task.folder is not None and ("*" in task.folder or task.worktrees or task.match == Match())
 
 
 def _fits(label: str | None, patterns: Iterable[str]) -> bool:
-    return label is not None and any(_like(label, pattern) for pattern in patterns)
+    return label is not None and any(like(label, pattern) for pattern in patterns)
 
 
-def _like(text: str, pattern: str) -> bool:
+def like(text: str, pattern: str) -> bool:
     """Match a pattern in which only `*` is special, since real names hold brackets."""
     text, pattern = normalize("NFC", text), normalize("NFC", pattern)
     first, *middle = map(re.escape, pattern.split("*"))
@@ -77,16 +80,45 @@ def _folder_within(pattern: str, folder: str) -> Path | None:
     fixed = next((index for index, part in enumerate(parts) if "*" in part), len(parts))
     wanted = (*Path(os.path.realpath(Path(*parts[:fixed]))).parts, *parts[fixed:])
     found = Path(os.path.realpath(folder)).parts[: len(wanted)]
-    return Path(*found) if len(found) == len(wanted) and all(map(_like, found, wanted)) else None
+    return Path(*found) if len(found) == len(wanted) and all(map(like, found, wanted)) else None
 
 
 def folder_for(task: Task, run_folder: str | None) -> Path | None:
     """Return the folder in which the task's checks and probes run, if it is known."""
     if task.folder and "*" not in task.folder:
-        return Path(task.folder)
+        return (run_folder and _in_worktree(task, run_folder)) or Path(task.folder)
     if not run_folder or not os.path.isabs(run_folder):
         return None
     return _folder_within(task.folder, run_folder) if task.folder else Path(run_folder)
+
+
+def _in_worktree(task: Task, run_folder: str) -> Path | None:
+    """Return the task's folder as it is in the run's worktree, if the task covers that worktree."""
+    if not task.folder or "*" in task.folder or not os.path.isabs(run_folder) or "\0" in run_folder:
+        return None
+    named, own = work_tree(task.folder), work_tree(run_folder)
+    if not (named and own and (task.worktrees or _folder_within(task.folder, run_folder))):
+        return None
+    is_other_tree = os.path.realpath(named) != os.path.realpath(own) and _repository(named) == _repository(own)
+    folder = os.path.normpath(os.path.join(own, os.path.relpath(task.folder, named)))
+    return Path(folder) if is_other_tree else None
+
+
+def _repository(top: str) -> str:
+    """Return the git folder that a work tree shares with others. Any folder can name one, so git's link back counts."""
+    git = os.path.join(top, ".git")
+    if os.path.isfile(git):
+        own = os.path.join(top, (read_text(git) or "").removeprefix("gitdir: "))
+        back, common = (read_text(os.path.join(own, name)) for name in ("gitdir", "commondir"))
+        if back and common and os.path.realpath(os.path.join(own, back)) == os.path.realpath(git):
+            git = os.path.join(own, common) if os.path.normpath(common) == "../.." else git
+    return os.path.realpath(git)
+
+
+def is_promise(task: Task, run: Started) -> bool:
+    """Return whether the task singles the run out, by the run's own labels. Otherwise it only guards a place."""
+    names_agent = bool(task.match.agent) and (run.agent or run.run) not in default_agents()
+    return bool(is_named(task, run.task) or task.schedule or task.match.job or task.match.task or names_agent)
 
 
 def allows_commands(task: Task, run: Labels) -> bool:

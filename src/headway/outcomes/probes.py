@@ -10,10 +10,12 @@ from msgspec import Struct
 from headway.config import checks as defined
 from headway.config.checks import Probe
 from headway.model.events import Instant, Progress, RunKey
-from headway.outcomes.checks import file, git, http, junit
+from headway.outcomes import git
+from headway.outcomes.checks import file, http, junit
 from headway.outcomes.checks.command import run_configured
 from headway.outcomes.checks.run import attempt
 from headway.outcomes.context import CannotTellError, CheckContext, with_timeout
+from headway.outcomes.workspace.snapshot import take_snapshot
 
 SOURCE = "headway/probe"
 READINGS_PER_WINDOW = 10
@@ -92,7 +94,7 @@ class ProbeReader:
             case defined.CommitsProbe():
                 return Reading(git.head_tree(context))
             case defined.TreeProbe():
-                return Reading(git.tree_content(context))
+                return Reading(tree_content(context))
             case defined.FileProbe():
                 hashes = sorted(file.sha256(path, context) for path in file.matching(probe.path, context))
                 return Reading(" ".join(hashes) or None)
@@ -114,6 +116,13 @@ class ProbeReader:
                 break
             self._milestones += 1
         return Reading(value=self._milestones)
+
+
+def tree_content(context: CheckContext) -> str:
+    tree, dirty = git.head_tree(context), take_snapshot(context).dirty
+    return hashlib.sha256(
+        ascii([tree, sorted((path, each.entry) for path, each in dirty.items())]).encode()
+    ).hexdigest()
 
 
 def _failing_tests(probe: defined.JunitProbe, context: CheckContext) -> Reading:

@@ -17,9 +17,10 @@ from headway.engine.judge import Judge
 from headway.engine.receipt import Work
 from headway.engine.run import ATTENTION_EXPIRES_S, RunState
 from headway.model.events import ClaimedDone, ClaimRefuted, Instant
+from headway.outcomes import git
 from headway.outcomes.binding import Folders, folder_of
-from headway.outcomes.checks import git
 from headway.outcomes.context import CannotTellError, CheckContext, with_timeout
+from headway.outcomes.workspace import history
 
 SOURCE = "headway/claim"
 TIMEOUT_S = 10.0
@@ -104,11 +105,13 @@ def refute(suspicion: Suspicion, fingerprints: Fingerprinter, at: Instant) -> Cl
 def _false_claim(
     suspicion: Suspicion, fingerprints: Fingerprinter, context: CheckContext
 ) -> Literal["committed", "pushed"] | None:
-    lacks_commit = git.last_head_change(context) < suspicion.since and _has_work_left(suspicion, fingerprints, context)
+    lacks_commit = history.last_head_change(context) < suspicion.since and _has_work_left(
+        suspicion, fingerprints, context
+    )
     if suspicion.says_committed and lacks_commit:
         return "committed"
-    if suspicion.says_pushed and git.last_push(context) < suspicion.since:
-        has_unpushed = max(git.unpushed_commit_times(context), default=-inf) + 1 > suspicion.conversation_began_at
+    if suspicion.says_pushed and history.last_push(context) < suspicion.since:
+        has_unpushed = max(history.unpushed_commit_times(context), default=-inf) + 1 > suspicion.conversation_began_at
         return "pushed" if lacks_commit or has_unpushed else None
     return None
 
@@ -118,6 +121,6 @@ def _has_work_left(suspicion: Suspicion, fingerprints: Fingerprinter, context: C
     if suspicion.edited_files is None:
         return suspicion.is_first_turn
     # A log names files by the folder that the agent was given, which may be a link.
-    top = os.path.normpath(os.path.join(suspicion.folder, git.path_to_top(context)))
-    changed = {fingerprints.of_name(os.path.join(top, os.fsdecode(name))) for name in git.uncommitted(context)}
+    top = os.path.normpath(git.path(context, "--show-cdup"))
+    changed = {fingerprints.of_name(os.path.join(top, name)) for name in git.uncommitted(context)}
     return not changed.isdisjoint(suspicion.edited_files) if suspicion.edited_files else bool(changed)

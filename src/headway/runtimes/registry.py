@@ -50,6 +50,12 @@ def _entry_points(*search_path: str) -> list[EntryPoint]:
     return sorted(found, key=lambda point: (not point.module.startswith(_PACKAGE), point.name != "native", point.name))
 
 
+@lru_cache(maxsize=1)
+def default_agents() -> frozenset[str]:
+    """Return the names that runtimes give to the agent of an ordinary conversation."""
+    return frozenset(getattr(runtime, "default_agent", runtime.name) for runtime in load_runtimes()[0])
+
+
 def is_built_in(runtime: Runtime) -> bool:
     return type(runtime).__module__.startswith(_PACKAGE)
 

@@ -45,13 +45,21 @@ OWNERSHIP_AWAITS_EVIDENCE_S = 600.0
 class Features:
     """The features that live on the writer's thread, subscribed to the pipeline."""
 
-    def __init__(self, pipeline: Pipeline, call_soon: CallSoon, hash_key: bytes, *, is_collector: bool = False) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        call_soon: CallSoon,
+        hash_key: bytes,
+        data: Path | None = None,
+        *,
+        is_collector: bool = False,
+    ) -> None:
         self._pipeline = pipeline
         runtimes, _ = load_runtimes()
         self.incidents = Incidents(lambda: pipeline.configs.latest, pipeline.downtime.first_started_at, runtimes)
         self.reconciler = Reconciler(lambda: pipeline.configs.latest, pipeline.downtime, Router(runtimes))
         self.dispatcher = Dispatcher(pipeline, self.reconciler, self.incidents)
-        self.contracts = Contracts(pipeline, call_soon, hash_key, watches_schedules=not is_collector)
+        self.contracts = Contracts(pipeline, call_soon, hash_key, data, watches_schedules=not is_collector)
         subscribers = pipeline.evaluator.subscribers
         subscribers.before_save["contracts"] = self.contracts.bind
         subscribers.in_transaction["incidents"] = self.incidents.on_verdicts
@@ -96,7 +104,7 @@ class App:
         pipeline = Pipeline(database, ConfigHistory(config, config_path, diagnostics), diagnostics, clock.now())
         self.monitor = monitor = Monitor(data, pipeline)
         monitor.is_collector = upstream is not None
-        features = Features(pipeline, monitor.call_soon, key, is_collector=monitor.is_collector)
+        features = Features(pipeline, monitor.call_soon, key, data, is_collector=monitor.is_collector)
         self._features = monitor.confine(features)
         self.claims, self.dispatcher = monitor.confine(features.contracts.claims), monitor.confine(features.dispatcher)
         self.incidents = features.incidents

@@ -29,6 +29,7 @@ class TailCheckpoint(msgspec.Struct):
     titles: dict[str, dict[str, str]] = {}
     """By operation and run."""
     title_aliases: list[tuple[RunKey, RunKey]] = []
+    failures: list[tuple[RunKey, dict[str, list[str]]]] = []
 
 
 def load(data: Path) -> TailCheckpoint:

@@ -64,6 +64,7 @@ class Tailer:
         add_folders(pipeline, {(operation, run): folder for operation, run, folder in saved.folders})
         pipeline.titles.by_operation |= saved.titles
         pipeline.titles.aliases |= saved.title_aliases
+        pipeline.titles.failures |= saved.failures
 
     def _collect(self, pipeline: Pipeline, _: Instant) -> None:
         """Copy into the checkpoint what the writer holds, if anything has changed."""
@@ -72,6 +73,7 @@ class Tailer:
         if self._is_unsaved:
             self._checkpoint.folders = [(*key, folder) for key, folder in pipeline.folders.items()]
             self._checkpoint.titles = titles.by_operation.copy()
+            self._checkpoint.failures = list(titles.failures.items())
             self._checkpoint.title_aliases, self._title_changes_saved = list(titles.aliases.items()), titles.changes
 
     def folders(self) -> list[Path]:

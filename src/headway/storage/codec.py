@@ -36,7 +36,7 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Cancelled: "reason",
     ev.Closed: "reason",
     ev.Resumed: "alias",
-    ev.OutcomeChecked: "check result version rubric uncertainty",
+    ev.OutcomeChecked: "check result version rubric uncertainty cause detail tests_removed",
     ev.SlotMissed: "",
     ev.Dismissed: "",
     ev.CheckIgnored: "check",

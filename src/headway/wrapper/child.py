@@ -3,14 +3,18 @@
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
+
+import psutil
 
 _TERMINATING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_TERMINATING, signal.SIGUSR1, signal.SIGUSR2)
 _SIGNAL_POLL_S = 0.1
+_WAITS_AFTER_S = 1.0
 
 
 class Child:
@@ -18,6 +22,8 @@ class Child:
         self.interrupted = Event()
         """Set when a terminating signal arrives while no command is running."""
         self.interrupted_by = 0
+        self.only_waited = False
+        """The last command took a while, and neither it nor its children made one write, to any file or stream."""
         self._process: subprocess.Popen[bytes] | None = None
 
     @contextmanager
@@ -49,11 +55,25 @@ class Child:
         if self.interrupted_by:
             self._process.send_signal(self.interrupted_by)
         # Poll, because only this thread runs signal handlers, and a signal sent to another thread does not wake it.
-        waiting = Thread(target=self._process.wait, name="headway-wait", daemon=True)
+        waiting = Thread(target=self._wait, args=(self._process,), name="headway-wait", daemon=True)
         waiting.start()
         while waiting.is_alive():
             waiting.join(_SIGNAL_POLL_S)
         return self._process.returncode
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> None:
+        """Linux adds a child's counts of reads and writes to its parent's when that reaps it."""
+        began_at, self.only_waited = time.monotonic(), False
+        with suppress(OSError, AttributeError):
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+            before = psutil.Process().io_counters()
+            process.wait()
+            after = psutil.Process().io_counters()
+            is_counted = after.read_count > before.read_count
+            # A quick command may well have only moved, linked or cloned a file.
+            is_slow = time.monotonic() - began_at >= _WAITS_AFTER_S
+            self.only_waited = is_counted and is_slow and after.write_count == before.write_count
+        process.wait()
 
 
 def _is_in_foreground() -> bool:

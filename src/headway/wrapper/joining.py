@@ -30,7 +30,7 @@ class Joiner:
         self._descendants: dict[Process, bool] = {}
         self._patterns: dict[str, bool] = {}
         """The glob pattern of each log that a child process announced, and whether that log was found."""
-        self._files: set[Path] = set()
+        self.files: set[Path] = set()
         self._joined: set[tuple[str, str]] = set()
         self._listed_at = self._read_at = 0.0
 
@@ -74,8 +74,8 @@ class Joiner:
 
     def _follow(self, paths: Iterable[Path]) -> bool:
         """Start reading the files that are logs, and return whether any is."""
-        found = {path for path in set(paths) if path in self._files or self._logs.add(File(path, path.name))}
-        self._files |= found
+        found = {path for path in set(paths) if path in self.files or self._logs.add(File(path, path.name))}
+        self.files |= found
         return bool(found)
 
     def _links(self, child: Started, now: Instant) -> Iterator[Joined]:

@@ -18,7 +18,7 @@ from headway.model.events import COMMAND, WRAPPER, Instant, Started
 from headway.model.parsing import label, quoted
 from headway.outcomes.binding import ANOTHER_WORKTREE, context_for, contract
 from headway.outcomes.context import CheckContext
-from headway.outcomes.matching import is_named, job_of, task_for
+from headway.outcomes.matching import is_named, is_promise, job_of, task_for
 
 HEARTBEAT_S = 15.0
 
@@ -75,7 +75,9 @@ def plan(
     context = here = CheckContext(folder=folder, began_at=now)
     if task:
         # Whoever types the command has chosen its folder, so the task's commands may run there.
-        context = replace(context_for(task, started, str(folder)), allows_commands=True)
+        context = replace(
+            context_for(task, started, str(folder), promises=is_promise(task, started)), allows_commands=True
+        )
         if context.no_folder_because == ANOTHER_WORKTREE:
             raise ValueError(ANOTHER_WORKTREE)
         if context.folder is None:
@@ -92,7 +94,22 @@ def plan(
         versions=(started.versions or {}) | {f"check:{check.title}": check.hash for check in expected.values()},
     )
     checks = [(check, context) for check in task.checks] if task else []
-    return Plan(started, task, context, checks + [(check, here) for check in expected.values()], expected)
+    return Plan(
+        started,
+        task,
+        context,
+        checks + [(check, replace(here, checks=(check,))) for check in expected.values()],
+        expected,
+    )
+
+
+def task_context_in(planned: Plan, folder: str) -> CheckContext | None:
+    """Return where the task's checks run for work in another worktree. Another repository is not its concern."""
+    place, task = git_project(folder), planned.task
+    moved = replace(planned.started, project=_name(place.project), worktree=_name(place.worktree))
+    if task is None or moved.project != planned.started.project:
+        return None
+    return context_for(task, moved, folder, promises=not planned.task_context.guards)
 
 
 def _name(text: str | None) -> str | None:

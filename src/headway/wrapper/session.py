@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from headway.client import home, inbox
 from headway.config import Task
-from headway.config.checks import Check, is_manual
 from headway.engine.judge import Judge
 from headway.engine.report import assess
 from headway.engine.run import RunState
@@ -23,10 +22,12 @@ from headway.model import events as ev
 from headway.model.records import RunRecord
 from headway.outcomes.check_runner import CheckRunner
 from headway.outcomes.checks.run import files_before
-from headway.outcomes.context import CheckContext, CheckReport
+from headway.outcomes.context import CheckReport
 from headway.outcomes.probe_runner import ProbeRunner
 from headway.outcomes.probes import ProbeReader
 from headway.outcomes.refutation import refute, suspicion_of
+from headway.outcomes.workspace.host import Host
+from headway.outcomes.workspace.inspection import Inspection
 from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
 from headway.wrapper import INBOX_VARIABLE, RUN_VARIABLE, emitting
@@ -34,6 +35,7 @@ from headway.wrapper.child import Child
 from headway.wrapper.joining import Joiner
 from headway.wrapper.journal import Journal
 from headway.wrapper.plan import HEARTBEAT_S, Plan
+from headway.wrapper.surroundings import Surroundings
 
 POLL_S = 0.1
 RETRY_POLL_S, RETRY_TIMEOUT_S = 1.0, 5.0
@@ -62,6 +64,8 @@ class WrappedRun:
         self._journal = Journal(plan.started, warn)
         self._environment = Environment(key=hash_key, is_alive=is_alive)
         self._joiner = Joiner(plan.started, self._environment)
+        host = Host(Path(home.data_folder()), hash_key)
+        self._surroundings = Surroundings(plan, host, hash_key, self._joiner, self._child.interrupted)
         self._runners_lock = Lock()
         self._checks = CheckRunner(self._journal.add, self._with_runners)
         self._probes = ProbeRunner(self._journal.add, self._with_runners, self._warn_of_probe, hash_key)
@@ -80,19 +84,32 @@ class WrappedRun:
         return Outcome(record, self._reports, self._exit_code(code, record))
 
     def _attempt(self, argv: Sequence[str]) -> int:
-        checks, self._reports = self._checks_with_files_before(), {}
+        self._reports = {}
+        self._surroundings.before_command()
         code = self._run_command(argv)
+        self._surroundings.after_command(only_waited=self._child.only_waited)
         if claim := self._end(code):
             self._test_closing_claims()
-        if claim and checks:
+            inspection = self._check(claim, argv)
+            is_shared = any(report.cause == "shared_workspace" for report in self._reports.values())
+            if is_shared and self._surroundings.wait_for_quiet(inspection):
+                self._check(claim, argv)
+        return code
+
+    def _check(self, claim: ev.ClaimedDone, argv: Sequence[str]) -> Inspection:
+        """Run the checks that have no result yet, or none but that the workspace was shared."""
+        judge, run = self._judged()
+        checks, inspection = self._surroundings.checks(run, judge, argv)
+        settled = [name for name, report in self._reports.items() if report.cause != "shared_workspace"]
+        if checks := [(check, context) for check, context in checks if check.title not in settled]:
             with self._runners_lock:
                 round = self._checks.start(claim, checks)
             # A signal that lands on another thread does not wake this one, the only one that can handle it.
             while not round.done.done():
                 with suppress(TimeoutError):
                     round.done.result(POLL_S)
-            self._reports = round.reports
-        return code
+            self._reports |= round.reports
+        return inspection
 
     def _test_closing_claims(self) -> None:
         judge, run = self._judged()
@@ -129,11 +146,6 @@ class WrappedRun:
         if code := code or -self._child.interrupted_by:
             return code if code > 0 else 128 - code
         return 0 if record.state in ("verified", "unverified") else 1
-
-    def _checks_with_files_before(self) -> list[tuple[Check, CheckContext]]:
-        checks = [(check, context) for check, context in self._plan.checks if not is_manual(check)]
-        checks = [(check, replace(each, cancelled=self._child.interrupted, commands_ran=[])) for check, each in checks]
-        return [(check, replace(context, before=files_before([check], context))) for check, context in checks]
 
     def _run_command(self, argv: Sequence[str]) -> int:
         with self._inbox() as emitted, self._watching():

@@ -1,127 +1,129 @@
-"""Run a check's program within a time limit, and end every process that it leaves behind."""
+"""Run a check's command, and tell a failure of the work from a failure of the environment."""
 
 import os
-import selectors
+import re
 import signal
-import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-
-from msgspec import Struct
+from tempfile import TemporaryDirectory
 
 from headway.config.checks import CommandCheck, CommandProbe, JudgmentCheck
-from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, unicode_forms
+from headway.detection import test_report
+from headway.detection.test_output import count_failing_tests
+from headway.engine.explain import counted
+from headway.outcomes import git
+from headway.outcomes.checks import pipes
+from headway.outcomes.checks.imports import ImportWatch
+from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, TestRun, unicode_forms
+from headway.outcomes.process import Exit, supervise
 
-MAX_OUTPUT = 4 << 20
-_SHOWN_LINES = 15
-_POLL_S = 0.05
+ANOTHER_TREE = "it imports the project from another worktree, as through an editable install"
+
 _SHELL_COULD_NOT_RUN = (126, 127)
 _KILLED_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
-# Kept from the program, because a check often runs code that the agent wrote.
-_SECRETS = ("HEADWAY_TOKEN", "HEADWAY_VERIFIER_TOKEN", "HEADWAY_DATABASE")
-
-
-class Exit(Struct, frozen=True):
-    code: int
-    stdout: bytes
-    stderr: bytes
-    is_cut: bool
-    """Only the end of the output was kept."""
-
-    @property
-    def text(self) -> str:
-        return self.stdout.decode("utf-8-sig", errors="replace")
-
-    @property
-    def last_line(self) -> str:
-        return self.text.strip().rpartition("\n")[2].strip()
-
-    @property
-    def tail(self) -> str:
-        lines = (self.stdout + b"\n" + self.stderr).decode(errors="replace").splitlines()
-        return "\n".join([line[:300] for line in lines if line.strip()][-_SHOWN_LINES:])
+_OBSTACLES = {
+    "missing_program": "a program that it needs is not installed",
+    "missing_dependency": "a dependency is not installed",
+    "port_in_use": "a port that it needs is in use",
+    "no_resources": "the host is out of disk space or open files",
+}
+# Any other name is content, and stays out of evidence.
+_WELL_KNOWN = re.compile(r"pytest|python3?|tox|uv|poetry|node|p?npm|yarn|bun|jest|vitest|mocha|go|cargo|make|just|mise")
+_COPY_VARIABLES = {"UV_NO_SYNC": "1"}  # A sync would point the shared environment at the copy.
 
 
 def check_command(check: CommandCheck, context: CheckContext) -> CheckReport:
-    ended = run_configured(check, context)
-    if ended.code:
-        return CheckReport("failed", f"the command exited with {ended.code}", output=ended.tail)
+    _require_permission(context)
+    with TemporaryDirectory(prefix="headway-check-") as scratch:
+        imports, codes_file = ImportWatch(context, Path(scratch)), Path(scratch, "pipes")
+        ended = _run(check, context, imports.variables, codes_file)
+        hidden = None if ended.code else pipes.hidden_failure(check.shell or "", codes_file, ended)
+        if imports.ran_other_code(ended):
+            return CheckReport("inconclusive", ANOTHER_TREE, cause="another_worktree", output=ended.tail)
+    lines = test_report.clean_lines(ended.both.replace(str(context.folder), "."))
+    if code := ended.code or hidden:
+        return _failure(code, ended, lines, context)
     printed = ended.stdout + b"\0" + ended.stderr
     if not all(any(form.encode() in printed for form in unicode_forms(text)) for text in check.contains):
         if ended.is_cut:
             raise CannotTellError("the command's output is too long to search")
-        return CheckReport("failed", "the command's output lacks the expected text", output=ended.tail)
-    return CheckReport("passed", "the command exited with 0")
+        detail = "the command's output lacks the expected text"
+        return CheckReport("failed", detail, cause="wrong_content", output=ended.tail)
+    return CheckReport("passed", "the command exited with 0", tests=TestRun(test_report.count_tests(lines, 0)))
 
 
-def run_configured(command: CommandCheck | CommandProbe | JudgmentCheck, context: CheckContext) -> Exit:
+def _failure(code: int, ended: Exit, lines: list[str], context: CheckContext) -> CheckReport:
+    names = test_report.failing_tests(lines)
+    failing = count_failing_tests(ended.both) or len(names)
+    signs = names or [f"exit code {code}", *test_report.error_lines(lines)]
+    tests = TestRun(test_report.count_tests(lines, failing), failing, frozenset(signs))
+    blocked = _obstacle(lines, tests, context)
+    if blocked or code in _SHELL_COULD_NOT_RUN:
+        cause, name = blocked or ("missing_program", None)
+        detail = f"{name} is not installed" if _WELL_KNOWN.fullmatch(name or "") else _OBSTACLES[cause]
+        detail = detail if blocked else _not_run(code)
+        return CheckReport("inconclusive", detail, cause=cause, output=ended.tail, names=(name,) if name else ())
+    cause_code, detail = "exit_code", f"{'the command' if ended.code else 'a stage of its pipe'} exited with {code}"
+    if failing:
+        cause_code, detail = "tests_failing", f"{counted(failing, 'test')} failing, exit code {code}"
+    return CheckReport("failed", detail, cause=cause_code, output=ended.tail, tests=tests, names=tuple(names))
+
+
+def _obstacle(lines: list[str], tests: TestRun, context: CheckContext) -> test_report.Blocked | None:
+    some_passed = (tests.total or 0) > tests.failing
+    for found in test_report.obstacles(lines):
+        if found.obstacle == "missing_program" and some_passed:
+            continue
+        # A missing module of the project's own is a fault in the work.
+        if not (found.obstacle == "missing_dependency" and found.name and _is_own_module(found.name, context)):
+            return found
+    return None
+
+
+def _is_own_module(name: str, context: CheckContext) -> bool:
     folder = context.require_folder()
+    paths = [path.name for each in (folder, folder / "src") if each.is_dir() for path in each.iterdir()]
+    with suppress(CannotTellError):
+        paths += git.tracked_paths(context)
+    return any(part == name or part.startswith(f"{name}.py") for path in paths for part in path.split("/")[:2])
+
+
+def run_configured(command: CommandProbe | JudgmentCheck, context: CheckContext) -> Exit:
+    """Run a probe's or an evaluator's command. Raise if it could not run to its end."""
+    _require_permission(context)
+    ended = _run(command, context, {}, None)
+    if ended.code in _SHELL_COULD_NOT_RUN:
+        raise CannotTellError(_not_run(ended.code), "missing_program")
+    return ended
+
+
+def _not_run(code: int) -> str:
+    return "its program was not found" if code == 127 else "its program could not be run"
+
+
+def _require_permission(context: CheckContext) -> None:
+    context.require_folder()
     if not context.allows_commands:
         raise CannotTellError("commands run only in a folder that the task names; give it a `folder`")
-    argv = ["/bin/sh", "-c", command.shell] if command.shell else [os.path.expanduser(command.argv[0])]
-    try:
-        ended = execute([*argv, *command.argv[1:]], context, folder=folder)
-    except FileNotFoundError:
-        raise CannotTellError("its program was not found") from None
-    if ended.code in _SHELL_COULD_NOT_RUN:
-        raise CannotTellError(f"its program was not found or could not be run (exit code {ended.code})")
+
+
+def _run(
+    command: CommandCheck | CommandProbe | JudgmentCheck,
+    context: CheckContext,
+    variables: Mapping[str, str],
+    codes_file: Path | None,
+) -> Exit:
+    if command.shell:
+        argv = pipes.shell_argv(command.shell, codes_file)
+    else:
+        argv = [os.path.expanduser(command.argv[0]), *command.argv[1:]]
+    if copy := context.copy:
+        original = re.compile(re.escape(str(copy.original)) + r"(?![\w.-])")
+        argv = [original.sub(lambda _: str(copy.top), word) for word in argv]
+        variables = {**variables, **_COPY_VARIABLES, "MISE_TRUSTED_CONFIG_PATHS": str(copy.top)}
+    ended = supervise(argv, context, context.require_folder(), variables)
     for number in _KILLED_FROM_OUTSIDE:
         if ended.code in (-number, 128 + number):
             raise CannotTellError(f"its program was ended by {number.name}")
     return ended
-
-
-def execute(
-    argv: Sequence[str],
-    context: CheckContext,
-    *,
-    folder: Path | None = None,
-    environment: Mapping[str, str] | None = None,
-) -> Exit:
-    context.time_left()
-    with subprocess.Popen(
-        argv,
-        cwd=folder,
-        env={name: value for name, value in (environment or os.environ).items() if name not in _SECRETS},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
-        try:
-            return _collect(process, context)
-        finally:
-            _kill_group(process)
-
-
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-
-
-def _collect(process: subprocess.Popen[bytes], context: CheckContext) -> Exit:
-    assert process.stdout
-    assert process.stderr
-    stdout, stderr, is_cut = bytearray(), bytearray(), False
-    with selectors.DefaultSelector() as pipes:
-        pipes.register(process.stdout, selectors.EVENT_READ, stdout)
-        pipes.register(process.stderr, selectors.EVENT_READ, stderr)
-        while pipes.get_map():
-            context.time_left()
-            # A child that is still running would hold the pipes open after the program has exited.
-            if has_exited := process.poll() is not None:
-                _kill_group(process)
-            ready = pipes.select(_POLL_S)
-            if has_exited and not ready:
-                break
-            for pipe, _ in ready:
-                if not (chunk := os.read(pipe.fd, 1 << 16)):
-                    pipes.unregister(pipe.fileobj)
-                pipe.data.extend(chunk)
-                is_cut |= len(pipe.data) > MAX_OUTPUT
-                del pipe.data[:-MAX_OUTPUT]
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            return Exit(process.wait(_POLL_S), bytes(stdout), bytes(stderr), is_cut)
-        context.time_left()

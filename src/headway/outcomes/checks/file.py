@@ -5,41 +5,73 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from headway.config.checks import FileCheck
-from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, Stamps, failed, passed, unicode_forms
-from headway.runtimes.tail import without_bom
+from headway.outcomes.checks import writes
+from headway.outcomes.checks.blank import holds_nothing
+from headway.outcomes.context import (
+    CannotTellError,
+    CheckContext,
+    CheckReport,
+    NotedFile,
+    NotedFiles,
+    failed,
+    passed,
+    unicode_forms,
+)
 
 MAX_PARSED = 64 << 20
+BYTES_NOTED, FILES_WATCHED = 8 << 20, 64
 _CHUNK = 1 << 20
 # The resolution of file times, which is two seconds on some file systems.
 _TICK_S, _COARSE_TICK_S = 0.01, 2.0
 
 
 def matching(pattern: str, context: CheckContext) -> list[Path]:
-    """Return the matching files, newest first. Only `*` is a wildcard, since `[` and `?` are common in names."""
-    pattern = os.path.expanduser(pattern)
-    base = Path("/") if os.path.isabs(pattern) else context.require_folder()
+    """Return the matching files, newest first. A folder stands for the files in it.
+
+    Only `*` is a wildcard, since `[` and `?` are common in names.
+    """
+    base, pattern = _located(pattern, context)
     names = [pattern]
     if "*" in pattern:
         names = glob.glob(glob.escape(pattern).replace("[*]", "*"), root_dir=base, recursive=True)
     times = {}
-    for name in names:
+    for path in (path for name in names for path in _with_contents(base / name, context)):
         with suppress(FileNotFoundError, NotADirectoryError):
-            status = (base / name).stat()
+            status = path.stat()
             if stat.S_ISREG(status.st_mode):
-                times[base / name] = status.st_mtime
-            elif "*" not in pattern:
-                raise CannotTellError("its path names a folder or a device, not a file")
+                times[path] = status.st_mtime
+            elif path == base / pattern:
+                raise CannotTellError("its path names a pipe or a device, not a file")
     return sorted(times, key=times.__getitem__, reverse=True)
 
 
-def stamps(pattern: str, context: CheckContext) -> Stamps:
-    return {path: _stamp(path.stat()) for path in matching(pattern, context)}
+def _located(pattern: str, context: CheckContext) -> tuple[Path, str]:
+    pattern = os.path.expanduser(pattern)
+    return Path("/") if os.path.isabs(pattern) else context.require_folder(), pattern
+
+
+def _with_contents(path: Path, context: CheckContext) -> Iterator[Path]:
+    if not os.path.isdir(path):
+        yield path
+    for folder, _, names in os.walk(path):
+        context.time_left()
+        yield from (Path(folder, name) for name in names)
+
+
+def note_files(pattern: str, context: CheckContext) -> NotedFiles:
+    """Note the matching files before a run, and watch the newest of them for writes."""
+    noted, budget = {}, BYTES_NOTED
+    for index, path in enumerate(matching(pattern, context)):
+        watch, status = writes.watch(path) if index < FILES_WATCHED else None, path.stat()
+        budget -= max(status.st_size, BYTES_NOTED // FILES_WATCHED)
+        noted[path] = NotedFile(_stamp(status), sha256(path, context) if budget >= 0 else None, watch)
+    return noted
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:
@@ -47,13 +79,29 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int]:
 
 
 def has_changed(path: Path, pattern: str, context: CheckContext) -> bool:
+    return _change(path, pattern, context) in ("written", "rewritten")
+
+
+def _change(path: Path, pattern: str, context: CheckContext) -> Literal["none", "touched", "rewritten", "written"]:
+    """Say what happened to a file during the run. `rewritten` is a real write of the same bytes."""
     status, before = path.stat(), context.before.get(pattern)
+    if before is None:
+        if not _is_dated_within_run(status, context):
+            return "none"
+        if writes.looks_touched(status) and (writes.created_at(path) or context.began_at) < context.began_at - _TICK_S:
+            return "touched"
     # A file that was only renamed, as by a rotation of reports, keeps its stamp.
-    if not (_is_dated_within_run(status, context) if before is None else _stamp(status) not in before.values()):
-        return False
+    elif any(noted.stamp == _stamp(status) for noted in before.values()):
+        return "none"
     if any(period.since - _TICK_S <= status.st_ctime <= period.until for period in context.commands_ran):
         raise CannotTellError("the file was written while another check's command ran, so that may have written it")
-    return True
+    noted = before.get(path) if before else None
+    if not noted or noted.stamp[1] != status.st_size or (noted.sha256 and noted.sha256 != sha256(path, context)):
+        return "written"
+    was_written = not writes.looks_touched(status) if noted.watch is None else writes.was_written(noted.watch)
+    if noted.stamp[0] == status.st_ino and not was_written:
+        return "touched"
+    return "rewritten" if noted.sha256 else "written"
 
 
 def _is_dated_within_run(status: os.stat_result, context: CheckContext) -> bool:
@@ -78,36 +126,45 @@ def check_file(check: FileCheck, context: CheckContext) -> CheckReport:
         try:
             reports.append(_check_one(path, check, context))
         except CannotTellError as cause:
-            reports.append(CheckReport("inconclusive", str(cause)))
+            reports.append(cause.report)
         if reports[-1].result == "passed":
             return reports[-1]
     inconclusive = [report for report in reports if report.result == "inconclusive"]
-    return next(iter(inconclusive or reports), failed("the file does not exist"))
+    return next(iter(inconclusive or reports), failed("missing", "the file does not exist"))
 
 
 def _check_one(path: Path, check: FileCheck, context: CheckContext) -> CheckReport:
-    if check.changed and not has_changed(path, check.path, context):
-        return failed("the file has not changed during this run")
-    if not check.allow_empty and _is_blank(path):
-        return failed("the file is empty")
+    change = _change(path, check.path, context) if check.changed else None
+    if change == "none":
+        return failed("unchanged", "the file has not changed during this run")
+    if change == "touched":
+        return failed("unchanged", "the file was only touched, not written")
+    with writes.open_quietly(path) as file:
+        if not check.allow_empty and holds_nothing(file, context):
+            return failed("blank", "the file is blank, or an archive that holds nothing")
     if check.sha256 and sha256(path, context) != check.sha256.lower():
-        return failed("the file has another hash")
+        return failed("wrong_content", "the file has another hash")
     if check.valid_json and not _is_json(path):
-        return failed("the file is not valid JSON")
+        return failed("wrong_content", "the file is not valid JSON")
     if check.contains and not _contains(path, check.contains, context):
-        return failed("the file lacks the expected text")
-    return passed("the file was written during this run" if check.changed else "the file is as expected")
+        return failed("wrong_content", "the file lacks the expected text")
+    if change is None:
+        return passed("the file is as expected")
+    if not is_own(path, check.path, context):
+        return failed("unchanged", "another run wrote the file")
+    return passed(
+        "the file was written " + ("again, with the same bytes" if change == "rewritten" else "during this run")
+    )
 
 
-def _is_blank(path: Path) -> bool:
-    """Return whether the file holds only white space, as after `echo "$nothing" > report`."""
-    with path.open("rb") as file:
-        return not without_bom(file.read(_CHUNK)).strip() and not file.read(1)
+def is_own(path: Path, pattern: str, context: CheckContext) -> bool:
+    """Return whether it was this run that wrote the file. Raise if it may have been another."""
+    return not context.inspection or context.inspection.is_own_file(path, Path(*_located(pattern, context)))
 
 
 def sha256(path: Path, context: CheckContext) -> str:
     digest = hashlib.sha256()
-    with path.open("rb") as file:
+    with writes.open_quietly(path) as file:
         while chunk := file.read(_CHUNK):
             context.time_left()
             digest.update(chunk)

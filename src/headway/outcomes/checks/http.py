@@ -124,14 +124,14 @@ def check_http(check: HttpCheck, context: CheckContext) -> CheckReport:
     if not (page.status in check.status if check.status else page.is_ok):
         if page.status in _ACCESS_DENIED:
             raise CannotTellError(f"the server did not let Headway look (status {page.status})")
-        return failed(f"the server answered with status {page.status}")
+        return failed("status", f"the server answered with status {page.status}")
     text = page.text.replace("\r\n", "\n") if check.contains else ""
     if not all(any(form in text for form in unicode_forms(expected)) for expected in check.contains):
-        return failed("the page lacks the expected text")
+        return failed("wrong_content", "the page lacks the expected text")
     if check.json and (document := parsed(page)) is ABSENT:
-        return failed("the answer is not JSON")
+        return failed("wrong_content", "the answer is not JSON")
     if check.json and not _matches(document, check.json):
-        return failed("the answer lacks the expected JSON value")
+        return failed("wrong_content", "the answer lacks the expected JSON value")
     content = " and the expected content" if checks_content else ""
     return passed(f"the server answered with status {page.status}{content}")
 
@@ -185,7 +185,7 @@ def check_sitemap(check: SitemapCheck, context: CheckContext) -> CheckReport:
         sitemaps += [each for each in listed if each not in sitemaps][:MAX_SITEMAPS]
     if doubt:
         raise doubt
-    return failed("the sitemap does not list the page")
+    return failed("missing", "the sitemap does not list the page")
 
 
 def _sitemap(url: str, headers: Mapping[str, str], context: CheckContext) -> ElementTree.Element:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from headway.config.checks import JunitCheck
 from headway.engine.explain import counted
-from headway.outcomes.checks.file import has_changed, matching, read_whole
+from headway.outcomes.checks.file import has_changed, is_own, matching, read_whole
 from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, failed, passed
 
 _SUITES = ("testsuite", "testsuites")
@@ -19,6 +19,7 @@ class Tally(Struct):
     failures: int = 0
     errors: int = 0
     was_cut_short: bool = False
+    names: list[str] = []
 
     @property
     def failing(self) -> int:
@@ -31,7 +32,7 @@ def tally(paths: Iterable[Path], context: CheckContext) -> Tally:
         context.time_left()
         one = _tally_of(path)
         counts = total.passed + one.passed, total.failures + one.failures, total.errors + one.errors
-        total = Tally(*counts, total.was_cut_short or one.was_cut_short)
+        total = Tally(*counts, total.was_cut_short or one.was_cut_short, total.names + one.names)
     return total
 
 
@@ -44,10 +45,16 @@ def _tally_of(path: Path) -> Tally:
         raise CannotTellError("the report's encoding cannot be read; have it written as UTF-8") from None
     if _tag(root) not in _SUITES:
         raise CannotTellError("the report is not JUnit XML")
-    found = Tally()
+    found, expected = Tally(), 0
     for case in root.iterfind(".//{*}testcase"):
         marks = {_tag(child) for child in case} | {case.get("status", "").lower()}
-        if marks & {"failure", "failed", "fail"}:
+        is_failure = bool(marks & {"failure", "failed", "fail"})
+        # Node marks a `todo` test as skipped, and as failed too if it does.
+        if is_failure and any(_tag(child) == "skipped" and child.get("type") == "todo" for child in case):
+            expected += 1
+            continue
+        found.names += [case.get("name", "")] if is_failure or "error" in marks else []
+        if is_failure:
             found.failures += 1
         elif "error" in marks:
             found.errors += 1
@@ -61,7 +68,7 @@ def _tally_of(path: Path) -> Tally:
         if _tag(suite) in _SUITES:
             stated = sum(int(count) for key in ("failures", "errors") if (count := suite.get(key, "")).isdecimal())
             marked = sum(_tag(child) in ("failure", "error") for child in suite)
-            found.errors += max(stated - found.failing, marked - found.failing, 0)
+            found.errors += max(stated - expected - found.failing, marked - found.failing, 0)
     return found
 
 
@@ -72,18 +79,22 @@ def _tag(element: ElementTree.Element) -> str:
 def check_junit(check: JunitCheck, context: CheckContext) -> CheckReport:
     reports = matching(check.path, context)
     if not reports:
-        return failed("there is no report")
+        return failed("missing", "there is no report")
     fresh = [path for path in reports if not check.changed or has_changed(path, check.path, context)]
     if not fresh:
-        return failed("the report has not changed during this run")
+        return failed("unchanged", "the report has not changed during this run")
+    if check.changed and not is_own(fresh[0], check.path, context):
+        return failed("unchanged", "another run wrote the report")
     found = tally(fresh, context)
     if found.failing:
-        return failed(f"{found.failing:,} of {counted(found.failing + found.passed, 'test')} failed")
+        return failed(
+            "tests_failing", f"{found.failing:,} of {counted(found.failing + found.passed, 'test')} failed", found.names
+        )
     if found.was_cut_short:
         raise CannotTellError("the tests were interrupted before their end")
     # Running one file of a failing suite again does not make the suite pass.
     if tally(set(reports) - set(fresh), context).failing:
         raise CannotTellError("a report from before this run still lists failing tests")
     if found.passed < check.min_tests:
-        return failed(f"{counted(found.passed, 'test')} ran, and at least {check.min_tests:,} must")
+        return failed("too_few_tests", f"{counted(found.passed, 'test')} ran, and at least {check.min_tests:,} must")
     return passed(f"{counted(found.passed, 'test')} passed")

@@ -18,7 +18,7 @@ from headway.runtimes.claude_code.titles import Summaries
 
 
 class ClaudeCodeRuntime:
-    name = RUNTIME
+    name, default_agent = RUNTIME, "claude"
     title = "Claude Code"
     hook_source = reporter.SOURCE
     variables = ("CLAUDE_CONFIG_DIR",)

@@ -20,7 +20,7 @@ def state_folder() -> Path:
 
 
 class OpenClawRuntime:
-    name = RUNTIME
+    name, default_agent = RUNTIME, "main"
     variables = ("OPENCLAW_STATE_DIR", "OPENCLAW_PROFILE", "OPENCLAW_HOME")
 
     def __init__(self) -> None:
