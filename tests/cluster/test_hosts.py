@@ -48,13 +48,13 @@ def test_a_silent_host_is_one_incident_and_what_stays_silent_after_it_is_another
     centre.receive([event for name in "ab" for event in Story(name).start(name).at("10m").claims_done().events()[1:]])
     hosts.record_report(centre.pipeline, "box", "box", {}, centre.now)
     centre.work()
-    assert sorted(titles(centre)) == ["Resolved: the host box is unreachable (4 runs)", "c is unreachable"]
+    assert sorted(titles(centre)) == ["Resolved: the host box is unreachable (4 runs)", "c at box is unreachable"]
 
 
 def test_a_run_that_goes_silent_on_a_live_host_is_its_own_incident(centre):
     centre.wait_until("28s")
     hosts.record_report(centre.pipeline, "box", "box", {}, centre.now)
-    assert titles(centre, "31s") == ["a is unreachable", "b is unreachable", "c is unreachable"]
+    assert titles(centre, "31s") == [f"{name} at box is unreachable" for name in "abc"]
 
 
 def test_a_host_is_not_blamed_for_the_server_s_own_absence(centre):

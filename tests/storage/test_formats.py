@@ -22,13 +22,19 @@ TIMELESS = {
     "incidents": "id cause opened_at title run state reason why",
     "recoveries": "id incident run state action message way limits idempotency_key log",
 }
+CHECK_FIELDS = ("check", "result", "counts", "source", "at", "rubric", "uncertainty")
 # What it is by now depends on the date.
 UNFINISHED = "searcher"
 
 
 def timeless(kind, records):
     kept = [each for each in records if each["run"] not in (UNFINISHED, "spooled")]
-    return sorted(json.dumps([each[name] for name in TIMELESS[kind].split()]) for each in kept)
+    return sorted(json.dumps([stored(each[name], name) for name in TIMELESS[kind].split()]) for each in kept)
+
+
+def stored(value, name):
+    """Records gain fields, which an older release did not serve."""
+    return [[check[field] for field in CHECK_FIELDS] for check in value] if name == "checks" else value
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)

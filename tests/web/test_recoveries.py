@@ -38,6 +38,7 @@ name = "claude"
 match = {{ runtime = "claude-code" }}
 folder = "{folder}"
 checks = [{{ name = "report", type = "file", path = "report.md" }}]
+unattended = true
 hold_stop = true
 recovery.approve = ["nudge", "reopen"]
 

@@ -34,7 +34,7 @@ def test_a_title_is_text_can_be_searched_and_fits_a_phone(page, home, tmp_path):
         page.locator(".name").click()
         page.wait_for_url("**/runs/*")
         assert (page.locator("h1 > bdi").inner_text(), page.locator("main img").count()) == (ODD, 0)
-        page.goto(f"{server.url}/login")  # It does not poll the server, which now stops.
+        page.excused = "ERR_CONNECTION_REFUSED"  # The page goes on polling the server, which now stops.
 
 
 def test_a_token_neither_reads_titles_nor_finds_runs_by_them(home, tmp_path):

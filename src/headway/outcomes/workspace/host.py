@@ -143,8 +143,9 @@ class Host:
             with suppress(OSError):
                 if self._locks:
                     self._locks.mkdir(0o700, exist_ok=True)
-                    file = cleanup.enter_context((self._locks / self.fingerprints.of_name(name)).open("a"))
-                    while not _try_lock(file.fileno()):
+                    file = os.open(self._locks / self.fingerprints.of_name(name), os.O_RDWR | os.O_CREAT, 0o600)
+                    cleanup.callback(os.close, file)
+                    while not _try_lock(file):
                         context.cancelled.wait(min(context.time_left(), _POLL_S))
             yield
 
