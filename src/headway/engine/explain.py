@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from math import isfinite
 
-from headway.engine.rules import MISSED_HEARTBEATS
+from headway.engine.rules import MISSED_HEARTBEATS, OVERRUN
 from headway.engine.run import RunState
 from headway.engine.summary import Summary, total_usd
 from headway.engine.waits import Edge, WaitGraph
@@ -92,6 +92,7 @@ def _condition(verdict: Verdict) -> str:
 _CLAUSES: dict[Reason, str] = {
     "starting": "It has started and shown no progress yet",
     "active": "It keeps making calls, but their content is hidden, so they prove neither progress nor a loop",
+    "busy": "Its command is busy, though nothing shows whether it makes progress",
     "progress": "Its calls keep turning up something new (progress is inferred)",
     "silent": "It has shown no sign of life for over {window}, and may be slow or gone",
     "no_progress_signal": "It is alive, but has finished no call and reported no progress in {window}",
@@ -120,6 +121,9 @@ def _clause(run: RunState, graph: WaitGraph) -> str:
             return _call_clause(summary, run.verdict, window)
         case "progress" if summary.has_reported_progress and not summary.infers_progress:
             return f"It reported progress within its {window} window"
+        case "overrunning" if summary.last_busy:
+            longest = duration_text(summary.last_busy.longest_s or 0)
+            return f"Its command is busy, but has run over {OVERRUN} times as long as it usually does ({longest})"
         case "progress_regressed":
             metric = summary.regression.metric if summary.regression else "progress"
             return f"Its {metric} got worse and has not improved within its {window} window; it may be backtracking"

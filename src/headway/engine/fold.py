@@ -154,6 +154,10 @@ class Fold:
         self._record_work()
         self._renew_window(event.observed_at)
 
+    def _on_heartbeat(self, event: ev.Heartbeat) -> None:
+        if event.busy:
+            self.run.last_busy = event
+
     def _on_contact_failed(self, event: ev.ContactFailed) -> None:
         self.run.contact_failed = self.run.contact_failed or event
 
@@ -397,6 +401,7 @@ class Fold:
 _HANDLERS: dict[type[ev.Event], Callable[[Fold, Any], None]] = {
     ev.Started: Fold._on_started,
     ev.ContractBound: Fold._on_contract_bound,
+    ev.Heartbeat: Fold._on_heartbeat,
     ev.ContactFailed: Fold._on_contact_failed,
     ev.ToolStarted: Fold._on_tool_started,
     ev.ToolFinished: Fold._on_tool_finished,

@@ -32,7 +32,7 @@ Each rule sees one run. Why a waiting run waits depends on other runs too, so `w
     progressing       its window has room                            starting, progress, active
     silent            no sign of life for a window                   silent
     regressed         a metric got worse within the window           progress_regressed
-    unmeasured        nothing shows whether it makes progress        no_progress_signal
+    unmeasured        nothing shows whether it makes progress        busy, overrunning, no_progress_signal
     stuck             always                                         loop, no_progress
 """
 
@@ -46,6 +46,7 @@ from headway.model.time import Moment
 from headway.model.verdicts import EXPLAINED, Reason, Verdict, verdict
 
 MISSED_HEARTBEATS = 3
+OVERRUN = 3  # Times the longest of its earlier runs.
 
 Rule = Callable[[Summary, Moment], Verdict | None]
 
@@ -148,7 +149,10 @@ def regressed(run: Summary, now: Moment) -> Verdict | None:
 def unmeasured(run: Summary, now: Moment) -> Verdict | None:
     if run.declares_progress or run.within_window(run.last_call_at, now):
         return None
-    return verdict("no_progress_signal")
+    if not (run.last_busy and run.within_window(run.last_busy.observed_at, now)):
+        return verdict("no_progress_signal")
+    longest_s = run.last_busy.longest_s
+    return verdict("overrunning" if longest_s and now.reached(run.began_at + OVERRUN * longest_s) else "busy")
 
 
 def stuck(run: Summary, now: Moment) -> Verdict:

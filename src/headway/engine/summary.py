@@ -145,6 +145,7 @@ class Summary(Struct):
 
     last_sign_of_life: ev.Event | None = None
     contact_failed: ev.ContactFailed | None = None
+    last_busy: ev.Heartbeat | None = None
 
     calls: dict[str, OpenCall] = {}
     steps: int = 0  # Finished tool calls.

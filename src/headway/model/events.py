@@ -108,6 +108,11 @@ class Joined(Event, frozen=True, kw_only=True):
 class Heartbeat(Event, frozen=True, kw_only=True):
     """The run is alive."""
 
+    busy: bool = False
+    """Its processes have computed or written since the last heartbeat. That is activity, not progress."""
+    longest_s: Period | None = None
+    """How long the longest of its job's recent successful runs took."""
+
 
 class ContactFailed(Event, frozen=True, kw_only=True):
     """An observer found the process gone or the host dead."""

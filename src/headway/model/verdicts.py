@@ -11,7 +11,7 @@ State = Literal[
     "failed", "cancelled", "missed",
 ]  # fmt: skip
 Reason = Literal[
-    "starting", "progress", "active", "tool_running",
+    "starting", "progress", "active", "busy", "overrunning", "tool_running",
     "needs_human", "human_overdue", "on_agent", "on_external",
     "loop", "no_progress", "tool_overdue", "stale_cycle", "blocker_ended", "wait_overdue",
     "contact_failed", "heartbeat_lapsed",
@@ -43,6 +43,8 @@ MEANINGS: dict[Reason, Meaning] = {
     "starting": Meaning("working", "medium"),
     "progress": Meaning("working", "high"),
     "active": Meaning("working", "low", missing="the content of its tool calls"),
+    "busy": Meaning("working", "low", missing="a progress signal"),
+    "overrunning": Meaning("uncertain", "low", "See why it takes so much longer than usual.", "a progress signal"),
     "tool_running": Meaning("working", "medium"),
     "needs_human": Meaning("waiting", "high", "Answer it. Do not retry the step."),
     "human_overdue": Meaning("waiting", "high", "Answer it, or hand it to someone who can. Do not retry the step."),

@@ -9,7 +9,7 @@ from headway.engine.explain import blocker_name, dollars, listing, state_text
 from headway.engine.run import RunState
 from headway.engine.summary import total_usd
 from headway.engine.waits import Edge, WaitGraph
-from headway.model.events import RECOVERY_MARK, Instant, OutcomeChecked
+from headway.model.events import RECOVERY_MARK, Instant
 from headway.model.time import Moment, duration_text
 from headway.model.verdicts import Reason
 from headway.outcomes.check_runner import SOURCE as CHECK_SOURCE
@@ -124,9 +124,11 @@ def message_for(plan: PlannedAction, now: Instant, known_names: Collection[str] 
     elif run.verdict.reason == "check_failed":
         results = summary.independent_checks()
         # Another sender's words could be instructions, so only Headway's own explain a failure.
-        whys = {name: f" ({each.event.detail})" for name, each in results.items() if _has_own_detail(each.event)}
-        names = listing([each + whys.get(name, "") for name in failed_checks(run) if (each := named(name, "{}"))])
-        text = f"You said that the task is done, but {f'the check of {names}' if names else 'a check'} failed."
+        failures = [results[name].event for name in failed_checks(run)]
+        whys = "; ".join(each.detail for each in failures if each.detail and each.source == CHECK_SOURCE)
+        names = listing([each for name in failed_checks(run) if (each := named(name, "{}"))])
+        text = f"You said that the task is done, but {f'the check of {names}' if names else 'a check'} failed"
+        text += f": {whys}." if whys else "."
         text += " Finish the work, or say what prevents it. Do not change the check."
     else:
         if summary.loop:
@@ -141,10 +143,6 @@ def message_for(plan: PlannedAction, now: Instant, known_names: Collection[str] 
         text += f" Since your last progress, {lost} went by. Try another approach, or say what is in your way."
         text += " If you have moved on already, ignore this."
     return f"{RECOVERY_MARK} {text}"
-
-
-def _has_own_detail(result: OutcomeChecked) -> bool:
-    return bool(result.detail) and result.source == CHECK_SOURCE
 
 
 def _wait_message(plan: PlannedAction, edge: Edge, awaited: str) -> str:

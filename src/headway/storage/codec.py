@@ -21,7 +21,7 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Started: _STARTED,
     ev.ContractBound: _STARTED,
     ev.Joined: "alias alias_operation",
-    ev.Heartbeat: "",
+    ev.Heartbeat: "busy longest_s",
     ev.ContactFailed: "",
     ev.ToolStarted: "call tool timeout_s input",
     ev.ToolFinished: "call tool ok input output failing_tests polling",

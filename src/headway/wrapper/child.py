@@ -26,6 +26,10 @@ class Child:
         """The last command took a while, and neither it nor its children made one write, to any file or stream."""
         self._process: subprocess.Popen[bytes] | None = None
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     @contextmanager
     def passing_signals(self) -> Iterator[None]:
         # A signal that `nohup` or a shell's `&` ignores stays ignored, for the command too.

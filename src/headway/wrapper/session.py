@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Event as Flag
@@ -31,6 +32,7 @@ from headway.outcomes.workspace.inspection import Inspection
 from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
 from headway.wrapper import INBOX_VARIABLE, RUN_VARIABLE, emitting
+from headway.wrapper.activity import Activity, Durations
 from headway.wrapper.child import Child
 from headway.wrapper.joining import Joiner
 from headway.wrapper.journal import Journal
@@ -148,14 +150,20 @@ class WrappedRun:
         return 0 if record.state in ("verified", "unverified") else 1
 
     def _run_command(self, argv: Sequence[str]) -> int:
-        with self._inbox() as emitted, self._watching():
+        job = self._plan.started.job or "\0".join([str(self._plan.task_context.folder), *argv])
+        durations = Durations(Path(home.data_folder()), self._environment.fingerprints.of_name(job))
+        with self._inbox() as emitted, self._watching(durations.longest_s):
+            began_at = time.monotonic()
             try:
-                return self._child.run(
+                code = self._child.run(
                     argv, {**os.environ, RUN_VARIABLE: self._plan.started.run, INBOX_VARIABLE: emitted}
                 )
             except OSError as error:
                 self._warn(f"cannot run {argv[0]}: {error.strerror}")
                 return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+            if code == 0:
+                durations.add(time.monotonic() - began_at)
+            return code
 
     @contextmanager
     def _inbox(self) -> Iterator[str]:
@@ -171,9 +179,9 @@ class WrappedRun:
                 cleanup.close()
 
     @contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _watching(self, longest_s: float | None) -> Iterator[None]:
         """Send heartbeats, read probes and follow runtimes' logs while the command runs."""
-        jobs = (self._send_heartbeats, self._tick_probes, self._join_runtimes)
+        jobs = (partial(self._send_heartbeats, longest_s), self._tick_probes, self._join_runtimes)
         threads = [Thread(target=job, name="headway-watch", daemon=True) for job in jobs]
         for thread in threads:
             thread.start()
@@ -192,10 +200,13 @@ class WrappedRun:
             for thread in threads:
                 thread.join()
 
-    def _send_heartbeats(self) -> None:
+    def _send_heartbeats(self, longest_s: float | None) -> None:
         # A heartbeat must fall within any window, or a short one would read as silence.
+        activity = Activity(self._plan.checks)
+        activity.is_busy(None)
         while not self._command_ended.wait(max(min(HEARTBEAT_S, self._window_s / 3), POLL_S)):
-            self._journal.add([self._journal.make(ev.Heartbeat)])
+            busy = activity.is_busy(self._child.pid)
+            self._journal.add([self._journal.make(ev.Heartbeat, busy=busy, longest_s=longest_s if busy else None)])
 
     def _tick_probes(self) -> None:
         while not self._command_ended.wait(POLL_S):

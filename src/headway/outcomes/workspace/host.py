@@ -67,14 +67,15 @@ class WrappedCommand(Struct, frozen=True, kw_only=True):
 
 
 class RecordFolder(Generic[Record]):
-    """One small file for each record, kept for a day after its last change."""
+    """One small file for each record, kept for a while after its last change."""
 
-    def __init__(self, folder: Path | None, type: type[Record]) -> None:
+    def __init__(self, folder: Path | None, type: type[Record], kept_s: float = KEPT_S) -> None:
+        self._kept_s = kept_s
         self._folder, self._decode = folder, msgspec.json.Decoder(type).decode
 
     def get(self, name: str) -> Record | None:
         with suppress(OSError, ValueError):
-            if self._folder and (path := self._folder / name).stat().st_mtime > time.time() - KEPT_S:
+            if self._folder and (path := self._folder / name).stat().st_mtime > time.time() - self._kept_s:
                 return self._decode(path.read_bytes())
         return None
 
@@ -89,7 +90,7 @@ class RecordFolder(Generic[Record]):
             write_private(str(draft := self._folder / f"{name}.{os.urandom(4).hex()}"), msgspec.json.encode(record))
             draft.replace(self._folder / name)
             for path in self._paths():
-                if path.stat().st_mtime < time.time() - KEPT_S:
+                if path.stat().st_mtime < time.time() - self._kept_s:
                     path.unlink()
 
     def _paths(self) -> list[Path]:

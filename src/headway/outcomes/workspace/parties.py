@@ -19,7 +19,18 @@ from headway.outcomes.workspace.snapshot import top_of
 
 SLACK_S = 2.0
 """How far a call's recorded times may be from its real ones."""
-AT_WORK = ("starting", "progress", "active", "tool_running", "tool_silent", "no_progress_signal", "loop", "no_progress")
+AT_WORK = (
+    "starting",
+    "progress",
+    "active",
+    "busy",
+    "overrunning",
+    "tool_running",
+    "tool_silent",
+    "no_progress_signal",
+    "loop",
+    "no_progress",
+)
 
 _ONLY_READS = re.compile(r"(?i)(?:web_?|tool)?(?:read|grep|glob|search|fetch|list|view|ls|todo|ask)[a-z_]*")
 
