@@ -1,13 +1,17 @@
-"""What the SDK costs an agent: each call with the server up, down and hanging, and the import.
+"""What the SDK costs an agent: each call with the server up, down and hanging, a pool's worker, and the import.
 
-    python benchmarks/sdk.py [--steps N]
+    python benchmarks/sdk.py [--steps N] [--runs N] [--rounds N]
 
 A step is a tool call with 2 KB of output, a usage report and a progress report, and the agent then pauses for a
 millisecond. Afterwards a real server is given the spool, and every event must be there.
+
+For the pool, each round does the same short runs of one step in a main process and in a pool's worker, in alternating
+order. Their processor time, of all threads, includes sending or spooling the last event.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import socket
 import statistics
@@ -51,6 +55,45 @@ def agent(steps: int) -> None:
         f"  processor time, all threads: {(time.process_time() - used) / steps / EVENTS_PER_STEP * 1e6:.0f} us an event"
     )
     print(time.time())
+
+
+def short_runs(runs: int) -> float:
+    """Return the processor time of a run."""
+    import headway
+    from headway.client import sender
+
+    start_run, used = headway.run, time.process_time()
+    for number in range(runs):
+        with start_run(agent="benchmark") as run:
+            with run.tool("search", input={"query": "prices", "page": number}) as call:
+                call.output = f"result {number}"
+            run.usage(model="gpt-4o-mini", input_tokens=1200, output_tokens=150)
+            run.progress(metric="pages", value=number)
+            run.done()
+    sender.shared().flush()
+    return (time.process_time() - used) / runs
+
+
+def print_short_runs(place: str, runs: int) -> None:
+    if place == "main":
+        print(short_runs(runs))
+        return
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(pool.apply(short_runs, [runs]))
+
+
+def measure_pool(runs: int, rounds: int) -> None:
+    costs = defaultdict(list)
+    for number in range(rounds):
+        for place in ("main", "worker")[:: -1 if number % 2 else 1]:
+            argv = [sys.executable, __file__, "--short-runs-in", place, "--runs", str(runs)]
+            costs[place].append(float(subprocess.check_output(argv)))
+    ratios = sorted(worker / main for main, worker in zip(costs["main"], costs["worker"], strict=True))
+    main_us, worker_us = (statistics.median(costs[place]) * 1e6 for place in ("main", "worker"))
+    print(
+        f"  a short run takes {main_us:.0f} us in the main process and {worker_us:.0f} us in a pool's worker:"
+        f" {statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f} in {rounds} rounds)"
+    )
 
 
 @contextmanager
@@ -98,7 +141,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--agent", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--short-runs-in", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.short_runs_in:
+        print_short_runs(options.short_runs_in, options.runs)
+        return
     if options.agent:
         agent(options.steps)
         return
@@ -112,8 +161,11 @@ def main() -> None:
                 *lines, ended_at = subprocess.check_output(argv, text=True).splitlines()
                 exit_s = time.time() - float(ended_at)
             print(f"Server {title}:", *lines, sep="\n")
-            sent = options.steps * EVENTS_PER_STEP + 2
+            sent = options.steps * EVENTS_PER_STEP + 3
             print(f"  exit took {exit_s:.2f} s; the server then holds {stored_events(data)} events, of {sent} sent")
+            os.environ["HEADWAY_DATA"] = str(data := Path(home, f"{title} pool"))
+            with server(data):
+                measure_pool(options.runs, options.rounds)
         measure_imports()
 
 

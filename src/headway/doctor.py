@@ -1,12 +1,13 @@
 """Diagnose this host's set-up: what Headway can see, what it cannot, and the command that fixes each gap."""
 
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from headway.client import credentials, spool, transport
+from headway.client import credentials, spool, spool_limit, transport
 from headway.config import load_or_default
 from headway.engine.explain import counted, listing
 from headway.install import service
@@ -24,6 +25,7 @@ def examine(data: Path, url: str | None, status: SourcesStatus | None, denial: s
         findings = [Finding("server", "blind", f"Running at {url}, but it refused to report what it sees: {denial}.")]
     else:
         findings = [*_check_server(data, url, status)]
+    findings += _check_spool(str(data))
     findings += [*_check_access(str(data), url if status or denial else None), _check_contracts(status)]
     others = dict(status.channels if status else {})
     for runtime in load_runtimes()[0]:
@@ -56,6 +58,15 @@ def _check_server(data: Path, url: str | None, status: SourcesStatus | None) -> 
                 yield Finding("server", "ok", detail)
     if (status is None or status.stands_alone) and not service.installed():
         yield Finding("server", "blind", "It will not start by itself after a reboot.", "headway service install")
+
+
+def _check_spool(data: str) -> Iterator[Finding]:
+    for folder in (data, credentials.private_folder(data)):
+        for program, lost in spool_limit.dropped(folder).items():
+            age, endings = duration_text(time.time() - lost.last_at), counted(lost.endings, "ending")
+            detail = f"It was full {age} ago, and dropped {counted(lost.events, 'event')} of {program}, with {endings}"
+            clear = f"rm {shlex.quote(spool_limit.record_path(folder))}"
+            yield Finding("spool", "broken", f"{detail}. Some verdicts may be missing. To clear this notice:", clear)
 
 
 def _check_access(data: str, url: str | None) -> Iterator[Finding]:

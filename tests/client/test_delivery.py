@@ -103,10 +103,3 @@ def test_the_spool_follows_once_a_remote_server_is_back(folder, receiver, monkey
     assert len({event["id"] for event in receiver.events}) == delivery.BATCH + 2
     assert receiver.events[-1]["held_s"] == pytest.approx(600, abs=20)
     assert spool.files(str(folder)) == []
-
-
-def test_a_full_spool_drops_its_oldest_files(folder, monkeypatch):
-    monkeypatch.setattr(spool, "MAX_BYTES", 10 * 4096)
-    for number in range(25):
-        deliver([beat(number)])
-    assert [event["id"] for event in spooled(folder)] == [f"e{number}" for number in range(15, 25)]

@@ -1,7 +1,9 @@
 import asyncio
 import json
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID
@@ -14,6 +16,7 @@ from headway.engine.report import judge_all, report
 from headway.runtimes.api import Environment
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
+from tests.live import Server, until
 
 DONE = "unverified/no_check_declared"
 
@@ -26,8 +29,7 @@ class Outbox:
 
     def events(self):
         sender.shared().flush()
-        spooled = {event["id"]: event for path in spool.files(str(self.folder)) for event in spool.read(path)}
-        return list(spooled.values())
+        return [event for path in spool.files(str(self.folder)) for event in spool.read(path)]
 
     def runs(self, later=0.0):
         events = [to_event(normalised(event), Environment()) for event in self.events()]
@@ -84,10 +86,44 @@ def test_an_exception_ends_the_run_and_passes_through(outbox, error, state):
     assert outbox.runs()["a"].state == state
 
 
-def test_leaving_the_block_is_no_claim(outbox):
-    with headway.run(agent="a"):
-        pass
-    assert outbox.verdict() == "cancelled/cancelled"
+@pytest.mark.parametrize(
+    ("body", "claims", "verdict"),
+    [
+        ("pass", 1, "uncertain/check_pending"),
+        ("sys.exit(0)", 1, "uncertain/check_pending"),
+        ("run.done(); run.usage(input_tokens=1)", 1, "uncertain/check_pending"),
+        ("run.done(); run.tool('edit', ok=True)", 2, "uncertain/check_pending"),
+        ("run.done(); run.progress(value=1)", 2, "uncertain/check_pending"),
+        ("run.cancel('nothing to do')", 0, "cancelled/cancelled"),
+        ("run.fail('no rows')", 0, "failed/failed"),
+    ],
+)
+def test_leaving_the_block_normally_is_a_claim_unless_one_stands_or_the_run_gave_up(outbox, body, claims, verdict):
+    with suppress(SystemExit), headway.run(agent="a", checks=["report"]) as run:
+        exec(body, {"run": run, "sys": sys})
+    assert ([event["kind"] for event in outbox.events()].count("claimed_done"), outbox.verdict()) == (claims, verdict)
+
+
+def test_a_block_that_returns_gets_its_tasks_checks(tmp_path, monkeypatch):
+    task = f'name = "report"\nfolder = "{tmp_path}"\nchecks = [{{ type = "file", path = "report.md" }}]'
+    (tmp_path / "headway.toml").write_text(f"[[task]]\n{task}\n")
+    with Server(tmp_path / "data", "--config", tmp_path / "headway.toml") as server:
+        monkeypatch.setenv("HEADWAY_DATA", str(server.data))
+        with headway.run(agent="a", task="report", id="idle"):
+            pass
+        until(lambda: server.verdicts() == {"idle": "false_success/check_failed"})
+
+
+def test_a_worker_deletes_its_early_copy_once_the_server_has_the_events(outbox, receiver, monkeypatch):
+    monkeypatch.setenv("HEADWAY_URL", receiver.url)
+    monkeypatch.setattr(sender, "_forked", True)
+    monkeypatch.setattr(sender.Sender, "_start", lambda _: None)
+    for _ in range(3):
+        with headway.run(agent="a"):
+            pass
+    [copy] = spool.files(str(outbox.folder))
+    assert (len(spool.read(copy)), spool.is_growing(copy)) == (9, True)
+    assert (outbox.events(), len(receiver.events)) == ([], 9)
 
 
 def test_a_run_whose_heartbeats_stop_is_unreachable(outbox):
@@ -185,7 +221,7 @@ def test_tasks_are_children_of_the_run_they_were_made_in_and_do_not_hold_it_up(o
 def test_threads_share_a_run_without_a_gap(outbox):
     with headway.run(agent="a") as run, ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: run.usage(input_tokens=1), range(1000)))
-    assert [event["source_seq"] for event in outbox.events()] == list(range(1, 1003))
+    assert [event["source_seq"] for event in outbox.events()] == list(range(1, 1004))
 
 
 def test_a_token_carries_the_operation_and_the_cause(outbox):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import headway
+from headway.client import spool
 
 DONE = "no_check_declared"
 ONE_RUN = "import headway\nwith headway.run(agent='a') as run: run.done()"
@@ -73,6 +74,22 @@ if __name__ == "__main__":
 """)
     assert [run.reason for run in runs] == [DONE] * 4
     assert len({run.operation for run in runs}) == 1
+
+
+@pytest.mark.parametrize("url", ["hanging_url", "refusing_url"])
+def test_a_pool_spools_each_event_once_and_not_a_file_for_each_run(python, tmp_path, monkeypatch, request, url):
+    monkeypatch.setenv("HEADWAY_URL", request.getfixturevalue(url))
+    runs = python("""
+import multiprocessing, headway
+def work(number):
+    with headway.run(agent="worker") as run:
+        run.tool("read", input=number, output="a page")
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    pool.map(work, range(1600))
+""")
+    files = spool.files(str(tmp_path / "data"))
+    assert [run.reason for run in runs] == [DONE] * 1600
+    assert (sum(len(spool.read(path)) for path in files), len(files) < 160) == (4 * 1600, True)
 
 
 def test_importing_headway_loads_nothing_else():

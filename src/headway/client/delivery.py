@@ -35,6 +35,16 @@ def deliver_checks(events: list[JsonObject], token: str | None, *, timeout_s: fl
     return _Client(credentials.private_folder(folder), url, token).deliver(events, timeout_s)
 
 
+def send(events: list[JsonObject], folder: str, timeout_s: float) -> int:
+    """Send events that have their `observed_at`, and return how many were taken. The caller spools the rest."""
+    return _writer_client(folder).send(events, time.monotonic() + timeout_s)[0]
+
+
+def writer_token_id(folder: str) -> str:
+    """Return the id of the token that this process sends with, or ""."""
+    return _writer_client(folder).token_id
+
+
 def resend(folder: str, *, timeout_s: float = TIMEOUT_S) -> None:
     """Send the spool to the server that HEADWAY_URL names. This folder's own server reads the spool itself."""
     _writer_client(folder).resend(time.monotonic() + timeout_s)
@@ -50,36 +60,41 @@ class _Client:
 
     def __init__(self, folder: str, url: str | None, token: str | None) -> None:
         self._folder, self._url, self._token = folder, url, token
-        self._token_id = credentials.id_of(token or "")
+        self.token_id = credentials.id_of(token or "")
 
     def deliver(self, events: list[JsonObject], timeout_s: float) -> "Result":
         now, deadline = time.time(), time.monotonic() + timeout_s
         events = [{"observed_at": now, **event} for event in events]
-        sent, results = 0, set()
-        while sent < len(events) and (result := self._post(events[sent : sent + BATCH], deadline)):
-            sent += BATCH
-            results.add(result)
-        if sent >= len(events):
+        sent, result = self.send(events, deadline)
+        if sent == len(events):
             self.resend(deadline)
-            return "refused" if "refused" in results else "sent"
+            return result
         try:
-            for start in range(sent, len(events), BATCH):
-                spool.write(self._folder, events[start : start + BATCH], self._token_id)
+            spool.write(self._folder, events[sent:], self.token_id)
         except OSError:
             return "lost"
         return "spooled"
 
+    def send(self, events: list[JsonObject], deadline: float) -> "tuple[int, Result]":
+        """Post batches until one fails. Return how many events were taken, and whether any was refused."""
+        sent, results = 0, set()
+        while sent < len(events) and (result := self._post(events[sent : sent + BATCH], deadline)):
+            sent += BATCH
+            results.add(result)
+        return min(sent, len(events)), "refused" if "refused" in results else "sent"
+
     def resend(self, deadline: float) -> None:
         """Send the files that were refused with another token, then those that wait for a remote server."""
         paths = spool.files(self._folder)[::-1] if os.environ.get("HEADWAY_URL") else []
-        if self._token_id:
+        if self.token_id:
             refused = spool.files(self._folder, spool.REFUSED)[::-1]
-            paths += [path for path in refused if spool.token_id(path) != self._token_id]
+            paths += [path for path in refused if spool.token_id(path) != self.token_id]
         while paths and time.monotonic() < deadline:
             taken: list[str] = []
             events: list[JsonObject] = []
             while paths and len(events) < BATCH:
-                path = paths.pop()
+                if spool.is_growing(path := paths.pop()):
+                    continue
                 try:
                     events += spool.read(path)
                 except OSError:
@@ -103,7 +118,7 @@ class _Client:
         try:
             if status == 403 and is_acknowledged:
                 # Set them aside, or they would block everything spooled after them.
-                spool.write(self._folder, events, self._token_id, spool.REFUSED)
+                spool.write(self._folder, events, self.token_id, spool.REFUSED)
                 return "refused"
             if status in (401, 403):
                 os.makedirs(self._folder, 0o700, exist_ok=True)

@@ -113,6 +113,9 @@ class Run(_Block):
         self._boot_id, self._sequence, self._last_event = os.urandom(8).hex(), 0, ""
         self._pid, self._started_at = os.getpid(), time.monotonic()
         self._is_open = False
+        self._has_claimed = False
+        """Its last claim stands. Repeating that would make the claim's checks stale."""
+        self._has_given_up = False
         self._context: object = None
         self._enclosing: Run | None = None
         self._parent_wait: Wait | None = None
@@ -127,6 +130,7 @@ class Run(_Block):
         artifact: object = None,
     ) -> None:
         """Report progress. It counts if `artifact` (the content) is new for this metric, or `value` is the best yet."""
+        self._has_claimed = False
         self._report("progress", metric=metric, value=value, better=better, artifact=snapshot(artifact))
 
     def tool(
@@ -139,7 +143,7 @@ class Run(_Block):
         timeout_s: float | None = None,
     ) -> "ToolCall":
         """Start a tool call, for use in a `with` block. Given `output` or `ok`, report a call that has finished."""
-        call = ToolCall(self, name)
+        call, self._has_claimed = ToolCall(self, name), False
         fields = {"call": call._id, "tool": name, "input": snapshot(input)}
         if output is _UNSET and ok is None:
             self._report("tool_started", timeout_s=timeout_s, **fields)
@@ -208,12 +212,25 @@ class Run(_Block):
         return wait
 
     def done(self) -> None:
-        """Claim that the task is done. A block that ends with no claim counts as cancelled."""
+        """Claim now that the task is done. A block that ends normally makes the claim by itself."""
+        self._has_claimed = True
         self._report("claimed_done")
+
+    def fail(self, reason: str | None = None) -> None:
+        """Report that the task failed, without raising. The reason is stored as it is."""
+        self._has_given_up = True
+        self._report("failed", reason=reason)
+
+    def cancel(self, reason: str | None = None) -> None:
+        """Report that the task was given up on purpose, so that it is not checked. The reason is stored as it is."""
+        self._has_given_up = True
+        self._report("cancelled", reason=reason)
 
     def inbox(self, timeout_s: float = 0.0) -> list[str]:
         """Return the messages of approved recoveries, each once. Wait up to `timeout_s` for the first."""
-        return self._open_inbox().take(timeout_s)
+        if messages := self._open_inbox().take(timeout_s):
+            self._has_claimed = False  # A message may have reopened the run.
+        return messages
 
     def token(self) -> str:
         """Return this point in the run as header-safe text, for another process to pass as `parent` or to `after`."""
@@ -248,6 +265,8 @@ class Run(_Block):
             if error and (ending := _ending_of(error)):
                 # Only the class is reported, because the message could hold private content.
                 self._report(ending, reason=type(error).__name__)
+            elif not (self._has_claimed or self._has_given_up):
+                self.done()
             self._report("closed", elapsed_s=time.monotonic() - self._started_at)
             if self._parent_wait:
                 self._parent_wait.end(after=self._last_event)

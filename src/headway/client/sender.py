@@ -2,6 +2,9 @@
 
 `shared().put(event)` takes a native event as a dict, with `observed_at` from `time.time()`. It may hold raw `input`,
 `output` and `artifact`, copied with `outgoing.snapshot`: the thread fingerprints them and drops the content.
+
+An event is spooled at most once: when the server does not take it, or earlier if its process may be killed at any
+moment. That early copy is deleted when the server takes the event after all.
 """
 
 import atexit
@@ -16,8 +19,9 @@ from itertools import count
 from math import inf
 from queue import Empty, SimpleQueue
 
-from headway.client import JsonObject, home, spool
-from headway.client.delivery import deliver, resend
+import msgspec
+
+from headway.client import JsonObject, delivery, home, spool
 from headway.client.outgoing import prepare, warn_once
 from headway.detection.fingerprint import Fingerprinter
 
@@ -29,19 +33,26 @@ EXIT_TIMEOUT_S = 0.5
 RETRY_S = 2.0
 MAX_QUEUED = 100_000
 
+_to_ndjson = msgspec.json.Encoder().encode_lines
+
 
 class Sender:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._fingerprints: Fingerprinter | None = None
+        self._appender: spool.Appender | None = None
+        """Holds the events that were spooled since the last attempt to send."""
         self._reset()
 
     def _reset(self) -> None:
+        self._close_appender()
         self.sequence_lock = threading.RLock()
         """Held to number an event and queue it in one step. A forked process gets a new one."""
         self._queued: deque[JsonObject] = deque()
         self._prepared: list[JsonObject] = []
-        """Events that are ready to send, and not yet known to be with the server or in the spool."""
+        """Events that are ready to send, and have been neither sent nor left to the spool."""
+        self._unspooled: list[JsonObject] = []
+        """Those of them that have no copy on disk."""
         self._prepare_lock = threading.RLock()
         # True means "send now". Unlike a threading.Event, a SimpleQueue is safe to use in a signal handler.
         self._wakeups: SimpleQueue[bool] = SimpleQueue()
@@ -51,7 +62,7 @@ class Sender:
         self._timers: dict[Callable[[], None], list[float]] = {}
         """Each callback's interval, and the time at which it is next due."""
         self._last_spooled: str | None = None
-        """The newest file in the spool when this sender last wrote to it."""
+        """The last file that this sender left to the spool."""
         self._retry_at = 0.0
 
     def put(self, event: JsonObject) -> None:
@@ -90,13 +101,14 @@ class Sender:
     def flush(self, timeout_s: float = EXIT_TIMEOUT_S) -> None:
         """Send or spool every event so far, within about `timeout_s`."""
         # The thread may be sending the same events. Duplicates are harmless, while waiting for it could block.
-        self._deliver(self._prepare(), timeout_s)
+        self._deliver(timeout_s)
 
     def spool_if_worker(self) -> None:
         """In a worker process, copy unsent events to the spool: pools end their workers without exit handlers."""
-        multiprocessing = sys.modules.get("multiprocessing")
-        if (_forked or (multiprocessing and multiprocessing.parent_process())) and (batch := self._prepare()):
-            deliver(batch, folder=self._folder, timeout_s=0)
+        if _is_worker():
+            with self._prepare_lock, suppress(OSError):
+                self._prepare()
+                self._spool()
 
     def close(self) -> None:
         self._is_closed = True
@@ -127,7 +139,8 @@ class Sender:
 
     def _idle_timeout_s(self) -> float | None:
         next_timer = min((due for _, due in self._timers.copy().values()), default=inf) - time.monotonic()
-        timeout_s = min(next_timer, BATCH_DELAY_S if self._prepared else RETRY_S if self._last_spooled else inf)
+        has_work = self._prepared or self._appender
+        timeout_s = min(next_timer, BATCH_DELAY_S if has_work else RETRY_S if self._last_spooled else inf)
         return None if timeout_s == inf else max(timeout_s, 0)
 
     def _run_timers(self) -> None:
@@ -138,43 +151,86 @@ class Sender:
                 callback()
 
     def _send(self) -> None:
-        batch = self._prepare()
         # New events that overtook spooled ones would show as a gap, so give the server time to read the spool.
         if self._has_backlog():
+            self._prepare()
             if time.monotonic() < self._retry_at:
                 return
-            resend(self._folder, timeout_s=TIMEOUT_S)
+            delivery.resend(self._folder, timeout_s=TIMEOUT_S)
             self._retry_at = time.monotonic() + RETRY_S
-        self._deliver(batch, TIMEOUT_S)
+        self._deliver(TIMEOUT_S)
 
     def _has_backlog(self) -> bool:
         if (path := self._last_spooled) and not os.path.exists(path):
             self._last_spooled = None
         return self._last_spooled is not None
 
-    def _prepare(self) -> list[JsonObject]:
-        """Prepare the queued events, and return all that are still undelivered."""
+    def _prepare(self) -> None:
         with self._prepare_lock:
             for _ in range(len(self._queued)):
                 self._fingerprints = self._fingerprints or Fingerprinter(home.key_or_temporary(self._folder))
                 try:
-                    self._prepared.append(prepare(self._queued.popleft(), self._fingerprints))
+                    event = prepare(self._queued.popleft(), self._fingerprints)
                 except Exception as error:
                     warn_once(f"an event is not reported: {type(error).__name__}")
-            return self._prepared.copy()
+                else:
+                    self._prepared.append(event)
+                    self._unspooled.append(event)
 
-    def _deliver(self, batch: list[JsonObject], timeout_s: float) -> None:
-        if not batch:
-            return
-        result = deliver(batch, folder=self._folder, timeout_s=0 if self._has_backlog() else timeout_s)
-        if result == "spooled":
-            self._last_spooled = max(spool.files(self._folder), default=None)
-            self._retry_at = time.monotonic() + RETRY_S
-        elif result == "lost":
-            warn_once(f"events are being lost: no server answers, and {self._folder} cannot be written")
+    def _deliver(self, timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
         with self._prepare_lock:
-            delivered = set(map(id, batch))
-            self._prepared = [event for event in self._prepared if id(event) not in delivered]
+            self._prepare()
+            batch, copies = self._prepared.copy(), self._close_appender()
+        if not (batch or copies):
+            return
+        sent = 0 if self._has_backlog() else delivery.send(batch, self._folder, timeout_s)
+        with self._prepare_lock:
+            taken = set(map(id, batch[:sent]))
+            self._prepared = [event for event in self._prepared if id(event) not in taken]
+            self._unspooled = [event for event in self._unspooled if id(event) not in taken]
+            if sent < len(batch):
+                self._leave_to_spool(copies)
+                return
+        for path in copies:
+            spool.discard(path)
+        delivery.resend(self._folder, timeout_s=deadline - time.monotonic())
+
+    def _leave_to_spool(self, copies: list[str]) -> None:
+        """Stop trying to send the prepared events. `copies` are the files that already hold some of them."""
+        try:
+            self._spool()
+        except OSError:
+            warn_once(f"events are being lost: no server answers, and {self._folder} cannot be written")
+        self._prepared, self._unspooled = [], []
+        self._last_spooled = max([*copies, *self._close_appender()], default=self._last_spooled)
+        self._retry_at = time.monotonic() + RETRY_S
+
+    def _spool(self) -> None:
+        """Write the prepared events that are not on disk yet, or raise OSError."""
+        while events := self._unspooled[: spool.EVENTS_PER_FILE]:
+            if self._appender is None:
+                self._appender = spool.Appender(self._folder, _sender_name(), delivery.writer_token_id(self._folder))
+            self._appender.append(_to_ndjson(events), len(events))
+            del self._unspooled[: len(events)]
+
+    def _close_appender(self) -> list[str]:
+        """Let readers have the files that were spooled since the last call, and return their paths."""
+        appender, self._appender = self._appender, None
+        if appender is None:
+            return []
+        appender.close()
+        return appender.paths
+
+
+def _is_worker() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return _forked or bool(multiprocessing and multiprocessing.parent_process())
+
+
+def _sender_name() -> str:
+    """Name this program for the spool. A pool's workers share their parent's room."""
+    return spool.sender_name(os.path.basename("".join(sys.argv[:1])), os.getppid() if _is_worker() else os.getpid())
 
 
 _senders: dict[str, Sender] = {}

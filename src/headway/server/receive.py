@@ -137,6 +137,8 @@ async def _ingest_files(monitor: Monitor, receiver: EvidenceReceiver, senders: d
     """Commit the files together. Delete each that was read whole, and set aside one with a bad line."""
     bodies, causes = {}, {}
     for path in senders:
+        if spool.is_growing(str(path)):
+            continue
         try:
             bodies[path] = path.read_bytes()
         except FileNotFoundError:
