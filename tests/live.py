@@ -1,7 +1,9 @@
 """Run the real server in a process of its own, on a free loopback port."""
 
 import json
+import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -15,6 +17,8 @@ from headway.auth import tokens
 from headway.client import credentials
 from headway.storage.database import Database
 
+OTHER_UID = 54321
+
 
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
@@ -27,6 +31,20 @@ def until(look, timeout_s=30):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
     return found
+
+
+def socket_of(uid, family=socket.AF_INET):
+    """A socket that belongs to another account, because that account created it."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        import pytest
+
+        pytest.skip("only root on Linux can act as another account")
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        code = f"""import os, socket; os.setuid({uid}); made = socket.socket({family:d})
+socket.send_fds(socket.socket(fileno=0), [b"."], [made.fileno()])"""
+        subprocess.run([sys.executable, "-ISc", code], stdin=theirs, check=True)
+        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
 
 def make_token(data, name, *roles, sources=("*",)):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from headway.auth import ownership, tokens
 from headway.auth.authorize import Sender, admit
 from headway.auth.ownership import Ownership
-from headway.auth.tokens import ON_LOOPBACK, Principals
+from headway.auth.tokens import OWN_ACCOUNT, Principals
 from headway.engine.report import judge_all, report
 from headway.model.events import NEXT_PROMPT
 from headway.storage import event_log
@@ -31,7 +31,7 @@ class Team:
                 tokens.create(connection, name, roles, sources, EPOCH)
             self._principals = Principals(tokens.list_tokens(connection))
         self._by_name = {principal.name: principal for principal in self._principals.by_id.values()} | {
-            "local": ON_LOOPBACK
+            "local": OWN_ACCOUNT
         }
 
     def admit(self, who, events):

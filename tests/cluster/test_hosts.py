@@ -14,7 +14,7 @@ from headway.runtimes.api import Environment
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
 from tests.incidents.test_grouping import EVERYONE, titles
-from tests.live import Server, bearer, until
+from tests.live import Server, bearer, make_token, until
 from tests.story import Story
 
 
@@ -48,13 +48,13 @@ def test_a_silent_host_is_one_incident_and_what_stays_silent_after_it_is_another
     centre.receive([event for name in "ab" for event in Story(name).start(name).at("10m").claims_done().events()[1:]])
     hosts.record_report(centre.pipeline, "box", "box", {}, centre.now)
     centre.work()
-    assert sorted(titles(centre)) == ["Resolved: the host box is unreachable (4 runs)", "c is unreachable"]
+    assert sorted(titles(centre)) == ["Resolved: the host box is unreachable (4 runs)", "c at box is unreachable"]
 
 
 def test_a_run_that_goes_silent_on_a_live_host_is_its_own_incident(centre):
     centre.wait_until("28s")
     hosts.record_report(centre.pipeline, "box", "box", {}, centre.now)
-    assert titles(centre, "31s") == ["a is unreachable", "b is unreachable", "c is unreachable"]
+    assert titles(centre, "31s") == [f"{name} at box is unreachable" for name in "abc"]
 
 
 def test_a_host_is_not_blamed_for_the_server_s_own_absence(centre):
@@ -104,3 +104,39 @@ def test_a_collector_checks_on_its_host_and_holds_evidence_while_the_centre_is_a
             assert central.http.post("/api/v1/hosts/box", json={"terminals": {}}).status_code == 409
             assert central.http.post("/api/v1/hosts/box", content="[", headers=bearer(token)).status_code == 400
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.glob("*/headway.db*"))
+
+
+def test_a_collector_reports_what_was_refused_and_sends_it_again_when_it_can(tmp_path):
+    narrow = make_token(tmp_path / "centre", "box", "writer", sources=["cron"])
+    wide = make_token(tmp_path / "centre", "box", "writer")
+
+    def collecting(token):
+        return Collector(tmp_path / "box", "--server", central.url, env=os.environ | {"HEADWAY_TOKEN": token})
+
+    def problems():
+        return "".join(collector.get("sources")["problems"])
+
+    both = {"refused": "failed/failed", "allowed": "failed/failed"}
+    with Server(tmp_path / "centre") as central:
+        with collecting(narrow) as collector:
+            collector.send(Story("one").start("refused").calls("ls", "a").fails().rows)
+            collector.send([row | {"source": "cron"} for row in Story("two").start("allowed").fails().rows])
+            until(lambda: central.verdicts() == {"allowed": "failed/failed"})
+            until(lambda: "refused 3 events: the token of 'box' is not for the source" in problems())
+        with collecting(narrow) as collector:
+            until(lambda: "refused 3 events" in problems())
+        with collecting(wide) as collector:
+            until(lambda: central.verdicts() == both)
+            assert problems() == ""
+
+
+def test_a_collector_sends_everything_again_to_a_centre_that_has_lost_its_database(tmp_path):
+    with Server(tmp_path / "centre") as central, Collector(tmp_path / "box", "--server", central.url) as collector:
+        collector.send(Story().start("a").asks().rows)
+        until(central.verdicts)
+        central.stop()
+        for path in central.data.glob("headway.db*"):
+            path.unlink()
+        central._arguments += ("--port", central.url.rpartition(":")[2])
+        central.start()
+        until(lambda: central.verdicts() == {"a": "waiting/needs_human"})

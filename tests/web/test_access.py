@@ -1,13 +1,16 @@
 """Every route against every kind of caller."""
 
+import os
 import re
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from litestar import get
 from litestar.testing import TestClient
 
+from headway.auth import peer
 from headway.client import credentials
 from headway.config import Config
 from headway.server.app import App
@@ -15,8 +18,8 @@ from headway.web import app
 from headway.web.api import runs
 from tests.live import bearer, make_token
 
-EVERYONE = {"nobody", "loopback", "writer", "verifier", "viewer", "operator"}
-WRITERS = {"loopback", "writer"}
+EVERYONE = {"nobody", "loopback", "another account", "writer", "verifier", "viewer", "operator"}
+WRITERS = {"loopback", "another account", "writer"}
 READERS = {"loopback", "viewer", "operator"}
 TRIAGERS = {"loopback", "operator"}
 
@@ -49,7 +52,7 @@ ALLOWED = {
     "GET /api/v1": READERS,
     "GET /api/v1/{path}": READERS,
     "GET /api/v1/openapi.json": READERS,
-    "GET /metrics": READERS,
+    "GET /metrics": READERS | {"another account"},
     "GET /": READERS,
     "GET /pulse": READERS,
     "GET /runs/{run}": READERS,
@@ -77,11 +80,12 @@ def serving(data, *, require_token):
     served = app.routed_app(parts, require_token=require_token)
 
     async def from_an_address(scope, receive, send):
-        await served(scope | {"client": (client.address, 50000)}, receive, send)
+        await served(scope | {"client": (client.address, 50000), "server": ("127.0.0.1", 4318)}, receive, send)
 
     client = TestClient(from_an_address, base_url="http://headway.localhost")
     client.address, client.routes, client.secrets, client.data = "127.0.0.1", served.routes, secrets, data
-    with client:
+    client.uid = os.geteuid()
+    with client, patch.object(peer, "account_of", lambda *_: client.uid):
         parts.monitor.stopping = True  # So that the stream of changes ends.
         yield client
 
@@ -132,7 +136,7 @@ def test_a_token_opens_the_routes_of_its_role(site, role):
     assert let_in(site, bearer(site.secrets[role])) == allowed(role)
 
 
-@pytest.mark.parametrize("role", ["operator", "verifier"])
+@pytest.mark.parametrize("role", ["operator", "verifier", "writer"])
 def test_a_local_credential_is_private_and_opens_the_routes_of_its_role(site, role):
     path = Path(credentials.token_path(str(site.data), role))
     assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
@@ -141,6 +145,15 @@ def test_a_local_credential_is_private_and_opens_the_routes_of_its_role(site, ro
 
 def test_without_a_token_only_a_laptop_lets_loopback_in(site):
     assert let_in(site, {}) == allowed("nobody" if site.require_token else "loopback")
+
+
+@pytest.mark.parametrize("uid", [os.geteuid() + 1, None], ids=["another account", "an unknown account"])
+def test_another_account_only_sends_and_counts_until_it_logs_in(site, monkeypatch, uid):
+    monkeypatch.setattr(site, "uid", uid)
+    anyway = allowed("nobody" if site.require_token else "another account")
+    assert let_in(site, {}) == anyway
+    cookie, csrf = log_in(site, Path(credentials.token_path(str(site.data), "operator")).read_text())
+    assert let_in(site, cookie | csrf) == (anyway | allowed("operator")) - {"POST /api/v1/logins"}
 
 
 @pytest.mark.parametrize(

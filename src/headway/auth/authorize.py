@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from headway.auth.ownership import Ownership
-from headway.auth.tokens import ON_LOOPBACK, Principal, Principals
+from headway.auth.tokens import OWN_ACCOUNT, Principal, Principals
 from headway.model import events as ev
 from headway.model.parsing import quoted
 
@@ -31,10 +33,12 @@ def admit(ownership: Ownership, sender: Sender, events: Sequence[ev.Event], now:
     """Filter a sender's events, and record it as the owner of the runs that it is the first to name."""
     uses = {(type(event), event.source) for event in events}
     has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
-    if not (has_checks or sender.principals.has_writer_tokens or any(_refusal(sender, *use) for use in uses)):
+    # Until there is a second writer, every run belongs to the server's own account.
+    has_owners = sender.principals.has_writer_tokens or sender.principal.is_guest or ownership.has_guests
+    if not (has_checks or has_owners or any(_refusal(sender, *use) for use in uses)):
         return Admission(events, {}, {})
     kept, refused, not_counted = _by_role(sender, events)
-    if sender.principals.has_writer_tokens:
+    if has_owners:
         refused |= ownership.enforce(sender.principal.name, kept, now)
     if has_checks and not not_counted:
         ownership.rename_resent_checks(kept, now)
@@ -56,6 +60,8 @@ def _by_role(sender: Sender, events: Sequence[ev.Event]) -> tuple[dict[int, ev.E
             refused[index] = cause
         elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
             kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
+        elif isinstance(event, ev.Started) and sender.principal.is_guest:
+            kept[index] = _as_guests(event, sender.principal.name)
         else:
             kept[index] = event
     return kept, refused, not_counted
@@ -72,7 +78,7 @@ def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:
         return None
     if "writer" not in principal.roles:
         return "a verifier sends only `outcome_checked`; the rest needs the role writer"
-    if kind is ev.Dismissed and "operator" not in principal.roles and principal is not ON_LOOPBACK:
+    if kind is ev.Dismissed and "operator" not in principal.roles and principal is not OWN_ACCOUNT:
         return "only an operator can dismiss a run"
     if "verifier" in principal.roles:
         return None
@@ -83,6 +89,11 @@ def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:
     if is_a_verifiers or (name.startswith("headway/") and name not in _WRAPPER_SOURCES):
         return f"the source {quoted(source)} is kept for verifiers"
     return None
+
+
+def _as_guests(start: ev.Started, guest: str) -> ev.Started:
+    """Mark a guest's run, so that it gets no task's checks, and its success clears no other writer's job."""
+    return replace(start, host=guest, job=start.job and f"{guest}: {start.job}"[: ev.MAX_NAME])
 
 
 def _as_ignored(check: ev.OutcomeChecked) -> ev.CheckIgnored:

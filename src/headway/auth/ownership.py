@@ -3,7 +3,7 @@
 Operations that `joined` events have merged form a *family*, within which a run's id is unique. Several writers may
 share a family, and then also share its event ids and sequence numbers: reusing another writer's would mark that
 writer's run as conflicting. Refusing the event would let the first writer lock out the second. So the event is renamed
-instead, in the same way each time it is sent.
+instead, in the same way each time it is sent. A guest, which nobody has given a token, enters no family but its own.
 """
 
 from collections.abc import Collection, Iterable
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from headway.auth.tokens import LOCAL
+from headway.auth.tokens import LOCAL, is_guest
 from headway.engine.aliases import Aliases
 from headway.model import events as ev
 from headway.model.events import Event, Instant
@@ -141,9 +141,15 @@ def drop_unused(connection: sa.Connection, claimed_before: Instant) -> None:
 
 
 def owned_by(connection: sa.Connection, writer: str, names: list[str]) -> list[str]:
-    """Return those of the operations that only this writer has written to."""
-    query = sa.select(operation_writers.c.operation).where(operation_writers.c.sole_writer == writer)
-    return [name for (name,) in select_in(connection, query, operation_writers.c.operation, names)]
+    """Return those of the operations that only this writer has written to. Unclaimed ones are this host's."""
+    query = sa.select(operation_writers.c.operation, operation_writers.c.sole_writer)
+    writers = dict(select_in(connection, query, operation_writers.c.operation, names))
+    return [name for name in names if writers.get(name, LOCAL) == writer]
+
+
+def _has_run_in(connection: sa.Connection, writer: str, family: Family) -> bool:
+    own = sa.exists().where(run_writers.c.family == family.name, run_writers.c.writer == writer)
+    return family.sole_writer == writer or bool(connection.scalar(sa.select(own)))
 
 
 class _IdUse(NamedTuple):
@@ -183,6 +189,8 @@ class Ownership:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._indexes: dict[str, _Index] = {}
+        with database.transaction() as connection:
+            self.has_guests = any(map(is_guest, connection.scalars(sa.select(run_writers.c.writer).distinct())))
 
     def enforce(self, writer: str, events: Numbered, now: Instant) -> dict[int, str]:
         """Claim the events' runs, rename clashing ids in place, and remove the events of other writers' runs.
@@ -197,8 +205,18 @@ class Ownership:
         refused: dict[int, str] = {}
         with self._database.transaction() as connection:
             families = _claim_operations(connection, names, writer, now)
+            if is_guest(writer):
+                self.has_guests = True
+                closed = {name for name, family in families.items() if not _has_run_in(connection, writer, family)}
+                for index, event in written.items():
+                    if event.operation in closed:
+                        refused[index] = f"the operation {quoted(event.operation)} is another writer's"
             for index, (alias, operation) in links.items():
-                if alias and not self._join(connection, writer, families, (alias, operation), now):
+                if (
+                    alias
+                    and index not in refused
+                    and not self._join(connection, writer, families, (alias, operation), now)
+                ):
                     refused[index] = f"joining the operation {quoted(alias)} would rename or overlap another's runs"
             keys = {
                 index: [(families[event.operation].name, run) for run in _runs_named_by(event)]
@@ -207,7 +225,7 @@ class Ownership:
             }
             shared = {
                 family.name: self._share(connection, writer, family, now)
-                for family in set(families.values())
+                for family in {families[event.operation] for index, event in written.items() if index in keys}
                 if family.sole_writer != writer
             }
             owners = _claim_runs(connection, {key for named in keys.values() for key in named}, writer)

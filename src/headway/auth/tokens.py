@@ -20,7 +20,8 @@ Role = Literal["writer", "verifier", "viewer", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 LOCAL = "local"
-"""The principal that sends events from the server's own host without a token. No token may have this name."""
+"""The writer that is the server's own account. No token's name may begin with this word."""
+_GUEST = f"{LOCAL} account "
 
 _NAME = re.compile(r"\w[\w.@ -]{0,63}")
 
@@ -120,15 +121,29 @@ class Principal(Struct, frozen=True):
     sources: tuple[str, ...] = ("*",)
     token_id: str | None = None
 
+    @property
+    def is_guest(self) -> bool:
+        return is_guest(self.name)
+
     def may_use(self, source: str) -> bool:
         return _pattern(self.sources).match(source) is not None
 
 
-ON_LOOPBACK = Principal(LOCAL, frozenset({"writer", "viewer"}))
-"""A client on the server's own host without a token, where that is allowed."""
+OWN_ACCOUNT = Principal(LOCAL, frozenset({"writer", "viewer"}))
+"""A client of the server's own account without a token, where that is allowed."""
 LOCAL_WRITER = Principal(LOCAL, frozenset({"writer"}))
 LOCAL_VERIFIER = Principal(LOCAL, frozenset({"verifier"}))
 LOCAL_OPERATOR = Principal(f"{LOCAL} operator", frozenset({"operator"}))
+
+
+def guest(uid: int | None) -> Principal:
+    """Return the principal of another account on this host that has no token. None is any that is not known."""
+    return Principal(f"{_GUEST}{'unknown' if uid is None else uid}", frozenset({"writer"}))
+
+
+def is_guest(name: str | None) -> bool:
+    """Return whether a writer's name, or a run's host, is a guest's."""
+    return name is not None and name.startswith(_GUEST)
 
 
 class Principals:
@@ -137,7 +152,7 @@ class Principals:
     def __init__(self, tokens: Iterable[Token] = ()) -> None:
         self.by_digest: dict[str, Principal] = {}
         self.by_id: dict[str, Principal] = {}
-        self.has_writer_tokens = False  # Until a writer's token is created, every run belongs to this host.
+        self.has_writer_tokens = False
         self.verifier_sources: set[str] = set()
         for token in tokens:
             self.has_writer_tokens |= "writer" in token.roles

@@ -43,14 +43,13 @@ def local_token(role: str, folder: str, url: str) -> str | None:
     return home.read_text(token_path(folder, role))
 
 
-def store_token(folder: str, role: str, secret: str | None) -> None:
-    """Replace this host's token for a role, or remove it if `secret` is None."""
+def store_token(folder: str, role: str, secret: str) -> None:
+    """Replace this host's token for a role."""
     path = token_path(folder, role)
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     if os.path.lexists(path):
         os.unlink(path)
-    if secret:
-        home.write_private(path, secret.encode() + b"\n")
+    home.write_private(path, secret.encode() + b"\n")
 
 
 def id_of(secret: str) -> str:

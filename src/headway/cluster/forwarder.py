@@ -9,13 +9,17 @@ from urllib.parse import quote
 
 import httpx
 import msgspec
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from headway.auth.authorize import SERVER_SOURCES
+from headway.client import credentials
 from headway.cluster import repository
 from headway.cluster.hosts import HostReply, HostReport
 from headway.detection.fingerprint import to_text
-from headway.model.events import Dismissed, Event, Started
+from headway.engine.explain import counted
+from headway.model.events import Dismissed, Event, Instant, Started
+from headway.server import clock
 from headway.server.diagnostics import error_detail
 from headway.server.monitor import Monitor
 from headway.server.parse_events import Receipt
@@ -59,44 +63,91 @@ async def forward(monitor: Monitor, upstream: Upstream) -> None:
         await _Forwarder(monitor, client, upstream).run()
 
 
+class _Refused(msgspec.Struct):
+    """The events that the upstream server did not take, or did not count."""
+
+    after: int
+    """They come after this row of the log."""
+    token_id: str
+    cause: str = ""
+    events: int = 0
+    last_at: Instant = 0.0
+
+
 class _Forwarder:
     def __init__(self, monitor: Monitor, client: httpx.AsyncClient, upstream: Upstream) -> None:
         self._monitor, self._client, self._upstream = monitor, client, upstream
-        self._checkpoint = f"forwarded:{upstream.url}"
+        self._token_id = credentials.id_of(upstream.token or "")
+        self._sent = 0
+        """The last row of the log that the server has answered for."""
+        self._refused: _Refused | None = None
+        self._database: Instant | None = None
+        """The `first_started_at` of the database that took them."""
         self._recent: dict[str, None] = {}
         self._reported_at = -REPORT_EVERY_S
         self._behind_s: float | None = None
 
     async def run(self) -> None:
-        monitor = self._monitor
-        sent = await monitor.query(lambda connection: key_value.read(connection, self._checkpoint, int) or 0)
+        await self._monitor.query(self._load)
         while True:
-            events, reached = await monitor.query(repository.log_after, sent, EVENTS_AT_ONCE)
+            self._show_refused()
             try:
-                await self._send([event for event in events if not isinstance(event, Dismissed)])
-                if reached != sent:
-                    await monitor.write(key_value.write, self._checkpoint, sent := reached)
-                if len(events) < EVENTS_AT_ONCE and time.monotonic() - self._reported_at >= REPORT_EVERY_S:
-                    await self._report_terminals()
+                has_more = await self._forward_some()
             except httpx.HTTPError as error:
                 self._set_problem(str(error) or type(error).__name__)
                 await asyncio.sleep(RETRY_AFTER_S)
                 continue
             self._set_problem(None)
-            await asyncio.sleep(POLL_S if len(events) < EVENTS_AT_ONCE else 0)
+            await asyncio.sleep(0 if has_more else POLL_S)
 
-    async def _send(self, events: list[Event]) -> None:
-        if not events:
-            return
-        rows = [as_native(event, self._upstream.host) for event in events]
+    def _load(self, connection: sa.Connection) -> None:
+        url = self._upstream.url
+        self._sent = key_value.read(connection, f"forwarded:{url}", int) or 0
+        saved = key_value.read(connection, f"upstream:{url}", tuple[Instant | None, _Refused | None])
+        self._database, self._refused = saved or (None, None)
+        if self._refused and self._refused.token_id != self._token_id:
+            self._sent, self._refused = self._refused.after, None
+
+    def _save(self, connection: sa.Connection) -> None:
+        key_value.write(connection, f"forwarded:{self._upstream.url}", self._sent)
+        key_value.write(connection, f"upstream:{self._upstream.url}", (self._database, self._refused))
+
+    async def _forward_some(self) -> bool:
+        """Send the next events, and return whether more are waiting."""
         if self._behind_s is None:
             await self._report(HostReport())
-        body = msgspec.json.Encoder().encode_lines(rows)
+        events, reached = await self._monitor.query(repository.log_after, self._sent, EVENTS_AT_ONCE)
+        await self._send([event for event in events if not isinstance(event, Dismissed)])
+        if reached != self._sent:
+            self._sent = reached
+            await self._monitor.write(self._save)
+        if len(events) < EVENTS_AT_ONCE and time.monotonic() - self._reported_at >= REPORT_EVERY_S:
+            await self._report_terminals()
+        return len(events) == EVENTS_AT_ONCE
+
+    async def _send(self, events: list[Event]) -> None:
+        """Post events. Refused ones are noted and passed, or one run's would hold up all of this host's."""
+        if not events:
+            return
+        body = msgspec.json.Encoder().encode_lines([as_native(event, self._upstream.host) for event in events])
         receipt = await self._post(f"/api/v1/events?behind_s={self._behind_s:.6f}", body, Receipt)
         self._recent |= dict.fromkeys(event.operation for event in events)
-        for item in receipt.rejected[:1] + receipt.not_counted[:1]:
-            problem = f"the central server did not count all events: {item.cause}"
-            self._monitor.diagnostics.set("upstream", item.cause, problem)
+        if refusals := receipt.forbidden + receipt.rejected + receipt.not_counted:
+            self._refused = refused = self._refused or _Refused(self._sent, self._token_id)
+            refused.events += len(events) - receipt.accepted + len(receipt.not_counted)
+            refused.cause, refused.last_at = refusals[0].cause, clock.now()
+
+    def _show_refused(self) -> None:
+        diagnostics, refused = self._monitor.diagnostics, self._refused
+        if refused and clock.now() - refused.last_at < self._monitor.config.retention_s:
+            problem = (
+                f"the central server refused {counted(refused.events, 'event')}: {refused.cause}."
+                " They are sent again when this collector starts with another token"
+            )
+            diagnostics.set("upstream", "refused", problem, log=not diagnostics.get("upstream", "refused"))
+        else:
+            self._refused = None
+            diagnostics.clear("upstream", "refused")
 
     async def _report_terminals(self) -> None:
         """Report that this host is alive, and which of its conversations are."""
@@ -109,11 +160,16 @@ class _Forwarder:
     async def _report(self, report: HostReport) -> None:
         """Post a report, and estimate from the reply how far this host's clock is behind the server's."""
         path, asked_at = f"/api/v1/hosts/{quote(self._upstream.host, safe='')}", time.time()
-        now = (await self._post(path, msgspec.json.encode(report), HostReply)).now
-        least, most = now - time.time(), now - asked_at
+        reply = await self._post(path, msgspec.json.encode(report), HostReply)
+        least, most = reply.now - time.time(), reply.now - asked_at
         # A steady offset keeps batches in order. A new estimate for each would vary with the network's delay.
         if self._behind_s is None or not least - CLOCK_DRIFT_IGNORED_S <= self._behind_s <= most:
             self._behind_s = least
+        if reply.first_started_at != self._database:
+            if self._database is not None:
+                self._sent, self._refused = 0, None
+            self._database = reply.first_started_at
+            await self._monitor.write(self._save)
 
     async def _post(self, path: str, body: bytes, expected: type[Reply]) -> Reply:
         reply = await self._client.post(path, content=body)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.cluster import repository
 from headway.cluster.repository import Host
@@ -12,6 +13,8 @@ from headway.incidents import repository as incidents
 from headway.model.events import ClaimedDone, ContactFailed, Event, Instant, Started
 from headway.model.records import Terminal
 from headway.model.time import as_datetime
+from headway.runtimes.registry import load_runtimes
+from headway.runtimes.resume import rebuilt
 from headway.server.monitor import Monitor
 from headway.server.pipeline import Pipeline
 from headway.storage import key_value, verdicts
@@ -29,6 +32,14 @@ class HostReport(Struct):
 
 class HostReply(Struct):
     now: Instant
+    first_started_at: Instant | None = None
+    """When the server's database was first used. If that changes, the new one has nothing that was sent before."""
+
+
+def checked(terminals: Mapping[str, Terminal]) -> dict[str, Terminal]:
+    """Return reported terminals with their resume commands built here, since a person will run those."""
+    runtimes = load_runtimes()[0] if terminals else []
+    return {name: replace(each, resume=rebuilt(each.resume, runtimes)) for name, each in terminals.items()}
 
 
 def record_report(pipeline: Pipeline, name: str, writer: str, terminals: Mapping[str, Terminal], now: Instant) -> bool:

@@ -6,12 +6,13 @@ Add each new route to the table in tests/web/test_access.py.
 """
 
 import asyncio
+import os
 import time
 from contextlib import suppress
 from hmac import compare_digest
 from ipaddress import ip_address
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -23,13 +24,13 @@ from litestar.handlers import BaseRouteHandler
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from headway.auth import ownership, tokens
+from headway.auth import ownership, peer, tokens
 from headway.auth.tokens import (
     LOCAL,
     LOCAL_OPERATOR,
     LOCAL_VERIFIER,
     LOCAL_WRITER,
-    ON_LOOPBACK,
+    OWN_ACCOUNT,
     LoginSession,
     Principal,
     Principals,
@@ -48,17 +49,18 @@ Connection = ASGIConnection[Any, Any, Any, Any]
 
 class Level(NamedTuple):
     roles: tuple[Role, ...]
-    is_open_on_loopback: bool
-    """Whether a local caller needs no token. Such a caller sends events as a writer."""
+    without_token: Literal["any account", "own account", "nobody"]
+    """Who needs no token on loopback, unless the server requires one."""
 
 
-ANYONE = Level((), True)
-SEND = Level(("writer", "verifier"), True)
-READ = Level(("viewer", "operator"), True)
-TRIAGE = Level(("operator",), True)
-LOG_IN = Level(("viewer", "operator"), False)
-VERIFY = Level(("verifier", "operator"), False)
-APPROVE = Level(("operator",), False)
+ANYONE = Level((), "any account")
+SEND = Level(("writer", "verifier"), "any account")
+COUNT = Level(("viewer", "operator"), "any account")
+READ = Level(("viewer", "operator"), "own account")
+TRIAGE = Level(("operator",), "own account")
+LOG_IN = Level(("viewer", "operator"), "nobody")
+VERIFY = Level(("verifier", "operator"), "nobody")
+APPROVE = Level(("operator",), "nobody")
 
 LEVEL = "level"
 CSRF_HEADER = "X-CSRF-Token"
@@ -69,6 +71,7 @@ _PROXY_HEADERS = frozenset(
 
 TOKENS_CACHED_FOR_S = 2.0
 """How long tokens are cached, and so how long a revoked one may still work on a replica."""
+CONNECTIONS_CACHED = 1000
 
 
 class Authenticator:
@@ -79,12 +82,11 @@ class Authenticator:
         self._principals, self._read_at = Principals(), -inf
         self._lock = asyncio.Lock()
         self._local: dict[str, Principal] = {}
+        self._accounts: dict[int, tuple[object, Principal]] = {}
         # New at each start: after a crash, a command may have sent the old ones to whatever took over the port.
         for role, caller in (("operator", LOCAL_OPERATOR), ("verifier", LOCAL_VERIFIER), ("writer", LOCAL_WRITER)):
-            secret = tokens.new_secret() if require_token or role != "writer" else None
-            credentials.store_token(str(monitor.data), role, secret)
-            if secret:
-                self._local[digest_of(secret)] = caller
+            credentials.store_token(str(monitor.data), role, secret := tokens.new_secret())
+            self._local[digest_of(secret)] = caller
 
     async def principals(self, *, within_s: float = TOKENS_CACHED_FOR_S) -> Principals:
         since = time.monotonic() - within_s
@@ -102,6 +104,24 @@ class Authenticator:
             return known
         # Bypass the cache, so that a new token works at once.
         return (await self.principals(within_s=0)).by_digest.get(digest)
+
+    async def by_account(self, request: Connection) -> Principal | None:
+        """Return the principal of the account that connected, if that is on this host and needs no token."""
+        client, server = request.scope["client"], request.scope["server"]
+        if self.require_token or not (client and server and server[1] and _is_local(request)):
+            return None
+        # Uvicorn gives all of a connection's requests one address object. An equal one may be another account's.
+        if cached := self._accounts.get(id(client)):
+            return cached[1]
+        try:
+            uid = await asyncio.to_thread(peer.account_of, client, (server[0], server[1]))
+        except peer.Disconnected:
+            return None
+        account = OWN_ACCOUNT if uid == os.geteuid() else tokens.guest(uid)
+        self._accounts[id(client)] = client, account
+        if len(self._accounts) > CONNECTIONS_CACHED:
+            del self._accounts[next(iter(self._accounts))]
+        return account
 
     async def by_session(self, session: LoginSession) -> Principal | None:
         """Return the principal that opened a session, or None if its token has been revoked."""
@@ -126,23 +146,21 @@ def authenticator_of(request: Connection) -> Authenticator:
     return authenticator
 
 
-def visible_titles(request: Connection) -> Titles:
-    """Return the titles that the caller may see: all of them on this host, and none with a token from elsewhere."""
+async def visible_titles(request: Connection) -> Titles:
+    """Return the titles that the caller may see: all for the server's own account, and none for anyone else."""
     monitor: Monitor = request.app.state["monitor"]
-    is_open = not authenticator_of(request).require_token and _is_local(request)
     # Replicas share their login sessions, so there a cookie does not show whose credential opened it.
-    has_own_credential = principal_of(request).token_id is None and (
+    has_own_credential = principal_of(request) in (LOCAL_OPERATOR, LOCAL_VERIFIER) and (
         request.headers.get("authorization", "").strip().lower().startswith("bearer") or not monitor.database.is_shared
     )
-    return monitor.titles if is_open or has_own_credential else Titles()
+    is_owner = has_own_credential or await authenticator_of(request).by_account(request) is OWN_ACCOUNT
+    return monitor.titles if is_owner else Titles()
 
 
 async def is_writer_of(request: Connection, key: RunKey) -> bool:
     caller = principal_of(request)
     if "writer" not in caller.roles:
         return False
-    if not (await authenticator_of(request).principals()).has_writer_tokens:
-        return True
     return caller.name == (await request.app.state["monitor"].query(ownership.writer_of, *key) or LOCAL)
 
 
@@ -154,14 +172,17 @@ async def authorize(request: Connection, handler: BaseRouteHandler) -> None:
     if level == ANYONE:
         return
     authenticator = authenticator_of(request)
-    is_open = level.is_open_on_loopback and not authenticator.require_token and _is_local(request)
     scheme, _, secret = request.headers.get("authorization", "").strip().partition(" ")
     if scheme.lower() == "bearer":
         if not (caller := await authenticator.by_token(secret.strip())):
             raise unauthenticated("the token is unknown or revoked; `headway token list` shows those in force")
     else:
-        caller = ON_LOOPBACK if is_open else await _by_cookie(request, authenticator)
-    if caller is not ON_LOOPBACK and caller.roles.isdisjoint(level.roles):
+        account = None if level.without_token == "nobody" else await authenticator.by_account(request)
+        if account is OWN_ACCOUNT or (account and level.without_token == "any account"):
+            request.scope["user"] = account
+            return
+        caller = await _by_cookie(request, authenticator)
+    if caller.roles.isdisjoint(level.roles):
         has = " and ".join(sorted(caller.roles))
         raise http_error(403, f"this needs the role {' or '.join(level.roles)}, and {caller.name!r} has {has}")
     request.scope["user"] = caller

@@ -17,7 +17,7 @@ from headway.server.app import App
 from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
 from headway.web import access
-from headway.web.access import ANYONE, APPROVE, LOG_IN, READ, SEND, TRIAGE, VERIFY, needs
+from headway.web.access import ANYONE, APPROVE, COUNT, LOG_IN, READ, SEND, TRIAGE, VERIFY, needs
 from headway.web.api import health, incidents, ingest, login, recoveries, runs
 from headway.web.bodies import AnyRequest, plain_cause
 from headway.web.pages import PAGES, STATIC_FILES
@@ -30,7 +30,8 @@ ROUTES: list[ControllerRouterHandler] = [
     *needs(SEND, ingest.report_host),
     *needs(READ, runs.list_runs, runs.get_run, runs.stream_changes, runs.get_operation, runs.get_timeline),
     *needs(READ, incidents.list_incidents, incidents.get_incident),
-    *needs(READ, health.get_stats, health.get_sources, health.metrics, *PAGES),
+    *needs(READ, health.get_stats, health.get_sources, *PAGES),
+    *needs(COUNT, health.metrics),
     *needs(TRIAGE, runs.dismiss_run, incidents.acknowledge, incidents.snooze, incidents.dismiss_incident),
     *needs(READ, recoveries.list_recoveries, recoveries.get_recovery),
     *needs(SEND, recoveries.fetch_inbox, recoveries.acknowledge_message),
@@ -52,7 +53,7 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
         state=State({"monitor": monitor, "authenticator": authenticator}),
         dependencies={
             "monitor": Provide(lambda: monitor, sync_to_thread=False),
-            "titles": Provide(_titles, sync_to_thread=False),
+            "titles": Provide(_titles),
             "app": Provide(lambda: app, sync_to_thread=False),
         },
         lifespan=[lambda _: monitor.running(app.jobs)],
@@ -68,8 +69,8 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
     )
 
 
-def _titles(request: AnyRequest) -> Titles:
-    return access.visible_titles(request)
+async def _titles(request: AnyRequest) -> Titles:
+    return await access.visible_titles(request)
 
 
 def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, object]]:

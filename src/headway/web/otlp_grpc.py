@@ -1,9 +1,11 @@
 """Serve OTLP/gRPC by passing each export to its HTTP route, so that access, limits and replies are the same."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 import grpc
 import httpx
@@ -36,37 +38,47 @@ class GrpcPort:
         """Raise RuntimeError if the port cannot be bound."""
         options = [("grpc.max_receive_message_length", MAX_MESSAGE), ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(EXPORTS_AT_ONCE, "grpc"), options=options)
+        # `localhost` is served on both loopback addresses, and a caller comes from the one that it chose.
+        self._host = None if host.endswith("localhost") else host
         host = f"[{host}]" if ":" in host else host
         if certificate:
             identity = grpc.ssl_server_credentials([((key or certificate).read_bytes(), certificate.read_bytes())])
             port = self._server.add_secure_port(f"{host}:{port}", identity)
         else:
             port = self._server.add_insecure_port(f"{host}:{port}")
-        self.address = f"{host}:{port}"
+        self.address, self._port = f"{host}:{port}", port
 
     async def serve(self, app: ASGIApp) -> None:
-        # Every caller appears local. That is safe, since a server beyond loopback requires a token from all.
-        transport = httpx.ASGITransport(app, client=("127.0.0.1", 0))  # type: ignore[arg-type]
-        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
-            for service, route in _SERVICES.items():
-                export = partial(_export, asyncio.get_running_loop(), client, route)
-                handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(export)
-                methods = {"Export": handler}
-                self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
-            self._server.start()
-            try:
-                await asyncio.Event().wait()
-            finally:
-                await asyncio.to_thread(self._server.stop(grace=2).wait)
+        for service, route in _SERVICES.items():
+            export = partial(_export, asyncio.get_running_loop(), partial(self._post, app, route))
+            handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(export)
+            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {"Export": handler})])
+        self._server.start()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.to_thread(self._server.stop(grace=2).wait)
+
+    async def _post(self, app: ASGIApp, route: str, peer: str, headers: dict[str, str], body: bytes) -> httpx.Response:
+        """Call a route with the addresses of the gRPC connection, by which the caller's account is found."""
+        caller = httpx.URL("//" + unquote(peer.partition(":")[2]))
+        url = caller.copy_with(scheme="http", host=self._host or caller.host, port=self._port, path=route)
+        transport = httpx.ASGITransport(app, client=(caller.host, caller.port or 0))  # type: ignore[arg-type]
+        reply = await transport.handle_async_request(httpx.Request("POST", url, headers=headers, content=body))
+        await reply.aread()
+        return reply
 
 
 def _export(
-    loop: asyncio.AbstractEventLoop, client: httpx.AsyncClient, route: str, body: bytes, context: grpc.ServicerContext
+    loop: asyncio.AbstractEventLoop,
+    post: Callable[[str, dict[str, str], bytes], Coroutine[None, None, httpx.Response]],
+    body: bytes,
+    context: grpc.ServicerContext,
 ) -> bytes:
     metadata = {name: value for name, value in context.invocation_metadata() if isinstance(value, str)}
     headers = metadata | {"content-type": _PROTOBUF, "content-encoding": "identity", "content-length": str(len(body))}
     try:
-        reply = asyncio.run_coroutine_threadsafe(client.post(route, content=body, headers=headers), loop).result()
+        reply = asyncio.run_coroutine_threadsafe(post(context.peer(), headers, body), loop).result()
     except CancelledError:
         context.abort(grpc.StatusCode.UNAVAILABLE, "Headway is stopping")
     if reply.is_error:

@@ -12,7 +12,7 @@ from litestar.params import FromPath, QueryParameter
 
 from headway.auth import ownership
 from headway.auth.authorize import Sender
-from headway.cluster.hosts import HostReply, HostReport, record_report
+from headway.cluster.hosts import HostReply, HostReport, checked, record_report
 from headway.model.parsing import quoted
 from headway.otlp.export import Signal
 from headway.otlp.receiver import status_response
@@ -121,10 +121,11 @@ async def report_host(request: AnyRequest, monitor: NamedDependency[Monitor], na
     if len(host) > MAX_HOST_NAME:
         raise http_error(400, f"a host's name can have at most {MAX_HOST_NAME} characters")
     if terminals is None:
-        return HostReply(clock.now())
-    if (await authenticator_of(request).principals()).has_writer_tokens:
-        own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
-        terminals = {operation: terminals[operation] for operation in own}
+        return HostReply(clock.now(), monitor.first_started_at)
+    # A guest could otherwise take a collector's name during its outage, and end that.
+    host = caller.name if caller.is_guest else host
+    own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
+    terminals = checked({operation: terminals[operation] for operation in own})
     if not await monitor.pipeline.call(lambda each, now: record_report(each, host, caller.name, terminals, now)):
         raise http_error(409, f"another token reports for the host {quoted(host)}; choose with --name")
-    return HostReply(clock.now())
+    return HostReply(clock.now(), monitor.first_started_at)
