@@ -1,10 +1,14 @@
 """Two replicas on one PostgreSQL."""
 
+import json
 import threading
+from contextlib import closing
+from itertools import count
 
 import pytest
 import time_machine
 
+from headway.cluster.leader import GRACE_S, HANDOVER_S, POLL_S, Election
 from headway.config import Config, Task
 from headway.config.schema import Match
 from headway.server import clock
@@ -99,6 +103,80 @@ def test_one_leads_at_a_time(database):
     first.release()
     assert until(second.hold)
     second.release()
+
+
+def drop_connections(database):
+    with database.transaction() as connection:
+        others = "pid <> pg_backend_pid() and backend_type = 'client backend'"
+        connection.exec_driver_sql(f"select pg_terminate_backend(pid, 5000) from pg_stat_activity where {others}")
+
+
+@pytest.fixture
+def locks(database):
+    pair = replicas.LeaderLock(database), replicas.LeaderLock(database)
+    yield pair
+    for lock in pair:
+        lock.release()
+
+
+def test_the_leader_stays_through_dropped_connections_even_if_another_notices_first(database, locks):
+    first, second = map(Election, locks)
+    assert (first.leads(0), second.leads(0)) == (True, False)
+    for now in range(10, 60, 10):
+        assert (second.leads(now), first.leads(now)) == (False, True)
+        drop_connections(database)
+        assert (second.leads(now + POLL_S), first.leads(now + POLL_S)) == (False, True)
+
+
+def test_a_leader_that_comes_back_too_late_steps_down_at_once(database, locks):
+    first, second = map(Election, locks)
+    assert (first.leads(0), second.leads(0)) == (True, False)
+    drop_connections(database)
+    assert (second.leads(POLL_S), second.leads(HANDOVER_S), first.leads(1)) == (False, True, False)
+
+
+def test_a_leader_waits_a_while_for_the_session_that_it_has_lost_to_end(locks):
+    first, second = map(Election, locks)
+    assert first.leads(0)
+    # The network has dropped the connection, and the database has not noticed.
+    session, locks[0]._connection, locks[0]._held = locks[0]._connection, None, False
+    assert (first.leads(1), second.leads(1), first.leads(GRACE_S)) == (True, False, False)
+    session.invalidate()
+    session.close()
+    times = count(GRACE_S + 1)
+    assert until(lambda: first.leads(next(times)))
+
+
+def test_a_running_check_outlives_dropped_connections(database, postgres_url, tmp_path):
+    argv = json.dumps(["sh", "-c", "echo >> starts; until test -e go; do sleep 0.05; done"])
+    check = f'{{ name = "slow", type = "command", argv = {argv} }}'
+    (tmp_path / "c.toml").write_text(f'[[task]]\nname = "t"\nfolder = "{tmp_path}"\nchecks = [{check}]\n')
+
+    def holders():
+        with database.transaction() as connection:
+            query = "select pid from pg_locks where locktype = 'advisory' and objid = %s"
+            return set(connection.exec_driver_sql(query, (replicas._LEADER_LOCK,)).scalars())
+
+    with Server(tmp_path / "data", "--database", postgres_url, "--config", tmp_path / "c.toml") as server:
+        server.send(Story().start("a", task="t").claims_done().rows)
+        until((tmp_path / "starts").exists)
+        for _ in range(3):
+            drop_connections(database)
+            until(holders)
+        (tmp_path / "go").touch()
+        until(lambda: server.verdicts() == {"a": "verified/checks_passed"})
+    assert (tmp_path / "starts").read_text() == "\n"
+
+
+def test_session_settings_are_no_startup_options_and_yield_to_the_urls(database, postgres_url):
+    def timeout_of(opened):
+        with opened.transaction() as connection:
+            shown = connection.exec_driver_sql("show idle_in_transaction_session_timeout").scalar()
+            return shown, connection.connection.driver_connection.info.options
+
+    assert timeout_of(database) == timeout_of(database) == ("2min", "")
+    with closing(Database(f"{postgres_url}?options=-cidle_in_transaction_session_timeout%3D9s")) as own:
+        assert timeout_of(own)[0] == "9s"
 
 
 def test_the_database_s_clock_is_the_collector_s(database, monkeypatch):

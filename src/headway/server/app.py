@@ -104,11 +104,17 @@ class App:
         new_environment = partial(Environment, key=key, is_alive=is_alive)
         self.receiver = EvidenceReceiver(monitor.ingest, pipeline, new_environment())
         tailer = Tailer(new_environment(), data, diagnostics, lambda work: monitor.pipeline.submit(work).result())
-        leadership, contracts = Leadership(database), partial(apply_contracts, monitor.confine(features.contracts))
+        leadership, contracts = Leadership(database), monitor.confine(features.contracts)
+
+        async def follow() -> None:
+            # The leader's job cannot stop its checks if the lead is lost while that job waits for the database.
+            await contracts.call(lambda each, _: pipeline.evaluator.is_leader and each.stop())
+            await apply_contracts(contracts, is_leader=False)
+
         self.jobs: dict[str, Job] = {
             "leadership": leadership.contend,
             "clock": partial(follow_database_clock, monitor),
-            "contracts": leadership.job(partial(contracts, is_leader=True), partial(contracts, is_leader=False)),
+            "contracts": leadership.job(partial(apply_contracts, contracts, is_leader=True), follow),
             "spool": partial(drain_spool, monitor, self.receiver),
             "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
             "retention": leadership.job(self._drop_old_history),

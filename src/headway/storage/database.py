@@ -1,7 +1,8 @@
 """Open, migrate and copy databases, and hide the differences between SQLite and PostgreSQL."""
 
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -25,13 +26,13 @@ _SQLITE_SETTINGS = (
     "journal_size_limit = 20000000",
     "cache_size = -16000",
 )
+_POSTGRES_CLIENT_SETTINGS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
 # A replica whose host has vanished must not keep its locks for the hours that TCP would allow.
-_POSTGRES_SETTINGS = {
-    "connect_timeout": "5",
-    "keepalives_idle": "10",
-    "tcp_user_timeout": "20000",
-    "options": "-c tcp_keepalives_idle=10 -c tcp_keepalives_interval=3 -c tcp_keepalives_count=3"
-    " -c idle_in_transaction_session_timeout=120s",
+_POSTGRES_SESSION_SETTINGS = {
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "3",
+    "tcp_keepalives_count": "3",
+    "idle_in_transaction_session_timeout": "120s",
 }
 _MIGRATION_LOCK = 0x4857_0001
 
@@ -47,13 +48,16 @@ class Database:
     def __init__(self, location: Path | str) -> None:
         """Open an SQLite file or a PostgreSQL URL, and migrate it to the latest schema."""
         self.is_shared = not isinstance(location, Path)
+        self._file: tuple[Path, os.stat_result] | None = None
         if isinstance(location, Path):
             location.touch(mode=0o600)
+            self._file = location, location.stat()
             self.engine = sa.create_engine(sa.URL.create("sqlite", database=str(location)), hide_parameters=True)
             sa.event.listen(self.engine, "connect", _set_up_sqlite)
             sa.event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("begin"))
         else:
             self.engine = _postgres_engine(location)
+            sa.event.listen(self.engine, "connect", _set_up_postgres)
         try:
             with self.transaction() as connection:
                 _migrate(connection)
@@ -63,11 +67,21 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
+        self._require_same_file()
         try:
             with self.engine.begin() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
             raise StoreUnavailable(str(error.orig).partition("\n")[0]) from error
+
+    def _require_same_file(self) -> None:
+        """SQLite goes on writing to a file that has been deleted, and all of that is lost when it is closed."""
+        if self._file:
+            path, opened = self._file
+            with suppress(OSError):
+                if os.path.samestat(opened, path.stat()):
+                    return
+            raise StoreUnavailable(f"{path.name} was deleted or replaced while in use; restart the server")
 
     def close(self) -> None:
         self.engine.dispose()
@@ -99,13 +113,23 @@ def _postgres_engine(location: str) -> sa.Engine:
         url = sa.make_url(location.strip())
         if url.get_backend_name() not in ("postgresql", "postgres"):
             raise ValueError
-        defaults = {name: value for name, value in _POSTGRES_SETTINGS.items() if name not in url.query}
+        defaults = {name: value for name, value in _POSTGRES_CLIENT_SETTINGS.items() if name not in url.query}
         url = url.set(drivername="postgresql+psycopg").update_query_dict(defaults)
         return sa.create_engine(url, hide_parameters=True, pool_pre_ping=True)
     except (sa.exc.ArgumentError, ValueError):
         raise StoreUnavailable("its URL must look like postgresql://user:password@host/name") from None
     except ImportError:
         raise StoreUnavailable("PostgreSQL needs the `postgres` extra: pip install '.[postgres]'") from None
+
+
+def _set_up_postgres(connection: Any, _: object) -> None:
+    """Apply the settings that the URL's `options` leave open. PgBouncer refuses a client that starts with `options`."""
+    connection.execute(
+        "select set_config(name, value, false) from unnest(%s::text[], %s::text[]) as wanted (name, value)"
+        " join pg_settings using (name) where source <> 'client'",
+        [list(_POSTGRES_SESSION_SETTINGS), list(_POSTGRES_SESSION_SETTINGS.values())],
+    )
+    connection.commit()
 
 
 def _set_up_sqlite(connection: Any, _: object) -> None:

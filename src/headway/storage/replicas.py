@@ -4,6 +4,7 @@ A replica locks an operation's row to append to it or to judge it. So its events
 commits, and a cached judge can catch up by row id. Rows are locked in the order of their ids, and counters last.
 """
 
+import secrets
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -75,16 +76,32 @@ class LeaderLock:
         self._engine = database.engine.execution_options(isolation_level="AUTOCOMMIT")
         self._connection: sa.Connection | None = None
         self._held = False
+        self._own_lock = secrets.randbits(63)
+        """Only this replica takes it, so it shows whether the session of a dropped connection still exists."""
 
-    def hold(self) -> bool:
-        """Acquire the lock if it is free, and return whether this replica holds it."""
-        try:
-            self._connection = self._connection or self._engine.connect()
-            probe = sa.true() if self._held else sa.func.pg_try_advisory_lock(_LEADER_LOCK)
-            self._held = bool(self._connection.scalar(sa.select(probe)))
-        except sa.exc.DBAPIError:
-            self.release()
-        return self._held
+    def hold(self, *, keep: bool = True) -> bool | None:
+        """Acquire the lock if it is free. Return whether this replica holds it, or None if that is not known.
+
+        Without `keep`, only find out whether it could.
+        """
+        # If the connection has dropped, a new one may still be in time.
+        for _ in range(2 if self._connection else 1):
+            try:
+                return self._hold(keep)
+            except sa.exc.DBAPIError:
+                self.release()
+        return None
+
+    def _hold(self, keep: bool) -> bool | None:
+        self._connection = connection = self._connection or self._engine.connect()
+        if self._held:
+            return bool(connection.scalar(sa.select(sa.true())))
+        if not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(self._own_lock))):
+            return None
+        take = sa.func.pg_try_advisory_lock if keep else sa.func.pg_try_advisory_xact_lock
+        is_free = bool(connection.scalar(sa.select(take(_LEADER_LOCK))))
+        self._held = is_free and keep
+        return is_free
 
     def release(self) -> None:
         connection, self._connection, self._held = self._connection, None, False
