@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import closing
 from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
@@ -12,7 +13,7 @@ from headway.model.time import as_datetime
 from headway.runtimes.api import Environment
 from headway.runtimes.logs import Logs
 from headway.server.tailer import CLOSED_AFTER_S, Tailer
-from headway.storage.database import Database, StoreUnavailable
+from headway.storage.database import Database, StoreUnavailable, copy
 from tests.runtimes.claude_code.replay import END, check_at, moments
 from tests.server.harness import SteppedServer
 from tests.story import EPOCH, Story
@@ -112,6 +113,26 @@ def test_a_restart_reads_no_log_that_has_not_changed(watcher, transcript):
     with transcript.open("ab") as file:
         file.write(b"\n")
     assert len(watcher.look()) == 1
+
+
+@pytest.mark.parametrize("replacement", ["nothing", "an older backup"])
+def test_a_log_is_read_again_for_a_database_that_lacks_its_events(watcher, home, tmp_path, replacement):
+    watcher.look(check_at(TRIMMED / "a-healthy", END, home / ".claude", with_status=False).now.timestamp())
+    with closing(Database(tmp_path / "backup.db")) as backup:
+        copy(watcher.database, backup)
+    shutil.copytree(TRIMMED / "b-loop/projects", home / ".claude/projects", dirs_exist_ok=True)
+    watcher.look(checked := headway.check(home / ".claude/projects", now="last").now.timestamp())
+    before = essence(watcher.runs())
+    watcher.database.close()
+    (tmp_path / "headway.db").unlink()
+    if replacement == "an older backup":
+        (tmp_path / "backup.db").rename(tmp_path / "headway.db")
+    restarted = Watcher(tmp_path, checked)
+    with closing(restarted.database):
+        restarted.look()
+        assert (len(before), essence(restarted.runs())) == (2, before)
+        restarted.start_tailer()
+        assert restarted.look() == []
 
 
 @pytest.mark.parametrize("how", ["truncated", "rotated"])

@@ -10,7 +10,7 @@ import msgspec
 import typer
 
 from headway.cli.options import find_run
-from headway.cli.output import fail, failing_on
+from headway.cli.output import fail, failing_on, report_error
 from headway.client import credentials, home
 from headway.engine.timeline import Timeline
 from headway.model.records import OperationRecord, RunRecord
@@ -114,6 +114,16 @@ class Remote:
         except msgspec.DecodeError:
             raise NoServer(f"the server at {self.url} is not this version of Headway") from None
 
+    def fault(self) -> str | None:
+        """Return why the server's verdicts may be out of date although it answers."""
+        import httpx
+
+        with suppress(httpx.HTTPError, msgspec.DecodeError):
+            if (reply := self._client.get(f"{self.url}/healthz")).status_code == 503:
+                cause = msgspec.json.decode(reply.content, type=_ErrorReply).detail
+                return f"the server {cause}, so its verdicts may be out of date"
+        return None
+
     def pages(self, path: str, page_type: type[AnyPage], **filters: Any) -> Iterator[AnyPage]:
         yield (page := self.ask("GET", path, page_type, limit=1000, **filters))
         while page.next is not None:
@@ -155,8 +165,14 @@ def try_server(
         if needs_logs:
             fail("--server and --data cannot be combined with a path, --now, --window or --config, which read logs")
         with connected(server, data) as remote:
-            return query(remote) or fail("the server has no such run")
+            return _warning_if_stale(remote, query(remote)) or fail("the server has no such run")
     if not needs_logs:
         with suppress(NoServer), closing(Remote()) as remote:
-            return query(remote)
+            return _warning_if_stale(remote, query(remote))
     return None
+
+
+def _warning_if_stale(remote: Remote, reply: Reply) -> Reply:
+    if fault := remote.fault():
+        report_error(fault)
+    return reply

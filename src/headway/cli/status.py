@@ -15,7 +15,7 @@ from headway.cli.options import AsJson, FollowUps, ShowAll
 from headway.cli.output import Output, console, fail, finish, local_time, print_json
 from headway.cli.remote import Data, NoServer, Remote, Server, connected
 from headway.engine.report import report_order
-from headway.model.records import Report
+from headway.model.records import Problem, Report
 
 REFRESH_S = 2.0
 
@@ -31,7 +31,8 @@ def status(
 ) -> None:
     """Ask the server which runs need you, and why.
 
-    Exits with 0 if nothing needs attention, 1 if something does, and 2 if there is no server.
+    Exits with 0 if nothing needs attention, 1 if something does, and 2 if there is no server or its verdicts may be
+    out of date.
     """
     if watch and as_json:
         fail("--watch cannot be combined with --json. For a stream of changes, read /api/v1/changes.")
@@ -46,7 +47,7 @@ def status(
         print_json(report)
     else:
         _print(console(), report, wanted, show_all)
-    finish(needs_attention=any(run.attention for run in report.runs))
+    finish(needs_attention=any(run.attention for run in report.runs), problems=report.problems)
 
 
 def _fetch(remote: Remote, since: str, follow_ups: Sequence[str], *, all_operations: bool = False) -> Report:
@@ -55,11 +56,14 @@ def _fetch(remote: Remote, since: str, follow_ups: Sequence[str], *, all_operati
     by_key = {run.key: run for filters in queries for run in remote.runs(**filters)}
     runs = sorted(by_key.values(), key=report_order)
     names = sorted({run.operation for run in runs if all_operations or "cycle" in run.reason})
-    report = Report(datetime.now(UTC), runs, [remote.operation(name) for name in names])
+    problems = [Problem(remote.url, None, fault)] if (fault := remote.fault()) else []
+    report = Report(datetime.now(UTC), runs, [remote.operation(name) for name in names], problems)
     return with_follow_ups(report, follow_ups) if follow_ups else report
 
 
 def _print(out: Output, report: Report, follow_ups: Sequence[str], show_all: bool) -> None:
+    for problem in report.problems:
+        out.paragraph((f"Not live: {problem.cause}.", "bold red"))
     if follow_ups:
         print_follow_ups(out, report, show_all=show_all)
     elif report.runs:

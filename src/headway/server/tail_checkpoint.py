@@ -5,9 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import sqlalchemy as sa
 
 from headway.client.home import write_private
 from headway.model.events import Instant, RunKey
+from headway.storage import key_value
 
 FILE_NAME = "locator.json"
 
@@ -29,6 +31,23 @@ class TailCheckpoint(msgspec.Struct):
     titles: dict[str, dict[str, str]] = {}
     """By operation and run."""
     title_aliases: list[tuple[RunKey, RunKey]] = []
+    id: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+    """Tells this file from those of other replicas."""
+    revision: int = 0
+
+
+def mark_saved(connection: sa.Connection, checkpoint: TailCheckpoint) -> None:
+    """Record in the database that it holds all that the checkpoint calls read. Call this before `save`."""
+    checkpoint.revision += 1
+    key_value.write(connection, f"tailer:{checkpoint.id}", checkpoint.revision)
+
+
+def reconcile(connection: sa.Connection, checkpoint: TailCheckpoint) -> None:
+    """Mark every log as unread if the database lacks their events: it is new, another one, or an older backup."""
+    stored = key_value.read(connection, f"tailer:{checkpoint.id}", int)
+    if stored is None or stored < checkpoint.revision:
+        for log in checkpoint.logs.values():
+            log.files = dict.fromkeys(log.files)
 
 
 def load(data: Path) -> TailCheckpoint:

@@ -61,6 +61,8 @@ class Tailer:
 
     def _restore(self, pipeline: Pipeline, _: Instant) -> None:
         saved = self._checkpoint
+        with pipeline.database.transaction() as connection:
+            tail_checkpoint.reconcile(connection, saved)
         add_folders(pipeline, {(operation, run): folder for operation, run, folder in saved.folders})
         pipeline.titles.by_operation |= saved.titles
         pipeline.titles.aliases |= saved.title_aliases
@@ -73,6 +75,8 @@ class Tailer:
             self._checkpoint.folders = [(*key, folder) for key, folder in pipeline.folders.items()]
             self._checkpoint.titles = titles.by_operation.copy()
             self._checkpoint.title_aliases, self._title_changes_saved = list(titles.aliases.items()), titles.changes
+            with pipeline.database.transaction() as connection:
+                tail_checkpoint.mark_saved(connection, self._checkpoint)
 
     def folders(self) -> list[Path]:
         """Return the existing folders in which logs can appear."""
