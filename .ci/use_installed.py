@@ -1,4 +1,4 @@
-"""Use an installed Headway as a newcomer would: check the examples, serve an event, and open the demo."""
+"""Use an installed Headway as a newcomer: check the examples, serve events, send an alert, and open the demo."""
 
 import json
 import re
@@ -8,8 +8,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from threading import Thread
 
 import httpx
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 
 @contextmanager
@@ -31,16 +35,45 @@ def until(look: Callable[[], object]) -> None:
         time.sleep(0.2)
 
 
+def agent_span() -> bytes:
+    now, export = time.time_ns(), ExportTraceServiceRequest()
+    spans = export.resource_spans.add().scope_spans.add().spans
+    span = spans.add(trace_id=b"t" * 16, span_id=b"s" * 8, start_time_unix_nano=now - 1, end_time_unix_nano=now)
+    for key, value in (("gen_ai.operation.name", "invoke_agent"), ("gen_ai.agent.name", "traced")):
+        span.attributes.add(key=key).value.string_value = value
+    return export.SerializeToString()
+
+
+def send_an_alert() -> None:
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response_only(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
+        Thread(target=receiver.handle_request, daemon=True).start()
+        (config := Path.home() / "alerts.toml").write_text(
+            f'[[notify]]\nurl = "json://127.0.0.1:{receiver.server_port}"'
+        )
+        subprocess.run(["headway", "notify", "test", "--config", config], check=True, stdout=subprocess.DEVNULL)
+
+
 def main(examples: str) -> None:
     checked = subprocess.run(["headway", "check", examples, "--now", "last", "--json"], stdout=subprocess.PIPE)
     assert checked.returncode == 1
     assert {"stuck", "verified"} <= {run["state"] for run in json.loads(checked.stdout)["runs"]}
 
-    subprocess.run(["headway", "init"], check=True, stdout=subprocess.DEVNULL)
+    for arguments in (["check", "--help"], ["init"]):
+        subprocess.run(["headway", *arguments], check=True, stdout=subprocess.DEVNULL)
+    send_an_alert()
     with running("serve") as server:
         event = {"id": "1", "run": "newcomer", "source": "shell", "kind": "failed"}
-        server.post("/api/v1/events", json=event).raise_for_status()
-        until(lambda: "newcomer" in server.get("/").text)
+        usage = event | {"id": "0", "kind": "usage", "model": "gpt-4o-mini", "input_tokens": 1000}
+        server.post("/api/v1/events", json=[usage, event]).raise_for_status()
+        server.post("/v1/traces", content=agent_span(), headers={"Content-Type": "application/x-protobuf"})
+        until(lambda: "newcomer" in server.get("/").text and server.get("/api/v1/runs?agent=traced").json()["runs"])
+        assert server.get("/api/v1/runs/newcomer").json()["cost_usd"] > 0
         assets = re.findall(r'"(/static/[^"]+)"', server.get("/").text)
         assert assets
         assert all(server.get(path).is_success for path in assets)
