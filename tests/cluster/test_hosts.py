@@ -6,6 +6,7 @@ import sys
 import msgspec
 import pytest
 
+from headway.auth.guests import as_guests, guest_name
 from headway.cluster import hosts
 from headway.cluster.forwarder import as_native
 from headway.config import Config
@@ -73,6 +74,12 @@ def test_an_event_arrives_as_it_was_stored():
     for event in story.events():
         sent = json.loads(msgspec.json.encode(as_native(event, "box")))
         assert to_event(normalised(sent), Environment()) == event
+
+
+def test_a_guests_run_is_still_a_guests_at_the_centre():
+    [start] = Story().start("a", job="backup", versions={"contract": "forged"}).events()
+    sent = as_native(as_guests(start, guest_name(7)), "box")
+    assert (sent["host"], sent["job"], sent["versions"]) == ("local account 7", "local account 7: backup", {})
 
 
 def test_a_collector_checks_on_its_host_and_holds_evidence_while_the_centre_is_away(tmp_path):

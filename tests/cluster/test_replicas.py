@@ -1,5 +1,6 @@
 """Two replicas on one PostgreSQL."""
 
+import asyncio
 import json
 import threading
 from contextlib import closing
@@ -12,6 +13,7 @@ from headway.cluster.leader import GRACE_S, HANDOVER_S, POLL_S, Election
 from headway.config import Config, Task
 from headway.config.schema import Match
 from headway.server import clock
+from headway.server.app import App
 from headway.storage import replicas
 from headway.storage.database import Database, StoreUnavailable
 from tests.live import Server, until
@@ -166,6 +168,19 @@ def test_a_running_check_outlives_dropped_connections(database, postgres_url, tm
         (tmp_path / "go").touch()
         until(lambda: server.verdicts() == {"a": "verified/checks_passed"})
     assert (tmp_path / "starts").read_text() == "\n"
+
+
+def test_a_replica_that_lost_the_lead_while_its_job_was_down_stops_applying_contracts(database, postgres_url, tmp_path):
+    app = App(tmp_path, Config(), database_url=postgres_url)
+
+    async def is_leader_after_restarting_the_job():
+        await app.monitor.pipeline.call(lambda each, _: setattr(each.evaluator, "is_leader", True))
+        async with app.monitor.running({"contracts": app.jobs["contracts"]}):
+            for _ in range(10):
+                await app.monitor.pipeline.call(lambda *_: None)
+            return await app.monitor.pipeline.call(lambda each, _: each.evaluator.is_leader)
+
+    assert not asyncio.run(is_leader_after_restarting_the_job())
 
 
 def test_session_settings_are_no_startup_options_and_yield_to_the_urls(database, postgres_url):

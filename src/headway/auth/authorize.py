@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from headway.auth.guests import as_guests, is_guest
 from headway.auth.ownership import Ownership
 from headway.auth.tokens import OWN_ACCOUNT, Principal, Principals
 from headway.model import events as ev
@@ -34,7 +33,7 @@ def admit(ownership: Ownership, sender: Sender, events: Sequence[ev.Event], now:
     uses = {(type(event), event.source) for event in events}
     has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
     # Until there is a second writer, every run belongs to the server's own account.
-    has_owners = sender.principals.has_writer_tokens or sender.principal.is_guest or ownership.has_guests
+    has_owners = sender.principals.has_writer_tokens or is_guest(sender.principal.name) or ownership.has_guests
     if not (has_checks or has_owners or any(_refusal(sender, *use) for use in uses)):
         return Admission(events, {}, {})
     kept, refused, not_counted = _by_role(sender, events)
@@ -60,8 +59,8 @@ def _by_role(sender: Sender, events: Sequence[ev.Event]) -> tuple[dict[int, ev.E
             refused[index] = cause
         elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
             kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
-        elif isinstance(event, ev.Started) and sender.principal.is_guest:
-            kept[index] = _as_guests(event, sender.principal.name)
+        elif isinstance(event, ev.Started) and is_guest(sender.principal.name):
+            kept[index] = as_guests(event, sender.principal.name)
         else:
             kept[index] = event
     return kept, refused, not_counted
@@ -89,11 +88,6 @@ def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:
     if is_a_verifiers or (name.startswith("headway/") and name not in _WRAPPER_SOURCES):
         return f"the source {quoted(source)} is kept for verifiers"
     return None
-
-
-def _as_guests(start: ev.Started, guest: str) -> ev.Started:
-    """Mark a guest's run, so that it gets no task's checks, and its success clears no other writer's job."""
-    return replace(start, host=guest, job=start.job and f"{guest}: {start.job}"[: ev.MAX_NAME])
 
 
 def _as_ignored(check: ev.OutcomeChecked) -> ev.CheckIgnored:

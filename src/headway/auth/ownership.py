@@ -12,7 +12,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from headway.auth.tokens import LOCAL, is_guest
+from headway.auth.guests import is_guest
+from headway.auth.tokens import LOCAL
 from headway.engine.aliases import Aliases
 from headway.model import events as ev
 from headway.model.events import Event, Instant

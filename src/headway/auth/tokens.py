@@ -21,7 +21,6 @@ ROLES: tuple[Role, ...] = get_args(Role)
 
 LOCAL = "local"
 """The writer that is the server's own account. No token's name may begin with this word."""
-_GUEST = f"{LOCAL} account "
 
 _NAME = re.compile(r"\w[\w.@ -]{0,63}")
 
@@ -121,10 +120,6 @@ class Principal(Struct, frozen=True):
     sources: tuple[str, ...] = ("*",)
     token_id: str | None = None
 
-    @property
-    def is_guest(self) -> bool:
-        return is_guest(self.name)
-
     def may_use(self, source: str) -> bool:
         return _pattern(self.sources).match(source) is not None
 
@@ -134,16 +129,6 @@ OWN_ACCOUNT = Principal(LOCAL, frozenset({"writer", "viewer"}))
 LOCAL_WRITER = Principal(LOCAL, frozenset({"writer"}))
 LOCAL_VERIFIER = Principal(LOCAL, frozenset({"verifier"}))
 LOCAL_OPERATOR = Principal(f"{LOCAL} operator", frozenset({"operator"}))
-
-
-def guest(uid: int | None) -> Principal:
-    """Return the principal of another account on this host that has no token. None is any that is not known."""
-    return Principal(f"{_GUEST}{'unknown' if uid is None else uid}", frozenset({"writer"}))
-
-
-def is_guest(name: str | None) -> bool:
-    """Return whether a writer's name, or a run's host, is a guest's."""
-    return name is not None and name.startswith(_GUEST)
 
 
 class Principals:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from headway.auth.authorize import SERVER_SOURCES
+from headway.auth.guests import is_guest
 from headway.client import credentials
 from headway.cluster import repository
 from headway.cluster.hosts import HostReply, HostReport
@@ -43,7 +44,7 @@ class Upstream(NamedTuple):
 
 
 def as_native(event: Event, host: str) -> dict[str, Any]:
-    if type(event) is Started:
+    if type(event) is Started and not is_guest(event.host):
         event = replace(event, host=host)
     fields = msgspec.to_builtins(event, builtin_types=[bytes])
     for side in ("input", "output"):

@@ -77,7 +77,7 @@ class LeaderLock:
         self._connection: sa.Connection | None = None
         self._held = False
         self._own_lock = secrets.randbits(63)
-        """Only this replica takes it, so it shows whether the session of a dropped connection still exists."""
+        """Held with the leader's lock. It shows whether the session of a dropped connection still exists."""
 
     def hold(self, *, keep: bool = True) -> bool | None:
         """Acquire the lock if it is free. Return whether this replica holds it, or None if that is not known.
@@ -96,12 +96,14 @@ class LeaderLock:
         self._connection = connection = self._connection or self._engine.connect()
         if self._held:
             return bool(connection.scalar(sa.select(sa.true())))
+        if not keep:
+            return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_LEADER_LOCK))))
         if not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(self._own_lock))):
             return None
-        take = sa.func.pg_try_advisory_lock if keep else sa.func.pg_try_advisory_xact_lock
-        is_free = bool(connection.scalar(sa.select(take(_LEADER_LOCK))))
-        self._held = is_free and keep
-        return is_free
+        self._held = bool(connection.scalar(sa.select(sa.func.pg_try_advisory_lock(_LEADER_LOCK))))
+        if not self._held:
+            connection.execute(sa.select(sa.func.pg_advisory_unlock(self._own_lock)))
+        return self._held
 
     def release(self) -> None:
         connection, self._connection, self._held = self._connection, None, False

@@ -25,6 +25,7 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from headway.auth import ownership, peer, tokens
+from headway.auth.guests import guest_name
 from headway.auth.tokens import (
     LOCAL,
     LOCAL_OPERATOR,
@@ -117,7 +118,7 @@ class Authenticator:
             uid = await asyncio.to_thread(peer.account_of, client, (server[0], server[1]))
         except peer.Disconnected:
             return None
-        account = OWN_ACCOUNT if uid == os.geteuid() else tokens.guest(uid)
+        account = OWN_ACCOUNT if uid == os.geteuid() else Principal(guest_name(uid), LOCAL_WRITER.roles)
         self._accounts[id(client)] = client, account
         if len(self._accounts) > CONNECTIONS_CACHED:
             del self._accounts[next(iter(self._accounts))]

@@ -12,6 +12,7 @@ from litestar.params import FromPath, QueryParameter
 
 from headway.auth import ownership
 from headway.auth.authorize import Sender
+from headway.auth.guests import is_guest
 from headway.cluster.hosts import HostReply, HostReport, checked, record_report
 from headway.model.parsing import quoted
 from headway.otlp.export import Signal
@@ -123,7 +124,7 @@ async def report_host(request: AnyRequest, monitor: NamedDependency[Monitor], na
     if terminals is None:
         return HostReply(clock.now(), monitor.first_started_at)
     # A guest could otherwise take a collector's name during its outage, and end that.
-    host = caller.name if caller.is_guest else host
+    host = caller.name if is_guest(caller.name) else host
     own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
     terminals = checked({operation: terminals[operation] for operation in own})
     if not await monitor.pipeline.call(lambda each, now: record_report(each, host, caller.name, terminals, now)):
