@@ -114,6 +114,18 @@ def test_a_block_that_returns_gets_its_tasks_checks(tmp_path, monkeypatch):
         until(lambda: server.verdicts() == {"idle": "false_success/check_failed"})
 
 
+def test_events_that_neither_server_nor_disk_takes_are_sent_later(outbox, receiver, monkeypatch, caplog):
+    monkeypatch.setenv("HEADWAY_URL", receiver.url)
+    monkeypatch.setattr(sender, "RETRY_S", 0.01)
+    (outbox.folder / "spool").write_text("in the way")
+    receiver.status = 503
+    with headway.run(agent="a") as run:
+        run.fail()
+    eventually(lambda: "events may be lost" in caplog.text)
+    receiver.status = 200
+    eventually(lambda: [event["kind"] for event in receiver.events] == ["started", "failed", "closed"])
+
+
 def test_a_worker_deletes_its_early_copy_once_the_server_has_the_events(outbox, receiver, monkeypatch):
     monkeypatch.setenv("HEADWAY_URL", receiver.url)
     monkeypatch.setattr(sender, "_forked", True)

@@ -3,7 +3,7 @@
 Operations that `joined` events have merged form a *family*, within which a run's id is unique. Several writers may
 share a family, and then also share its event ids and sequence numbers: reusing another writer's would mark that
 writer's run as conflicting. Refusing the event would let the first writer lock out the second. So the event is renamed
-instead, in the same way each time it is sent. A guest, which nobody has given a token, enters no family but its own.
+instead, in the same way each time it is sent. A guest cannot enter a family that another writer began.
 """
 
 from collections.abc import Collection, Iterable
@@ -213,11 +213,9 @@ class Ownership:
                     if event.operation in closed:
                         refused[index] = f"the operation {quoted(event.operation)} is another writer's"
             for index, (alias, operation) in links.items():
-                if (
-                    alias
-                    and index not in refused
-                    and not self._join(connection, writer, families, (alias, operation), now)
-                ):
+                if not alias or index in refused:
+                    continue
+                if not self._join(connection, writer, families, (alias, operation), now):
                     refused[index] = f"joining the operation {quoted(alias)} would rename or overlap another's runs"
             keys = {
                 index: [(families[event.operation].name, run) for run in _runs_named_by(event)]

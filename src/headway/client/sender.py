@@ -64,6 +64,7 @@ class Sender:
         self._last_spooled: str | None = None
         """The last file that this sender left to the spool."""
         self._retry_at = 0.0
+        self._cannot_spool = False
 
     def put(self, event: JsonObject) -> None:
         # With a full queue the event is dropped, and the gap in its run's sequence numbers shows that.
@@ -152,7 +153,7 @@ class Sender:
 
     def _send(self) -> None:
         # New events that overtook spooled ones would show as a gap, so give the server time to read the spool.
-        if self._has_backlog():
+        if self._has_backlog() or self._cannot_spool:
             self._prepare()
             if time.monotonic() < self._retry_at:
                 return
@@ -189,6 +190,7 @@ class Sender:
             taken = set(map(id, batch[:sent]))
             self._prepared = [event for event in self._prepared if id(event) not in taken]
             self._unspooled = [event for event in self._unspooled if id(event) not in taken]
+            self._cannot_spool = False
             if sent < len(batch):
                 self._leave_to_spool(copies)
                 return
@@ -197,12 +199,14 @@ class Sender:
         delivery.resend(self._folder, timeout_s=deadline - time.monotonic())
 
     def _leave_to_spool(self, copies: list[str]) -> None:
-        """Stop trying to send the prepared events. `copies` are the files that already hold some of them."""
+        """Spool the prepared events, and keep only what a full disk refuses. `copies` already hold some of them."""
         try:
             self._spool()
         except OSError:
-            warn_once(f"events are being lost: no server answers, and {self._folder} cannot be written")
-        self._prepared, self._unspooled = [], []
+            warn_once(f"events may be lost: no server takes them, and {self._folder} cannot be written")
+            self._cannot_spool = True
+        del self._unspooled[MAX_QUEUED:]
+        self._prepared = self._unspooled.copy()
         self._last_spooled = max([*copies, *self._close_appender()], default=self._last_spooled)
         self._retry_at = time.monotonic() + RETRY_S
 
