@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 
 import pytest
 
+from headway.config.schedule import Schedule, slot_name, slots_after
 from headway.server import tail_checkpoint
 from tests import live
 from tests.live import OTHER_UID, bearer, socket_of
@@ -103,6 +104,13 @@ def test_another_accounts_run_clears_no_job_and_starts_no_check(host):
     )
     assert host.verdicts(operation="fake") == {"fake": "unverified/no_check_declared"}
     assert host.runs(operation="night")[0]["attention"]
+
+
+def test_another_account_cannot_take_a_slot_before_it_is_missed(host):
+    schedule = Schedule(cron="0 2 * * *", timezone="UTC")
+    slot = slot_name("nightly", schedule, next(slots_after(schedule, 0)))
+    assert send(host, Story(slot).start(slot)) == 403
+    assert send(host, Story("alias").event("joined", "a", alias_operation=slot)) == 403
 
 
 def test_a_terminal_is_reported_only_by_its_writer_and_carries_no_foreign_command(host):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from headway.auth.guests import as_guests, is_guest
+from headway.auth.guests import as_guests, is_guest, names_a_slot
 from headway.auth.ownership import Ownership
 from headway.auth.tokens import OWN_ACCOUNT, Principal, Principals
 from headway.model import events as ev
@@ -54,12 +54,15 @@ def _by_role(sender: Sender, events: Sequence[ev.Event]) -> tuple[dict[int, ev.E
     """Return the events that are kept, and why others are refused or do not count, by index."""
     refusals = {use: _refusal(sender, *use) for use in {(type(event), event.source) for event in events}}
     kept, refused, not_counted = dict[int, ev.Event](), {}, {}
+    from_guest = is_guest(sender.principal.name)
     for index, event in enumerate(events):
         if cause := refusals[type(event), event.source]:
             refused[index] = cause
+        elif from_guest and names_a_slot(event):
+            refused[index] = "an id that ends in @ and a time is kept for schedules"
         elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
             kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
-        elif isinstance(event, ev.Started) and is_guest(sender.principal.name):
+        elif from_guest and isinstance(event, ev.Started):
             kept[index] = as_guests(event, sender.principal.name)
         else:
             kept[index] = event

@@ -82,8 +82,8 @@ class _Forwarder:
         self._sent = 0
         """The last row of the log that the server has answered for."""
         self._refused: _Refused | None = None
-        self._database: Instant | None = None
-        """The `first_started_at` of the database that took them."""
+        self._database: str | None = None
+        """The id of the server's database that took them."""
         self._recent: dict[str, None] = {}
         self._reported_at = -REPORT_EVERY_S
         self._behind_s: float | None = None
@@ -104,7 +104,7 @@ class _Forwarder:
     def _load(self, connection: sa.Connection) -> None:
         url = self._upstream.url
         self._sent = key_value.read(connection, f"forwarded:{url}", int) or 0
-        saved = key_value.read(connection, f"upstream:{url}", tuple[Instant | None, _Refused | None])
+        saved = key_value.read(connection, f"upstream:{url}", tuple[str | None, _Refused | None])
         self._database, self._refused = saved or (None, None)
         if self._refused and self._refused.token_id != self._token_id:
             self._sent, self._refused = self._refused.after, None
@@ -166,10 +166,10 @@ class _Forwarder:
         # A steady offset keeps batches in order. A new estimate for each would vary with the network's delay.
         if self._behind_s is None or not least - CLOCK_DRIFT_IGNORED_S <= self._behind_s <= most:
             self._behind_s = least
-        if reply.first_started_at != self._database:
+        if reply.database != self._database:
             if self._database is not None:
                 self._sent, self._refused = 0, None
-            self._database = reply.first_started_at
+            self._database = reply.database
             await self._monitor.write(self._save)
 
     async def _post(self, path: str, body: bytes, expected: type[Reply]) -> Reply:

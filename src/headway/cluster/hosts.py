@@ -32,8 +32,8 @@ class HostReport(Struct):
 
 class HostReply(Struct):
     now: Instant
-    first_started_at: Instant | None = None
-    """When the server's database was first used. If that changes, the new one has nothing that was sent before."""
+    database: str | None = None
+    """The id of the server's database. A new one has nothing that was sent before."""
 
 
 def checked(terminals: Mapping[str, Terminal]) -> dict[str, Terminal]:

@@ -1,5 +1,7 @@
 """Store the hosts whose collectors report to this server, and read what a collector forwards."""
 
+import secrets
+
 import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -49,6 +51,14 @@ def save(connection: sa.Connection, host: Host) -> None:
 
 def delete(connection: sa.Connection, name: str) -> None:
     connection.execute(notes.delete().where(notes.c.name == _PREFIX + name))
+
+
+def database_id(connection: sa.Connection) -> str:
+    """Return the id that tells this database from one that replaces it, creating it on first use."""
+    key_value.lock(connection)
+    if (id := key_value.read(connection, "database_id", str)) is None:
+        key_value.write(connection, "database_id", id := secrets.token_hex(8))
+    return id
 
 
 def log_after(connection: sa.Connection, number: int, limit: int) -> tuple[list[Event], int]:

@@ -10,6 +10,7 @@ from headway.client import home
 from headway.cluster.forwarder import Upstream, forward
 from headway.cluster.hosts import watch_hosts
 from headway.cluster.leader import Leadership, follow_database_clock
+from headway.cluster.repository import database_id
 from headway.config import Config
 from headway.incidents import repository as incidents
 from headway.incidents.grouping import Incidents
@@ -93,6 +94,8 @@ class App:
         database = Database(database_url or data / "headway.db")
         if database.is_shared:
             key = _join_cluster(database, data, key)
+        with database.transaction() as connection:
+            self.database_id = database_id(connection)
         pipeline = Pipeline(database, ConfigHistory(config, config_path, diagnostics), diagnostics, clock.now())
         self.monitor = monitor = Monitor(data, pipeline)
         monitor.is_collector = upstream is not None

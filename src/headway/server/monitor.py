@@ -45,7 +45,7 @@ class Monitor:
 
     def __init__(self, data: Path, pipeline: Pipeline) -> None:
         self.data, self.database, self.diagnostics = data, pipeline.database, pipeline.diagnostics
-        self.started_at, self.first_started_at = pipeline.downtime.ticked_at, pipeline.downtime.first_started_at
+        self.started_at = pipeline.downtime.ticked_at
         self.titles = pipeline.titles
         """Only for readers on this host, and for channels that ask for them."""
         self.url: str | None = None

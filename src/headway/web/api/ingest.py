@@ -21,7 +21,6 @@ from headway.runtimes.body_limits import TooLarge, check_json_size, check_protob
 from headway.server import clock
 from headway.server.app import App
 from headway.server.ingest import Overloaded, release_frames
-from headway.server.monitor import Monitor
 from headway.server.parse_events import Receipt
 from headway.storage.database import StoreUnavailable
 from headway.web.access import authenticator_of, principal_of
@@ -114,19 +113,19 @@ async def export_metrics(request: AnyRequest, app: NamedDependency[App]) -> Resp
 
 
 @post("/api/v1/hosts/{name:str}", status_code=200, request_max_body_size=None, include_in_schema=False)
-async def report_host(request: AnyRequest, monitor: NamedDependency[Monitor], name: FromPath[str]) -> HostReply:
-    host, caller = unquote(name), principal_of(request)
+async def report_host(request: AnyRequest, app: NamedDependency[App], name: FromPath[str]) -> HostReply:
+    monitor, host, caller = app.monitor, unquote(name), principal_of(request)
     if "writer" not in caller.roles:
         raise http_error(403, "a collector needs the role writer")
     terminals = (await read_json(request, HostReport)).terminals
     if len(host) > MAX_HOST_NAME:
         raise http_error(400, f"a host's name can have at most {MAX_HOST_NAME} characters")
     if terminals is None:
-        return HostReply(clock.now(), monitor.first_started_at)
+        return HostReply(clock.now(), app.database_id)
     # A guest could otherwise take a collector's name during its outage, and end that.
     host = caller.name if is_guest(caller.name) else host
     own = await monitor.query(ownership.owned_by, caller.name, list(terminals))
     terminals = checked({operation: terminals[operation] for operation in own})
     if not await monitor.pipeline.call(lambda each, now: record_report(each, host, caller.name, terminals, now)):
         raise http_error(409, f"another token reports for the host {quoted(host)}; choose with --name")
-    return HostReply(clock.now(), monitor.first_started_at)
+    return HostReply(clock.now(), app.database_id)
