@@ -13,6 +13,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import shutil
 import socket
 import statistics
 import subprocess
@@ -86,6 +87,8 @@ def measure_pool(runs: int, rounds: int) -> None:
     costs = defaultdict(list)
     for number in range(rounds):
         for place in ("main", "worker")[:: -1 if number % 2 else 1]:
+            # Otherwise the rounds together would fill the spool, and one of them would pay for trimming it.
+            shutil.rmtree(Path(os.environ["HEADWAY_DATA"], "spool"), ignore_errors=True)
             argv = [sys.executable, __file__, "--short-runs-in", place, "--runs", str(runs)]
             costs[place].append(float(subprocess.check_output(argv)))
     ratios = sorted(worker / main for main, worker in zip(costs["main"], costs["worker"], strict=True))
@@ -142,7 +145,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--agent", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--short-runs-in", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.short_runs_in:
