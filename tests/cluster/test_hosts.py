@@ -6,6 +6,7 @@ import sys
 import msgspec
 import pytest
 
+from headway.auth.guests import as_guests, guest_name
 from headway.cluster import hosts
 from headway.cluster.forwarder import as_native
 from headway.config import Config
@@ -14,7 +15,7 @@ from headway.runtimes.api import Environment
 from headway.runtimes.native.fields import normalised
 from headway.runtimes.native.reader import to_event
 from tests.incidents.test_grouping import EVERYONE, titles
-from tests.live import Server, bearer, until
+from tests.live import Server, bearer, make_token, until
 from tests.story import Story
 
 
@@ -75,6 +76,12 @@ def test_an_event_arrives_as_it_was_stored():
         assert to_event(normalised(sent), Environment()) == event
 
 
+def test_a_guests_run_is_still_a_guests_at_the_centre():
+    [start] = Story().start("a", job="backup", versions={"contract": "forged"}).events()
+    sent = as_native(as_guests(start, guest_name(7)), "box")
+    assert (sent["host"], sent["job"], sent["versions"]) == ("local account 7", "local account 7: backup", {})
+
+
 def test_a_collector_checks_on_its_host_and_holds_evidence_while_the_centre_is_away(tmp_path):
     (work := tmp_path / "work").mkdir()
     task = '[[task]]\nname = "t"\nmatch = {{ agent = "*" }}\nfolder = "{}"\nchecks = [{}]\n'
@@ -104,3 +111,39 @@ def test_a_collector_checks_on_its_host_and_holds_evidence_while_the_centre_is_a
             assert central.http.post("/api/v1/hosts/box", json={"terminals": {}}).status_code == 409
             assert central.http.post("/api/v1/hosts/box", content="[", headers=bearer(token)).status_code == 400
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.glob("*/headway.db*"))
+
+
+def test_a_collector_reports_what_was_refused_and_sends_it_again_when_it_can(tmp_path):
+    narrow = make_token(tmp_path / "centre", "box", "writer", sources=["cron"])
+    wide = make_token(tmp_path / "centre", "box", "writer")
+
+    def collecting(token):
+        return Collector(tmp_path / "box", "--server", central.url, env=os.environ | {"HEADWAY_TOKEN": token})
+
+    def problems():
+        return "".join(collector.get("sources")["problems"])
+
+    both = {"refused": "failed/failed", "allowed": "failed/failed"}
+    with Server(tmp_path / "centre") as central:
+        with collecting(narrow) as collector:
+            collector.send(Story("one").start("refused").calls("ls", "a").fails().rows)
+            collector.send([row | {"source": "cron"} for row in Story("two").start("allowed").fails().rows])
+            until(lambda: central.verdicts() == {"allowed": "failed/failed"})
+            until(lambda: "refused 3 events: the token of 'box' is not for the source" in problems())
+        with collecting(narrow) as collector:
+            until(lambda: "refused 3 events" in problems())
+        with collecting(wide) as collector:
+            until(lambda: central.verdicts() == both)
+            assert problems() == ""
+
+
+def test_a_collector_sends_everything_again_to_a_centre_that_has_lost_its_database(tmp_path):
+    with Server(tmp_path / "centre") as central, Collector(tmp_path / "box", "--server", central.url) as collector:
+        collector.send(Story().start("a").asks().rows)
+        until(central.verdicts)
+        central.stop()
+        for path in central.data.glob("headway.db*"):
+            path.unlink()
+        central._arguments += ("--port", central.url.rpartition(":")[2])
+        central.start()
+        until(lambda: central.verdicts() == {"a": "waiting/needs_human"})

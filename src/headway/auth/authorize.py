@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from headway.auth.guests import as_guests, is_guest, names_a_slot
 from headway.auth.ownership import Ownership
-from headway.auth.tokens import ON_LOOPBACK, Principal, Principals
+from headway.auth.tokens import OWN_ACCOUNT, Principal, Principals
 from headway.model import events as ev
 from headway.model.parsing import quoted
 
@@ -31,10 +32,12 @@ def admit(ownership: Ownership, sender: Sender, events: Sequence[ev.Event], now:
     """Filter a sender's events, and record it as the owner of the runs that it is the first to name."""
     uses = {(type(event), event.source) for event in events}
     has_checks = any(kind is ev.OutcomeChecked for kind, _ in uses)
-    if not (has_checks or sender.principals.has_writer_tokens or any(_refusal(sender, *use) for use in uses)):
+    # Until there is a second writer, every run belongs to the server's own account.
+    has_owners = sender.principals.has_writer_tokens or is_guest(sender.principal.name) or ownership.has_guests
+    if not (has_checks or has_owners or any(_refusal(sender, *use) for use in uses)):
         return Admission(events, {}, {})
     kept, refused, not_counted = _by_role(sender, events)
-    if sender.principals.has_writer_tokens:
+    if has_owners:
         refused |= ownership.enforce(sender.principal.name, kept, now)
     if has_checks and not not_counted:
         ownership.rename_resent_checks(kept, now)
@@ -51,11 +54,16 @@ def _by_role(sender: Sender, events: Sequence[ev.Event]) -> tuple[dict[int, ev.E
     """Return the events that are kept, and why others are refused or do not count, by index."""
     refusals = {use: _refusal(sender, *use) for use in {(type(event), event.source) for event in events}}
     kept, refused, not_counted = dict[int, ev.Event](), {}, {}
+    from_guest = is_guest(sender.principal.name)
     for index, event in enumerate(events):
         if cause := refusals[type(event), event.source]:
             refused[index] = cause
+        elif from_guest and names_a_slot(event):
+            refused[index] = "an id that ends in @ and a time is kept for schedules"
         elif isinstance(event, ev.OutcomeChecked) and "verifier" not in sender.principal.roles:
             kept[index], not_counted[index] = _as_ignored(event), NOT_A_VERIFIER
+        elif from_guest and isinstance(event, ev.Started):
+            kept[index] = as_guests(event, sender.principal.name)
         else:
             kept[index] = event
     return kept, refused, not_counted
@@ -72,7 +80,7 @@ def _refusal(sender: Sender, kind: type[ev.Event], source: str) -> str | None:
         return None
     if "writer" not in principal.roles:
         return "a verifier sends only `outcome_checked`; the rest needs the role writer"
-    if kind is ev.Dismissed and "operator" not in principal.roles and principal is not ON_LOOPBACK:
+    if kind is ev.Dismissed and "operator" not in principal.roles and principal is not OWN_ACCOUNT:
         return "only an operator can dismiss a run"
     if "verifier" in principal.roles:
         return None

@@ -20,7 +20,7 @@ Role = Literal["writer", "verifier", "viewer", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 LOCAL = "local"
-"""The principal that sends events from the server's own host without a token. No token may have this name."""
+"""The writer that is the server's own account. No token's name may begin with this word."""
 
 _NAME = re.compile(r"\w[\w.@ -]{0,63}")
 
@@ -124,8 +124,8 @@ class Principal(Struct, frozen=True):
         return _pattern(self.sources).match(source) is not None
 
 
-ON_LOOPBACK = Principal(LOCAL, frozenset({"writer", "viewer"}))
-"""A client on the server's own host without a token, where that is allowed."""
+OWN_ACCOUNT = Principal(LOCAL, frozenset({"writer", "viewer"}))
+"""A client of the server's own account without a token, where that is allowed."""
 LOCAL_WRITER = Principal(LOCAL, frozenset({"writer"}))
 LOCAL_VERIFIER = Principal(LOCAL, frozenset({"verifier"}))
 LOCAL_OPERATOR = Principal(f"{LOCAL} operator", frozenset({"operator"}))
@@ -137,7 +137,7 @@ class Principals:
     def __init__(self, tokens: Iterable[Token] = ()) -> None:
         self.by_digest: dict[str, Principal] = {}
         self.by_id: dict[str, Principal] = {}
-        self.has_writer_tokens = False  # Until a writer's token is created, every run belongs to this host.
+        self.has_writer_tokens = False
         self.verifier_sources: set[str] = set()
         for token in tokens:
             self.has_writer_tokens |= "writer" in token.roles

@@ -10,6 +10,7 @@ from headway.client import home
 from headway.cluster.forwarder import Upstream, forward
 from headway.cluster.hosts import watch_hosts
 from headway.cluster.leader import Leadership, follow_database_clock
+from headway.cluster.repository import database_id
 from headway.config import Config
 from headway.incidents import repository as incidents
 from headway.incidents.grouping import Incidents
@@ -101,6 +102,8 @@ class App:
         database = Database(database_url or data / "headway.db")
         if database.is_shared:
             key = _join_cluster(database, data, key)
+        with database.transaction() as connection:
+            self.database_id = database_id(connection)
         pipeline = Pipeline(database, ConfigHistory(config, config_path, diagnostics), diagnostics, clock.now())
         self.monitor = monitor = Monitor(data, pipeline)
         monitor.is_collector = upstream is not None
@@ -112,11 +115,17 @@ class App:
         new_environment = partial(Environment, key=key, is_alive=is_alive)
         self.receiver = EvidenceReceiver(monitor.ingest, pipeline, new_environment())
         tailer = Tailer(new_environment(), data, diagnostics, lambda work: monitor.pipeline.submit(work).result())
-        leadership, contracts = Leadership(database), partial(apply_contracts, monitor.confine(features.contracts))
+        leadership, contracts = Leadership(database), monitor.confine(features.contracts)
+
+        async def follow() -> None:
+            # The leader's job cannot stop its checks if the lead is lost while that job waits for the database.
+            await contracts.call(lambda each, _: pipeline.evaluator.is_leader and each.stop())
+            await apply_contracts(contracts, is_leader=False)
+
         self.jobs: dict[str, Job] = {
             "leadership": leadership.contend,
             "clock": partial(follow_database_clock, monitor),
-            "contracts": leadership.job(partial(contracts, is_leader=True), partial(contracts, is_leader=False)),
+            "contracts": leadership.job(partial(apply_contracts, contracts, is_leader=True), follow),
             "spool": partial(drain_spool, monitor, self.receiver),
             "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
             "retention": leadership.job(self._drop_old_history),
