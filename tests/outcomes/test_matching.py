@@ -23,6 +23,7 @@ def run(**labels):
         (Match(agent=("w[1]?",)), {"agent": "w[1]?"}, True),
         (Match(agent=("a",)), {"task": "t"}, True),
         (Match(), {"agent": "a"}, False),
+        (Match(agent=("a",)), {"agent": "a", "task": "t", "host": "local account 7"}, False),
     ],
 )
 def test_labels(match, labels, fits):

@@ -2,6 +2,7 @@ from datetime import datetime
 
 import pytest
 
+from headway.auth.ownership import Ownership
 from tests.outcomes.harness import Contracted
 
 MIDNIGHT = datetime.fromisoformat("2026-07-24T00:00+02:00").timestamp()
@@ -104,3 +105,10 @@ def test_new_schedule_owes_nothing_for_the_past(contracted):
     server = contracted(nightly("0 23 * * *")).wait_until("5h")
     server.edit(nightly())
     assert missed(server.wait_until("1d 3h")) == ["nightly@2026-07-25T02:00+02:00"]
+
+
+def test_a_guest_fills_no_slot_by_naming_its_run_after_the_agent(contracted, database):
+    server = contracted(nightly())
+    events = server.story.at("2h").event("claimed_done", "reporter").events()
+    Ownership(database).enforce("local account 7", dict(enumerate(events)), MIDNIGHT)
+    assert missed(server.tell().wait_until("2h 10m 6s")) == [FIRST]

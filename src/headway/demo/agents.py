@@ -76,6 +76,7 @@ def _fail(name: str) -> None:
 def _give_up(name: str) -> None:
     with _start(agent=name) as run:
         _work(run, 2)
+        run.cancel()
 
 
 def _crash(name: str) -> None:

@@ -8,6 +8,7 @@ from unicodedata import normalize
 
 from msgspec.structs import asdict, replace
 
+from headway.auth.guests import is_guest
 from headway.client.git_project import work_tree
 from headway.client.home import read_text
 from headway.config.schema import Match, Task
@@ -36,6 +37,8 @@ def owes_the_outcome(task: Task, run: Labels) -> bool:
 
 
 def matches(task: Task, run: Labels, folder: str | None) -> bool:
+    if is_guest(run.host):
+        return False
     if is_named(task, run.task):
         return True
     if not all(_fits(_label(run, key), patterns) for key, patterns in asdict(task.match).items() if patterns):

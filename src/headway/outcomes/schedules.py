@@ -12,6 +12,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headway.auth.guests import is_guest
+from headway.auth.ownership import writer_of
 from headway.config import Task
 from headway.config.schedule import Schedule, Slot, slot_name, slots_after
 from headway.config.values import version_of
@@ -114,7 +116,9 @@ class ScheduleMonitor:
     def _runs_of(self, task: Task, start: Instant, end: Instant) -> list[RunRecord]:
         with self._pipeline.database.transaction() as connection:
             runs = began_between(connection, start, end)
-        return [run for run in runs if not is_slot(run) and self._is_of(task, run, run.key)]
+            runs = [run for run in runs if not is_slot(run) and self._is_of(task, run, run.key)]
+            # A guest's run that has no start has no host to tell it by.
+            return [run for run in runs if not is_guest(writer_of(connection, *run.key))]
 
     def _is_of(self, task: Task, run: Labels, key: RunKey) -> bool:
         return owes_the_outcome(task, run) and matches(task, run, self._pipeline.folders.get(key))

@@ -3,6 +3,7 @@
 import os
 
 RUNTIME = "claude-code"
+RESUME = ("claude", "--resume")
 
 
 def config_folder() -> str:

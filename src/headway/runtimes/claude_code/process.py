@@ -3,16 +3,15 @@
 A transcript cannot tell a permission prompt from a slow call, or either from a killed process.
 """
 
-import shlex
-
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.model.records import Terminal
 from headway.runtimes.api import BatchBuilder
-from headway.runtimes.claude_code import calls
+from headway.runtimes.claude_code import RESUME, calls
 from headway.runtimes.claude_code.agent import Agent
 from headway.runtimes.claude_code.conversation import Conversation
 from headway.runtimes.claude_code.status import Status
+from headway.runtimes.resume import resume_command
 
 SOURCE = "claude-code/process"
 HEARTBEAT_EVERY_S = 60.0
@@ -37,7 +36,7 @@ class ProcessMonitor:
         own = [(is_alive(status.process), status) for status in statuses or () if status.session_id == conversation.id]
         # A conversation that was killed and resumed has a file for each process.
         alive, status = max(own, key=lambda pair: (pair[0] is True, pair[1].started_at), default=(None, None))
-        resume = f"claude --resume {shlex.quote(conversation.id)}"
+        resume = resume_command(RESUME, conversation.id)
         name = label(status.name) if status and not status.title else None
         self.title = (status and status.title) or self.title
         terminal = Terminal(name, status.pid, alive, resume) if status else Terminal(resume=resume)

@@ -10,7 +10,7 @@ from headway.model.events import Instant
 from headway.model.records import Process
 from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
 from headway.runtimes.capabilities import Finding, HookInstaller, TelemetryMapper
-from headway.runtimes.claude_code import RUNTIME, config_folder
+from headway.runtimes.claude_code import RESUME, RUNTIME, config_folder
 from headway.runtimes.claude_code.hook import reporter
 from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES
 from headway.runtimes.claude_code.status import StatusFiles
@@ -19,6 +19,7 @@ from headway.runtimes.claude_code.titles import Summaries
 
 class ClaudeCodeRuntime:
     name, default_agent = RUNTIME, "claude"
+    resume_commands = (RESUME,)
     title = "Claude Code"
     hook_source = reporter.SOURCE
     variables = ("CLAUDE_CONFIG_DIR",)

@@ -1,3 +1,4 @@
 """Codex: its rollouts and its telemetry."""
 
 RUNTIME = "codex"
+RESUME = ("codex", "resume")

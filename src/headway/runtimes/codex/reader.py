@@ -1,6 +1,5 @@
 """Read the rollouts of a conversation, and link subagents to their parents."""
 
-import shlex
 from collections.abc import Iterable, Iterator
 from glob import escape
 from pathlib import Path
@@ -9,8 +8,10 @@ from headway.model.events import Instant
 from headway.model.parsing import instant, label
 from headway.model.records import Terminal
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
+from headway.runtimes.codex import RESUME
 from headway.runtimes.codex.records import Record, decode_record, is_internal
 from headway.runtimes.codex.thread import Thread
+from headway.runtimes.resume import resume_command
 from headway.runtimes.tail import BoundedReader, JsonLines
 
 _NO_TURNS = "it records no turn that Headway understands; this version of Codex is too old or too new"
@@ -39,7 +40,7 @@ class RolloutReader(BoundedReader):
         for thread in threads.values():
             _link_children(thread, threads)
             if thread.run and not thread.is_child:
-                self._batch.terminals[thread.id] = Terminal(resume=f"codex resume {shlex.quote(thread.id)}")
+                self._batch.terminals[thread.id] = Terminal(resume=resume_command(RESUME, thread.id))
 
     def settle(self, now: Instant) -> Batch:
         may_yet_prompt = [thread.infer_approval_prompt(now) for thread in self._threads()]

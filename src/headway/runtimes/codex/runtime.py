@@ -11,13 +11,14 @@ from headway.model.events import Instant
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
 from headway.runtimes.capabilities import TelemetryMapper
-from headway.runtimes.codex import RUNTIME
+from headway.runtimes.codex import RESUME, RUNTIME
 from headway.runtimes.codex.records import Payload, operation_of
 from headway.runtimes.tail import changed_since
 
 
 class CodexRuntime:
     name = RUNTIME
+    resume_commands = (RESUME,)
     variables = ("CODEX_HOME",)
 
     def folders(self) -> list[Path]:

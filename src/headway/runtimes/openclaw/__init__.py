@@ -2,3 +2,5 @@
 
 RUNTIME = "openclaw"
 SOURCE = "openclaw/store"
+OPEN_SESSION = ("openclaw", "tui", "--session")
+JOB_HISTORY = ("openclaw", "cron", "runs", "--id")

@@ -1,6 +1,5 @@
 """Link each firing of OpenClaw's cron jobs to its run, and report the slots that had none."""
 
-import shlex
 from bisect import bisect_left
 from collections.abc import Iterable
 from math import inf
@@ -9,11 +8,12 @@ from operator import attrgetter
 from headway.model import events as ev
 from headway.model.records import Terminal
 from headway.runtimes.api import BatchBuilder
-from headway.runtimes.openclaw import schedule
+from headway.runtimes.openclaw import JOB_HISTORY, schedule
 from headway.runtimes.openclaw.gateway import Gateway
 from headway.runtimes.openclaw.run import TICK_S, OpenClawRun
 from headway.runtimes.openclaw.session import heartbeat_job
 from headway.runtimes.openclaw.state import RESULTS, Firing, Job, State
+from headway.runtimes.resume import resume_command
 from headway.runtimes.tail import seconds
 
 GRACE_S = 600.0
@@ -123,7 +123,7 @@ class Cron:
     def _start(self, name: str, job_id: str, job: str, agent: str | None, at: ev.Instant) -> OpenClawRun:
         run = OpenClawRun(self._batch, name, name, at)
         run.start(agent=agent or "main", job=job, unattended=True)
-        self._batch.terminals[name] = Terminal(job, resume=history_command(job_id))
+        self._batch.terminals[name] = Terminal(job, resume=resume_command(JOB_HISTORY, job_id))
         return run
 
     def find_missed(self, gateway: Gateway, now: ev.Instant) -> bool:
@@ -141,10 +141,6 @@ class Cron:
                 self._reported[id] = slot
                 self._start(f"{id}@{slot:.0f}", id, _name(job), job.agent, slot + GRACE_S).mark(ev.SlotMissed)
         return bool(self._due)
-
-
-def history_command(job_id: str) -> str:
-    return f"openclaw cron runs --id {shlex.quote(job_id)}"
 
 
 def _slot_to_report(job: Job, first: ev.Instant, latest: ev.Instant) -> ev.Instant:

@@ -1,6 +1,5 @@
 """Read an OpenClaw state folder as one log: its sessions wait on each other, and share a gateway."""
 
-import shlex
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -9,7 +8,8 @@ from pathlib import Path
 from headway.model.events import Instant
 from headway.model.records import AddressedTerminal, Terminal
 from headway.runtimes.api import Batch, Environment, File
-from headway.runtimes.openclaw.cron import Cron, history_command
+from headway.runtimes.openclaw import JOB_HISTORY, OPEN_SESSION
+from headway.runtimes.openclaw.cron import Cron
 from headway.runtimes.openclaw.database import StoreError, idle_signature, open_database
 from headway.runtimes.openclaw.entries import Entry
 from headway.runtimes.openclaw.faults import StoreFaults, mark_uncertain
@@ -20,6 +20,7 @@ from headway.runtimes.openclaw.run import OpenClawRun
 from headway.runtimes.openclaw.session import UNKNOWN_AGENT, Session
 from headway.runtimes.openclaw.state import NEWEST_STATE_SCHEMA, State, TurnEnd, read_state
 from headway.runtimes.openclaw.stores import JsonlStore, Listing, SqliteStore, Store
+from headway.runtimes.resume import resume_command
 from headway.runtimes.tail import BoundedReader
 
 # The gateway's records are not written in the order of their times.
@@ -206,8 +207,8 @@ class StateFolderReader(BoundedReader):
         process, job_id = self._gateway.process, session.id in session.runs and session.runs[session.id].job_id
         pid = process.pid if process else None
         if job_id:
-            return Terminal(self._cron.name_of(job_id), pid, alive, history_command(job_id))
-        resume = session.key and f"openclaw tui --session {shlex.quote(session.key)}"
+            return Terminal(self._cron.name_of(job_id), pid, alive, resume_command(JOB_HISTORY, job_id))
+        resume = resume_command(OPEN_SESSION, session.key)
         return AddressedTerminal(None, pid, alive, resume, address=session.key)
 
     def _runs_that_depend_on(self, file: File, *, latest_too: bool) -> Iterator[OpenClawRun]:

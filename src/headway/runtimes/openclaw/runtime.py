@@ -7,7 +7,7 @@ from pathlib import Path
 from headway.model.events import Instant
 from headway.runtimes.api import Environment, LogReader, Sample
 from headway.runtimes.capabilities import MessageDelivery
-from headway.runtimes.openclaw import RUNTIME, layout
+from headway.runtimes.openclaw import JOB_HISTORY, OPEN_SESSION, RUNTIME, layout
 from headway.runtimes.tail import changed_since
 
 
@@ -21,6 +21,7 @@ def state_folder() -> Path:
 
 class OpenClawRuntime:
     name, default_agent = RUNTIME, "main"
+    resume_commands = (OPEN_SESSION, JOB_HISTORY)
     variables = ("OPENCLAW_STATE_DIR", "OPENCLAW_PROFILE", "OPENCLAW_HOME")
 
     def __init__(self) -> None:
