@@ -16,7 +16,8 @@ from math import ceil, floor, inf
 from msgspec import Struct
 
 from headway.engine import rules
-from headway.engine.fold import POLL_WAIT, Fold
+from headway.engine.calls import POLL_WAIT
+from headway.engine.fold import Fold
 from headway.engine.order import Entry
 from headway.engine.run import RunState
 from headway.engine.summary import Summary

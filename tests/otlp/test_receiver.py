@@ -55,7 +55,7 @@ def test_bad_spans_are_named_and_the_good_ones_kept():
     assert "span 3: a token count" in partial.error_message
 
     sink = Sink(export(chat(2, 1, 1) | {"spanId": "MARKER"}, chat(3, 1, 1)))
-    partial = {"rejectedSpans": "1", "errorMessage": "span 1: `spanId` is not hexadecimal"}
+    partial = {"rejectedSpans": "1", "errorMessage": "span 1: `spanId` is neither hexadecimal nor base64"}
     assert (json.loads(sink.reply), sink.totals()) == ({"partialSuccess": partial}, (0, 100))
 
 

@@ -90,7 +90,7 @@ class Fingerprinter:
 
     def from_text(self, text: str) -> bytes | None:
         """Parse an `input_hash` or `output_hash`: one made by `to_text`, or a sender's own hash."""
-        if _is_redacted(text) or not text:
+        if is_redacted(text) or not text:
             return None
         if fingerprint := _parse(text):
             return fingerprint
@@ -154,7 +154,7 @@ def _substitution(secret: bytes) -> bytes:
     return bytes(sorted(range(256), key=lambda byte: (byte >> 7, ranks[4 * byte : 4 * byte + 4])))
 
 
-def _is_redacted(text: str) -> bool:
+def is_redacted(text: str) -> bool:
     return len(text) < 20 and text.strip().lower() in _REDACTIONS
 
 
@@ -166,7 +166,7 @@ def _canonical_text(value: object) -> str | None:
         except (ValueError, RecursionError):
             pass
     if isinstance(value, str):
-        return None if _is_redacted(value) else value
+        return None if is_redacted(value) else value
     if value is None:
         return None
     try:

@@ -6,10 +6,12 @@ to a *score* that never falls below zero (a CUSUM, as in process control). A run
 a limit until it falls to half of that, so that the verdict does not flap. A loop that returns soon is harder to leave.
 
 Two patterns go straight to the limit: three identical calls in a row, and a test run that keeps failing in the same
-way. Sleeps and rate limits are not scored at all, up to a bounded number of pauses.
+way. Sleeps and rate limits are not scored at all, up to a bounded number of pauses. The calls of one attempt raise the
+score only once. `replies` and `rereads` find the loops that no sequence of calls shows.
 """
 
 import copy
+import re
 from enum import Enum
 
 from msgspec import Struct, field
@@ -18,7 +20,7 @@ from xxhash import xxh3_64_digest
 from headway.detection.fingerprint import FAMILY, IDENTITY, OUTLINE, TRAITS, samples_of
 from headway.detection.normalize import BLANK, FAILURE, PACED, SLEEP, THROTTLED
 
-RULE_VERSION = 1
+RULE_VERSION = 2
 
 IDENTICAL_CALLS = 3
 IDENTICAL_TEST_FAILURES = 8
@@ -28,8 +30,9 @@ CALLS_KEPT = 48
 _HISTORY_MASK = (2 << CALLS_KEPT) - 1
 _INPUT_SAMPLES_KEPT = 256
 _OUTPUT_SAMPLES_KEPT = 512
-_RECORD = 5 * 8  # The bytes of one call in the history: five hashes.
+_RECORD = 6 * 8  # The bytes of one call in the history: six hashes.
 _PAGE_SAMPLES = 24  # A full sketch: more words than a one-line error has.
+_FILE_TOOL = re.compile("read|view|grep|edit|write|patch|replace|file", re.IGNORECASE)
 _SLEEP_TOOLS = frozenset({"sleep", "wait", "pause"})
 
 
@@ -41,6 +44,7 @@ class CallMatch(Struct, gc=False):
     call_and_outline: int
     output: int
     outline: int
+    input_outline: int
     # The shares of this call's samples that recent calls also had.
     known_input: float
     known_output: float
@@ -62,19 +66,20 @@ class CallHistory(Struct, gc=False):
         call = xxh3_64_digest(tool.encode(errors="surrogatepass") + (input[IDENTITY] if input else b""))
         # Hashed again, or an opaque output's digest and outline, which are equal, would be found in each other's place.
         result, outline = xxh3_64_digest(output[IDENTITY]), output[OUTLINE]
-        keys = (call, xxh3_64_digest(call + result), xxh3_64_digest(call + outline), result, outline)
+        shape = xxh3_64_digest(input[OUTLINE] if input else b"input")
+        keys = (call, xxh3_64_digest(call + result), xxh3_64_digest(call + outline), result, outline, shape)
         records = self.records
         last = len(records) // _RECORD
         ages = [0 if (at := records.rfind(key)) < 0 else last - at // _RECORD for key in keys]
         self.records = records[-_RECORD * (CALLS_KEPT - 1) :] + b"".join(keys)
-        match = CallMatch(ages[0], ages[1], ages[2], ages[3], ages[4], 1.0, 1.0)
+        match = CallMatch(ages[0], ages[1], ages[2], ages[3], ages[4], ages[5], 1.0, 1.0)
         if not match.call:
             samples = self._comparable_samples(input) if input else ""
-            match.known_input = _share_known(samples, self.input_samples)
+            match.known_input = share_known(samples, self.input_samples)
             self.input_samples = (self.input_samples + samples)[-_INPUT_SAMPLES_KEPT:]
         if not match.output:
             samples = self._comparable_samples(output)
-            match.known_output = _share_known(samples, self.output_samples)
+            match.known_output = share_known(samples, self.output_samples)
             self.output_samples = (self.output_samples + samples)[-_OUTPUT_SAMPLES_KEPT:]
         return match
 
@@ -86,7 +91,8 @@ class CallHistory(Struct, gc=False):
         return samples
 
 
-def _share_known(samples: str, known: str) -> float:
+def share_known(samples: str, known: str) -> float:
+    """Return the share of a sketch's samples that are among the known ones."""
     return len([sample for sample in samples if sample in known]) / len(samples) if samples else 0.0
 
 
@@ -154,21 +160,40 @@ class LoopDetector(Struct, eq=False):
     _after_pause: bool = False
     _last_input_outline: bytes = b""
 
+    _attempt_is_penalised: bool = False
     _identical_calls: int = 0
     _good_items: int = 0
     _pauses: int = 0
     _fewest_failing: int = 0
     _last_test_failure: bytes = b""
+    _last_failing: int = 0
     _identical_failures: int = 0
 
-    def observe(self, tool: str, ok: bool | None, input: bytes | None, output: bytes, failing: int | None) -> Yield:
-        """Score a finished call, update `loop`, and return its yield. `failing` counts a test run's failures."""
+    def observe(
+        self,
+        tool: str,
+        ok: bool | None,
+        input: bytes | None,
+        output: bytes,
+        failing: int | None,
+        *,
+        reads: bool = False,
+        same_attempt: bool = False,
+        was_paused: bool = False,
+    ) -> Yield:
+        """Score a finished call, update `loop`, and return its yield.
+
+        `failing` counts a test run's failures. `reads` says that the call only read files, `same_attempt` that it was
+        sent along with the call before, and `was_paused` that the agent slept before it.
+        """
         match = self._history.add(tool, input, output)
         self._since_work += 1
         self._since_compaction += 1
         self._since_loop += 1
-        is_page = self._track_paging(match, input, output) and ok
-        failed = ok is False or bool(failing or (output[TRAITS] & FAILURE and not is_page))
+        is_page = self._track_paging(match, input, output)
+        is_content = ok and (reads or is_page or _shows_a_file(tool, match, output))
+        failed = ok is False or bool(failing or (output[TRAITS] & FAILURE and not is_content))
+        self._after_pause |= was_paused and bool(match.call) and self._count_pause()
         self._failed_bits = (self._failed_bits << 1 | failed) & _HISTORY_MASK
         self._penalised_bits = self._penalised_bits << 1 & _HISTORY_MASK
         category = self._classify(match, failed, failing is not None, output) if input else _classify_by_output(match)
@@ -185,13 +210,26 @@ class LoopDetector(Struct, eq=False):
             self._identical_calls = 0
             return Yield.WAITING
 
+        if same_attempt and self._attempt_is_penalised and category.weight > 0:
+            return Yield.NOTHING if self.loop else category.yields
+        self._attempt_is_penalised = category.weight > 0 or (same_attempt and self._attempt_is_penalised)
         if category.is_work:
             self._since_work = self._pauses = 0
+            # One test that keeps failing is often a known one. With more, changing only a number is still guessing.
+            if not (failed or reads) and failing is None and (self._last_failing == 1 or not match.input_outline):
+                self._identical_failures = 0
         self._after_success = category.is_work and not failed
-        self._identical_calls = self._identical_calls + 1 if match.call_and_output == 1 and input else 1
+        is_identical = match.call_and_output == 1 and input
+        self._identical_calls = self._identical_calls + (not same_attempt) if is_identical else 1
         self._add_to_score(category)
         self._update_loop(tool, category, is_test_failure=bool(failing and input))
         return Yield.NOTHING if self.loop and category.weight > 0 else category.yields
+
+    def polled(self) -> Yield:
+        """Record a poll of something that is known to be alive. Like a sleep, it excuses the check that follows."""
+        self._identical_calls = 0
+        self._after_pause = self._after_pause or self._count_pause()
+        return Yield.WAITING
 
     def compacted(self) -> None:
         """Allow the run to reread things, because its context was summarised.
@@ -257,7 +295,7 @@ class LoopDetector(Struct, eq=False):
         """Record a test run, and return whether it has the fewest failures since the tests last passed."""
         failure = output[IDENTITY] if failing else b""
         self._identical_failures = self._identical_failures + 1 if failure == self._last_test_failure else 1
-        self._last_test_failure = failure
+        self._last_test_failure, self._last_failing = failure, failing
         improved = failing < self._fewest_failing
         if improved or not self._fewest_failing:
             self._fewest_failing = failing
@@ -278,6 +316,11 @@ class LoopDetector(Struct, eq=False):
             self._after_pause = True
             return True
         return after_pause and learned_nothing
+
+    def _count_pause(self) -> bool:
+        """Count a pause that was no scored call, and return whether it is within `PAUSES`."""
+        self._pauses += 1
+        return self._pauses < PAUSES
 
     def _add_to_score(self, category: Category) -> None:
         # Any work counts in full towards leaving a loop, or a series of edits would stay stuck for long.
@@ -313,6 +356,11 @@ class LoopDetector(Struct, eq=False):
         self._score = max(self._score, limit)
         self._since_loop = 0
         self.loop = Loop(tool, sentence)
+
+
+def _shows_a_file(tool: str, match: CallMatch, output: bytes) -> bool:
+    """Return whether a tool for files gave a long text of its own. Its error messages are short, or all alike."""
+    return not match.outline and len(samples_of(output)) >= _PAGE_SAMPLES and bool(_FILE_TOOL.search(tool))
 
 
 def _classify_by_output(match: CallMatch) -> Category:

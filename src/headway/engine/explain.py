@@ -58,6 +58,11 @@ def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 0.01 or usd == 0 else f"${usd:.4f}"
 
 
+def cost_text(usd: float, unpriced: int) -> str:
+    """Return a cost in words. It is a lower bound if some of its requests have no price."""
+    return f"at least {dollars(usd)}" if unpriced > 0 else dollars(usd)
+
+
 def place_text(run: RunRecord) -> str:
     """Return where a run works, such as "in shop/login on fix-login"."""
     folder = "/".join(filter(None, (run.project, run.worktree)))
@@ -287,10 +292,11 @@ def _check_pending_clause(run: Summary) -> str:
 
 
 def _wasted_spend(run: Summary) -> str:
-    usd = total_usd(run.spend.usd_since_progress, run.spend.unpriced_since_progress)
-    if usd is None and run.spend.tokens_since_progress:
-        return f"; {counted(run.spend.tokens_since_progress, 'token')} spent since its last progress"
-    return f"; {dollars(usd)} spent since its last progress" if usd else ""
+    spend = run.spend
+    if usd := total_usd(spend.usd_since_progress, spend.unpriced_since_progress):
+        return f"; {cost_text(usd, spend.unpriced_since_progress)} spent since its last progress"
+    tokens = spend.tokens_since_progress
+    return f"; {counted(tokens, 'token')} spent since its last progress" if tokens else ""
 
 
 def _in_brackets(reason: str | None) -> str:
@@ -356,5 +362,5 @@ def _cost(run: Summary) -> Signal:
     tokens = spend.input_tokens + spend.output_tokens + spend.cache_read_tokens + spend.cache_write_tokens
     if (usd := total_usd(spend.usd, spend.unpriced)) is None:
         return _signal("unpriced", f"{counted(tokens, 'token')}; the price is unknown", spend.at)
-    since = dollars(spend.usd_since_progress)
-    return _signal("priced", f"{dollars(usd)} for {counted(tokens, 'token')}; {since} since progress", spend.at)
+    total, since = cost_text(usd, spend.unpriced), cost_text(spend.usd_since_progress, spend.unpriced_since_progress)
+    return _signal("priced", f"{total} for {counted(tokens, 'token')}; {since} since progress", spend.at)

@@ -10,7 +10,10 @@ from itertools import count
 from math import inf
 from typing import Any
 
-from headway.detection.loop_detector import Yield
+from msgspec.structs import replace
+
+from headway.engine import calls
+from headway.engine.calls import POLL_WAIT
 from headway.engine.order import Entry
 from headway.engine.summary import OpenCall, OpenWait, ReportedCheck, Summary, merge_usage
 from headway.model import events as ev
@@ -18,7 +21,6 @@ from headway.model import events as ev
 MAX_OPEN_CALLS = 256
 # A look or two at the code between a failing test run and "done" does not make the claim any better.
 STEPS_THAT_FAILING_TESTS_STAY_FRESH = 2
-POLL_WAIT = "(poll)"
 
 _WORK = (ev.ToolStarted, ev.ToolFinished, ev.Progress)
 _NOT_ACTIVITY = frozenset(
@@ -34,6 +36,7 @@ _NOT_ACTIVITY = frozenset(
     }
 )
 _LIFECYCLE = (ev.ClaimedDone, ev.Failed, ev.Cancelled, ev.Closed, ev.Resumed, ev.ContactFailed)
+_LEAVING_WORK = "starting background work that it never saw finish"
 
 Seen = dict[tuple[object, ...], ev.Event]
 
@@ -87,6 +90,8 @@ class Fold:
         if kind is ev.OutcomeChecked or kind is ev.SlotMissed or (kind is ev.Progress and not self._is_own(event)):
             return
         run.contact_failed = None
+        if (kind is ev.Usage or kind is ev.ToolStarted) and run.declares_progress:
+            run.end_gap(event.observed_at, event.observed_at - max(run.alive_at, run.began_at))
         if run.last_sign_of_life is None or event.observed_at >= run.last_sign_of_life.observed_at:
             run.last_sign_of_life = event
 
@@ -97,7 +102,7 @@ class Fold:
         run.own_sources |= {event.source}
         run.is_wrapped |= event.source == ev.WRAPPER
         if not run.started:
-            self._renew_window(event.observed_at)
+            run.renew_window(event.observed_at)
         run.add_start(event)
 
     def _on_contract_bound(self, event: ev.ContractBound) -> None:
@@ -108,8 +113,7 @@ class Fold:
         run = self.run
         run.own_sources |= {event.source}
         run.ending = run.ending or run.inner_failure
-        # A claim from a second source is another report of the current claim.
-        current = run.claim if run.claim and run.claim.source != event.source else event
+        current = run.claim if run.claim and _is_same_claim(run.claim, event) else event
         if self.seen.setdefault(("claim", event.id), current) is not event:
             return
         run.claim, run.claimed_after, run.claim_is_tainted = event, self._latest_failure(), self._entry.tainted
@@ -128,8 +132,10 @@ class Fold:
 
     def _latest_failure(self) -> str | None:
         run = self.run
-        if run.loop and run.steps_since_progress:
+        if run.is_looping:
             return "a loop"
+        if run.left_work:
+            return _LEAVING_WORK
         if (step := run.failing_tests_step) is not None and run.steps - step <= STEPS_THAT_FAILING_TESTS_STAY_FRESH:
             return "failing tests"
         if run.last_call and run.last_call.ok is False:
@@ -144,15 +150,24 @@ class Fold:
         run = self.run
         if not run.closed or event.reason == ev.NEXT_PROMPT:
             run.closed = event
-        run.calls.clear()
-        run.waits.clear()
+        self._on_process_ended(event)
         if not run.claim and not run.ending:
             run.ending = event
 
+    def _on_process_ended(self, event: ev.Closed | ev.ContactFailed) -> None:
+        run = self.run
+        run.calls.clear()
+        run.waits.clear()
+        if isinstance(event, ev.Closed) and event.reason == ev.LEFT_WORK:
+            run.left_work = True
+            run.claimed_after = run.claimed_after or (_LEAVING_WORK if run.claim else None)
+
     def _on_resumed(self, event: ev.Resumed) -> None:
-        self.run.ending = self.run.closed = None
+        run = self.run
+        run.ending = run.closed = None
         self._record_work()
-        self._renew_window(event.observed_at)
+        if not run.is_looping:
+            run.renew_window(event.observed_at)
 
     def _on_contact_failed(self, event: ev.ContactFailed) -> None:
         self.run.contact_failed = self.run.contact_failed or event
@@ -172,8 +187,7 @@ class Fold:
             run.inner_failure = event
             run.ending = run.ending or (event if run.closed else None)
         elif isinstance(event, ev.Closed | ev.ContactFailed):
-            run.calls.clear()
-            run.waits.clear()
+            self._on_process_ended(event)
 
     # Checks
 
@@ -205,20 +219,9 @@ class Fold:
             run.worked_at = self._entry.position
         # Work that is reported after the runtime closed the run must have happened before.
         if not run.closed:
-            run.claim = run.claimed_after = None
+            run.claim, run.claimed_after, run.left_work = None, None, False
 
     # Progress and cost
-
-    def _renew_window(self, at: ev.Instant) -> None:
-        if at > self.run.renewed_at:
-            self.run.renewed_at = at
-
-    def _record_progress(self, event: ev.Event, at: ev.Instant) -> None:
-        run = self.run
-        run.progress, run.steps_since_progress = event, 0
-        run.progress_at = max(at, run.progress_at or -inf)
-        run.spend.add_progress(at, run.window_s)
-        self._renew_window(at)
 
     def _on_progress(self, event: ev.Progress) -> None:
         run = self.run
@@ -232,7 +235,7 @@ class Fold:
         if event.artifact_hash is not None:
             improved = self._mark_seen(event, "artifact", event.metric, event.artifact_hash)
         if improved:
-            self._record_progress(event, event.observed_at)
+            run.record_progress(event, event.observed_at)
             if self._is_own(event):
                 self._record_work()
 
@@ -246,6 +249,7 @@ class Fold:
                     break
                 assert isinstance(earlier, ev.Usage)
                 counted = earlier
+        self.run.attempts.has_new_request |= counted is None
         self.run.spend.add(event, counted, self.run.window_s)
 
     # Tool calls
@@ -258,7 +262,7 @@ class Fold:
         if run.waits:
             self._end_wait(POLL_WAIT, event.observed_at)
         if not run.closed:
-            run.calls[event.call] = OpenCall(event, event.observed_at)
+            run.calls[event.call] = OpenCall(event, event.observed_at, run.steps)
         if len(run.calls) > MAX_OPEN_CALLS:
             del run.calls[next(iter(run.calls))]
 
@@ -271,18 +275,20 @@ class Fold:
             self._record_work()
         if is_first_report := self._mark_seen(event, "result", event.call):
             self._count_step(event)
+            if run.declares_progress:
+                run.end_gap(event.observed_at, event.elapsed_s or event.observed_at - start.observed_at)
         elif event.ok is False and run.last_call and run.last_call.call == event.call:
             run.last_call = event
         if event.output is None and not event.polling:
             if is_first_report:
-                self._count_hidden_call(event)
+                calls.count_hidden_call(run, event, start)
         elif self._mark_seen(event, "content", event.call):
             # If an earlier report had no content, take back what was assumed for it.
             if not is_first_report and run.hidden_calls == 1:
                 run.hidden_renewal_at = run.previous_hidden_renewal_at
             run.hidden_calls = 0 if is_first_report else max(run.hidden_calls - 1, 0)
-            took_s = event.elapsed_s or (event.observed_at - call.since if call else 0.0)
-            self._apply_content(event, event.tool or start.tool or "tool", event.input or start.input, took_s)
+            same_reply = event.reply is not None and not self._mark_seen(event, "reply", event.source, event.reply)
+            calls.apply_content(run, event, start, call, same_reply)
 
     def _count_step(self, event: ev.ToolFinished) -> None:
         run = self.run
@@ -293,43 +299,10 @@ class Fold:
             for name in [POLL_WAIT, *(name for name, wait in run.waits.items() if wait.event.call == event.call)]:
                 self._end_wait(name, event.observed_at)
 
-    def _count_hidden_call(self, event: ev.ToolFinished) -> None:
-        run = self.run
-        if not run.hidden_calls:
-            run.previous_hidden_renewal_at = run.hidden_renewal_at
-        run.hidden_calls += 1
-        start = self.seen["call", event.call]
-        if run.infers_progress or (event.elapsed_s or event.observed_at - start.observed_at) > run.window_s:
-            run.hidden_renewal_at = max(run.hidden_renewal_at, event.observed_at)
-
-    def _apply_content(self, event: ev.ToolFinished, tool: str, input: bytes | None, took_s: float) -> None:
-        """Pass a call's fingerprints to the loop detector, and record the progress or the wait that it finds."""
-        run = self.run
-        if event.failing_tests is not None:
-            run.failing_tests_step = run.steps if event.failing_tests else None
-        result = Yield.WAITING
-        if event.output is not None and not event.polling:
-            result = run.detector.observe(tool, event.ok, input, event.output, event.failing_tests)
-        if result is Yield.WAITING:
-            self._start_poll_wait(event, tool)
-        elif result is Yield.NEW:
-            if run.infers_progress:
-                self._record_progress(event, event.observed_at)
-            elif took_s > run.window_s:
-                self._renew_window(event.observed_at)
-        elif input is None:
-            # A familiar output for a hidden input may be the next item of a batch.
-            self._count_hidden_call(event)
-
-    def _start_poll_wait(self, event: ev.ToolFinished, tool: str) -> None:
-        """Treat a polling call as a wait on what it polls, until the run does something else."""
-        run = self.run
-        run.steps_since_progress = max(run.steps_since_progress - 1, 0)
-        if not (run.claim or run.closed):
-            origin = {name: getattr(event, name) for name in ("id", "run", "operation", "source", "observed_at")}
-            blocker = f"what it polls with {tool}"
-            wait = ev.WaitStarted(**origin, wait=POLL_WAIT, blocker=blocker, blocker_type="external")
-            run.waits[POLL_WAIT] = OpenWait(wait, event.observed_at, run.steps, renews=True)
+    def _on_replied(self, event: ev.Replied) -> None:
+        # A log that is read again after a price has changed gives the same reply another id.
+        if event.event_at is None or self._mark_seen(event, "replied", event.source, event.event_at, event.output):
+            calls.apply_reply(self.run, event)
 
     # Waits
 
@@ -345,7 +318,7 @@ class Fold:
         since = event.observed_at
         if isinstance(event, ev.ListedWait):
             since, run.has_reported_progress = event.since, True
-            self._record_progress(event, event.since if event.last_progress_at is None else event.last_progress_at)
+            run.record_progress(event, event.since if event.last_progress_at is None else event.last_progress_at)
         is_novel = self._mark_seen(event, "waited", event.blocker, event.reason, run.progress_at)
         run.waits[event.wait] = OpenWait(event, since, run.steps, renews=is_novel or event.needs_person)
         if event.lapses:
@@ -360,10 +333,10 @@ class Fold:
         if (wait := run.waits.pop(name, None)) is None:
             return
         if wait.renews:
-            self._renew_window(at)
+            run.renew_window(at)
         if wait.event.needs_person:
             # A call that was held for approval starts to run only now.
-            run.calls = {key: OpenCall(call.event, max(call.since, at)) for key, call in run.calls.items()}
+            run.calls = {key: replace(call, since=max(call.since, at)) for key, call in run.calls.items()}
         if group := wait.event.group:
             run.waits_ended[group] = run.waits_ended.get(group, 0) + 1
             if self._has_quorum(wait.event):
@@ -394,13 +367,19 @@ class Fold:
         run.finalize_if_verified()
 
 
+def _is_same_claim(claim: ev.ClaimedDone, other: ev.ClaimedDone) -> bool:
+    """Return whether a claim only reports the standing one again: from another source, or from a log read again."""
+    return claim.source != other.source or (other.source_seq is None and claim.event_at == (other.event_at or inf))
+
+
 _HANDLERS: dict[type[ev.Event], Callable[[Fold, Any], None]] = {
     ev.Started: Fold._on_started,
     ev.ContractBound: Fold._on_contract_bound,
     ev.ContactFailed: Fold._on_contact_failed,
     ev.ToolStarted: Fold._on_tool_started,
     ev.ToolFinished: Fold._on_tool_finished,
-    ev.Compacted: lambda fold, _: fold.run.detector.compacted(),
+    ev.Compacted: lambda fold, _: calls.apply_compaction(fold.run),
+    ev.Replied: Fold._on_replied,
     ev.Usage: Fold._on_usage,
     ev.Progress: Fold._on_progress,
     ev.WaitStarted: Fold._on_wait_started,

@@ -162,6 +162,7 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         cost_usd=total_usd(spend.usd, spend.unpriced) if priced else None,
         cost_since_progress_usd=total_usd(spend.usd_since_progress, spend.unpriced_since_progress) if priced else None,
         cost_per_progress_usd=None,
+        unpriced_requests=max(spend.unpriced, 0),
         parent=None if parent == run.id else parent,
         unattended=started.unattended,
         runtime=started.runtime,

@@ -25,6 +25,7 @@ Each rule sees one run. Why a waiting run waits depends on other runs too, so `w
     damaged_evidence  its events conflict, or some are missing       the worst `order.Fault`
     ended             it failed, was cancelled, or never ran         failed, cancelled, no_run_in_slot
     unreachable       its process is gone, or its heartbeat stopped  contact_failed, heartbeat_lapsed
+    loops_over_turns  a program keeps restarting it in a loop        loop
     waiting           it has an open wait                            (from the wait graph)
     claimed           it says that it is done                        check_failed, claim_refuted, check_pending,
                                                                      no_check_declared
@@ -83,6 +84,15 @@ def unreachable(run: Summary, now: Moment) -> Verdict | None:
     else:
         return None
     return None if any(wait.event.parked for wait in run.open_waits(now)) else verdict(reason)
+
+
+def loops_over_turns(run: Summary, now: Moment) -> Verdict | None:
+    # Each of its turns ends in a claim or a wait, which the next turn withdraws. A promised check still judges a claim.
+    if run.reply_count < 2 or run.closed or run.declares_progress or not run.is_looping:
+        return None
+    if (run.claim and (run.checks or run.promised_checks or run.refuted)) or not run.within_window(run.replied_at, now):
+        return None
+    return None if any(wait.event.needs_person for wait in run.open_waits(now)) else verdict("loop")
 
 
 def waiting(run: Summary, now: Moment) -> Verdict | None:
@@ -150,9 +160,10 @@ def stuck(run: Summary, now: Moment) -> Verdict:
 
 
 RULES: tuple[Rule, ...] = (
-    verified, damaged_evidence, ended, unreachable, waiting, claimed, tool_open,  # The window does not decide.
-    progressing,                                                                  # It has room.
-    silent, regressed, unmeasured, stuck,                                         # It is used up.
+    verified, damaged_evidence, ended, unreachable,  # The window does not decide.
+    loops_over_turns, waiting, claimed, tool_open,
+    progressing,                                     # It has room.
+    silent, regressed, unmeasured, stuck,            # It is used up.
 )  # fmt: skip
 
 

@@ -8,6 +8,9 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from headway.detection.loop_detector import Loop, LoopDetector
+from headway.detection.replies import ReplyTracker
+from headway.detection.rereads import RereadTracker
+from headway.engine.attempts import Attempts
 from headway.engine.order import UNREAD, Fault, Rank
 from headway.model import events as ev
 from headway.model.events import Instant
@@ -16,6 +19,11 @@ from headway.model.time import Moment
 SLICES_PER_WINDOW = 60
 # After this many calls with hidden content, an earlier loop no longer describes the run's latest calls.
 HIDDEN_CALLS_THAT_END_A_LOOP = 3
+# These are shares of the window. A gap may be a slow call, a permission prompt or long thinking, so no single one
+# counts for more than `LONG_GAP` of the `STALL` that shows a run to be getting nowhere.
+LONG_GAP = 1 / 4
+STALL = 3 / 4
+GRACE = 1 / 5
 
 _SET_BY_CONTRACT = (
     "task job owner unattended window_s window_steps infer_progress"
@@ -99,8 +107,8 @@ def merge_usage(one: ev.Usage, other: ev.Usage) -> ev.Usage:
 
 
 def total_usd(usd: float, unpriced: int) -> float | None:
-    """Return the rounded cost, or None if any request has no price: a partial sum would look like the total."""
-    return None if unpriced > 0 else round(usd, 8)
+    """Return the rounded cost of the requests that have a price, or None if all the cost is in those that have none."""
+    return round(usd, 8) or (None if unpriced > 0 else 0.0)
 
 
 def cost_per_progress(slices: Sequence[Slice], since: Instant) -> float | None:
@@ -112,6 +120,7 @@ def cost_per_progress(slices: Sequence[Slice], since: Instant) -> float | None:
 class OpenCall(Struct, frozen=True, gc=False):
     event: ev.ToolStarted
     since: Instant
+    steps_before: int
 
 
 class OpenWait(Struct, frozen=True, gc=False):
@@ -153,6 +162,11 @@ class Summary(Struct):
     failing_tests_step: int | None = None  # The step of the latest test run, if it failed.
     detector: LoopDetector = field(default_factory=LoopDetector)
     hidden_calls: int = 0  # How many of the latest calls in a row had no content.
+    attempts: Attempts = field(default_factory=Attempts)
+    rereads: RereadTracker | None = None  # From its first compaction.
+    replies: ReplyTracker | None = None  # Since its last work.
+    reply_count: int = 0
+    replied_at: Instant = -inf
 
     has_reported_progress: bool = False
     progress: ev.Event | None = None
@@ -162,6 +176,9 @@ class Summary(Struct):
     # A call with no content renews the window provisionally: if its content arrives later, the renewal is undone.
     hidden_renewal_at: Instant = -inf
     previous_hidden_renewal_at: Instant = -inf
+    stall_s: float = 0.0  # The time that calls with nothing new have taken since the window began,
+    stall_at: Instant = -inf  # and when the last of them finished.
+    grace_until: Instant = -inf
     metrics: dict[str, tuple[float, float]] = {}  # The best and the latest value, signed so that higher is better.
     regression: ev.Progress | None = None
 
@@ -177,6 +194,7 @@ class Summary(Struct):
     moved: ev.Moved | None = None
     ending: ev.Failed | ev.Cancelled | ev.Closed | ev.SlotMissed | None = None
     closed: ev.Closed | None = None
+    left_work: bool = False  # Its process exited before its background work had finished.
     is_wrapped: bool = False  # It was started by `headway run`.
     inner_failure: ev.Failed | None = None  # A runtime inside the wrapper failed, and no claim has followed.
     checks: dict[tuple[str, str], ReportedCheck] = {}  # By name and source, in the order of their latest results.
@@ -187,9 +205,9 @@ class Summary(Struct):
     def copy(self) -> "Summary":
         """Return a copy that shares nothing mutable with this summary."""
         clone = copy(self)
-        for name in ("faults", "calls", "metrics", "waits", "waits_ended", "checks", "spend"):
+        for name in ("faults", "calls", "metrics", "waits", "waits_ended", "checks", "spend", "attempts", "rereads"):
             setattr(clone, name, copy(getattr(self, name)))
-        clone.detector = self.detector.copy()
+        clone.detector, clone.replies = self.detector.copy(), self.replies and self.replies.copy()
         return clone
 
     def add_start(self, event: ev.Started) -> None:
@@ -211,6 +229,28 @@ class Summary(Struct):
         if self.started:
             self.started = with_contract(self.started, contract)
             self.window_s = self.started.window_s or self.window_s
+
+    def renew_window(self, at: Instant) -> None:
+        if at > self.renewed_at:
+            self.renewed_at = at
+
+    def record_progress(self, event: ev.Event, at: Instant) -> None:
+        self.progress, self.steps_since_progress, self.replies = event, 0, None
+        self.progress_at = max(at, self.progress_at or -inf)
+        self.spend.add_progress(at, self.window_s)
+        self.renew_window(at)
+
+    def add_fruitless_call(self, at: Instant) -> None:
+        began_at = self.window_began_at
+        so_far, since = (self.stall_s, self.stall_at) if self.stall_at > began_at else (0.0, began_at)
+        if at > since:
+            self.stall_s, self.stall_at = so_far + min(at - since, LONG_GAP * self.window_s), at
+
+    def end_gap(self, at: Instant, length_s: float) -> None:
+        """After a long call or silence, allow a moment for progress to be reported. Each window has one such grace."""
+        due = self.window_began_at + self.window_s
+        if length_s >= LONG_GAP * self.window_s and self.grace_until <= due:
+            self.grace_until = at + GRACE * self.window_s
 
     def invalidate_checks(self) -> None:
         """Mark every result so far as no longer counting."""
@@ -258,7 +298,18 @@ class Summary(Struct):
 
     @property
     def loop(self) -> Loop | None:
-        return self.detector.loop if self.hidden_calls < HIDDEN_CALLS_THAT_END_A_LOOP else None
+        # An open call may be the work that ends a loop of replies.
+        if self.replies and self.replies.loop and not self.calls:
+            return self.replies.loop
+        of_calls = self.detector.loop or (self.rereads.loop if self.rereads else None)
+        return of_calls if self.hidden_calls < HIDDEN_CALLS_THAT_END_A_LOOP else None
+
+    @property
+    def is_looping(self) -> bool:
+        """Whether it has a loop, and its latest call or reply is part of that."""
+        if self.replies and self.replies.loop:
+            return self.replies.is_repeating
+        return bool(self.loop and self.steps_since_progress)
 
     @property
     def window_began_at(self) -> Instant:
@@ -267,13 +318,25 @@ class Summary(Struct):
     @property
     def out_of_steps(self) -> bool:
         """Whether a loop, or the number of calls since progress, has used up the window regardless of the time."""
-        if self.detector.loop and self.loop and not self.declares_progress:
+        if self.loop and not self.declares_progress:
             return True
         limit = self.started.window_steps if self.started else None
         return limit is not None and self.steps_since_progress >= limit
 
+    @property
+    def window_ends_at(self) -> Instant:
+        """When the window is used up. That is put off while the evidence against the run is only a moment's."""
+        began_at, window_s = self.window_began_at, self.window_s
+        if self.stall_at > began_at and self.infers_progress:
+            return (began_at if self.stall_s >= STALL * window_s else self.stall_at) + window_s
+        if not self.declares_progress:
+            return began_at + window_s
+        # A run that fell silent just after its last progress would be stuck for seconds, and then silent.
+        fell_silent = began_at < self.alive_at < began_at + GRACE * window_s
+        return max((self.alive_at if fell_silent else began_at) + window_s, self.grace_until)
+
     def window_used_up(self, now: Moment) -> bool:
-        return self.out_of_steps or now.reached(self.window_began_at + self.window_s)
+        return self.out_of_steps or now.reached(self.window_ends_at)
 
     def within_window(self, at: Instant, now: Moment) -> bool:
         return not now.reached(at + self.window_s)

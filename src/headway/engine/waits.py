@@ -17,7 +17,7 @@ from headway.model.events import Instant, ListedWait
 from headway.model.time import Moment
 from headway.model.verdicts import ENDED, TROUBLED, Reason, Verdict, verdict
 
-CYCLE_SETTLES_S = 10.0  # Two agents that answer each other form a cycle for an instant.
+WAIT_SETTLES_S = 10.0  # Two agents that answer each other form a cycle for an instant.
 IMPLAUSIBLE_AGE_S = 365 * 86400.0  # A wait or progress time that is older suggests a wrong clock.
 
 
@@ -93,7 +93,9 @@ class WaitGraph:
         if not ended:
             return None
         at, edge = max(ended, key=lambda pair: pair[0])
-        return None if run.summary.within_window(at, self._now) else edge
+        # Asking for the result of a run that ended long ago is a wait too, for an instant.
+        has_held = self._now.reached(max(each.wait.since for _, each in ended) + WAIT_SETTLES_S)
+        return edge if has_held and not run.summary.within_window(at, self._now) else None
 
     def _first_overdue(self, edges: list[Edge]) -> Edge | None:
         return next((e for e in edges if e.wait.due_at is not None and self._now.reached(e.wait.due_at)), None)
@@ -117,7 +119,7 @@ class WaitGraph:
         summaries, now = [run.summary for run in members], self._now
         progress = [run.began_at if run.progress_at is None else run.progress_at for run in summaries]
         waits = [edge.wait.since for run in members for edge in edges[run] if edge.blocker in members]
-        stale_at = max(max(progress) + max(run.window_s for run in summaries), max(waits) + CYCLE_SETTLES_S)
+        stale_at = max(max(progress) + max(run.window_s for run in summaries), max(waits) + WAIT_SETTLES_S)
         error_s = max(run.clock_error_s for run in summaries)
         is_doubtful = (
             any(run.summary.faults or run.own.state == "unreachable" for run in members)

@@ -14,12 +14,16 @@ MAX_NAME = 512
 MAX_LIST = 1000
 DEFAULT_WINDOW_S = 300.0
 NEXT_PROMPT = "next_prompt"
+LEFT_WORK = "left_work_running"
+"""The reason for closing a run whose process exited before its background work had finished."""
 RECOVERY_MARK = "[Headway]"
 """The prefix of a recovery's message. A prompt with it resumes the run instead of starting a new one."""
 COMMAND = "command"
 """The key in `versions` that holds a wrapped command's name, if the run was given no other."""
 WRAPPER = "headway/run"
 """The source of the events that `headway run` writes."""
+SDK = "sdk"
+"""The source of the events that the Python SDK writes."""
 CONTRACT, FOLDER = "contract", "contract_folder"
 """The keys in `Started.versions` that hold the hashes of the run's task and of the task's folder."""
 COMPLETES = "contract_completes"
@@ -129,6 +133,18 @@ class ToolFinished(Event, frozen=True, kw_only=True):
     failing_tests: Count | None = None
     polling: bool = False
     """The call only polled something that is known to be running."""
+    reply: Name | None = None
+    """The model reply that sent the call. The calls of one reply are one attempt."""
+    reads: bool = False
+    """The call only read files, so its output is their content, whatever that says about errors."""
+
+
+class Replied(Event, frozen=True, kw_only=True):
+    """The model replied without calling a tool."""
+
+    input: bytes | None = None
+    """What it answered. The same reply to something new is no repeat."""
+    output: bytes | None = None
 
 
 class Compacted(Event, frozen=True, kw_only=True):

@@ -154,6 +154,8 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     """The name of a wrapped command, if the run is named after its task instead."""
     title: str | None = None
     """It is content, so it is never stored, and is added only for a reader on the run's own host."""
+    unpriced_requests: int = 0
+    """The costs leave these out, so with any they are lower bounds."""
 
     @property
     def key(self) -> RunKey:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 State = Literal[
     "working", "waiting", "stuck", "unreachable", "false_success", "verified", "unverified", "uncertain",

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from headway.model.events import BlockerType
-from headway.otlp import values
+from headway.otlp import replies, values
 from headway.otlp.export import Fields, Span
 from headway.otlp.values import items, parse_json
 from headway.runtimes.tail import dig
@@ -48,6 +48,9 @@ _SPAN_ATTRIBUTES = {
     "tool_status": ["gen_ai.tool.status"],
     "model": ["gen_ai.request.model"],
     "response_model": ["gen_ai.response.model", "llm.model_name"],
+    "provider": ["gen_ai.provider.name", "llm.provider"],
+    "system": ["gen_ai.system"],
+    "cost": ["llm.cost.total", "gen_ai.usage.cost"],
     "response": ["gen_ai.response.id"],
     "input_tokens": ["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"],
     "output_tokens": ["gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"],
@@ -60,6 +63,7 @@ _SPAN_ATTRIBUTES = {
     "cache_write_tokens": [
         "gen_ai.usage.cache_creation.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.cache_write.input_tokens",
         "gen_ai.usage.cache_write_input_tokens",
         "gen_ai.usage.details.cache_write_tokens",
         "llm.token_count.prompt_details.cache_write",
@@ -69,6 +73,7 @@ _SPAN_ATTRIBUTES = {
     "deferral": ["pydantic_ai.tool.deferral.name"],
     "all_messages": ["pydantic_ai.all_messages"],
     "final_result": ["final_result"],
+    **replies.ATTRIBUTES,
 }
 SPAN = {attribute: field for field, attributes in _SPAN_ATTRIBUTES.items() for attribute in attributes}
 SPAN_EVENT = {"exception.type": "error", "content": "content", "message": "message", "finish_reason": "finish_reason"}

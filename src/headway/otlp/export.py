@@ -14,6 +14,19 @@ TOP_KEYS: dict[Signal, str] = {"traces": "resourceSpans", "logs": "resourceLogs"
 STATUS_ERROR = 2
 PARENT_IS_REMOTE = 0x200
 _MAX_ERRORS = 5
+_BATCH_KEYS = frozenset({"scopeSpans", "instrumentationLibrarySpans"})
+
+
+def without_tempo_layout(document: Any) -> Any:
+    """Return a trace from Tempo's API as an export request, and any other document unchanged."""
+    if not isinstance(document, dict) or TOP_KEYS["traces"] in document:
+        return document
+    if isinstance(trace := document.get("trace"), dict) and trace.keys() & {TOP_KEYS["traces"], "batches"}:
+        return without_tempo_layout(trace)
+    batches = document.get("batches")
+    groups = batches if isinstance(batches, list) else []
+    is_trace = any(isinstance(group, dict) and group.keys() & _BATCH_KEYS for group in groups)
+    return {TOP_KEYS["traces"]: batches} if is_trace else document
 
 
 class Tables(Struct, frozen=True):

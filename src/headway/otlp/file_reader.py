@@ -6,9 +6,9 @@ import msgspec
 
 from headway.model.events import Instant
 from headway.otlp import from_json
-from headway.otlp.export import TOP_KEYS, Export, Tables
+from headway.otlp.export import TOP_KEYS, Export, Tables, without_tempo_layout
 from headway.otlp.router import Router, RuntimeTelemetry
-from headway.otlp.runtime import LENGTH_BYTES, MAX_EXPORT_BYTES, ZSTD_MAGIC, is_binary
+from headway.otlp.runtime import LENGTH_BYTES, MAX_EXPORT_BYTES, is_binary
 from headway.runtimes import tail
 from headway.runtimes.api import Batch, Environment, File
 
@@ -92,13 +92,14 @@ class _Frames:
 
 def _decode(record: object, tables: Tables) -> Iterator[Export]:
     if isinstance(record, bytes):
-        data = _decompress(record) if record.startswith(ZSTD_MAGIC) else record
+        data = _decompress(record) if record.startswith(tail.ZSTD_MAGIC) else record
         if not data.startswith(b"{"):
             from headway.otlp import from_protobuf
 
             yield from_protobuf.decode_any(data, tables)
             return
         record = tail.decode(data, msgspec.json.decode)
+    record = without_tempo_layout(record)
     signals = [signal for signal, key in TOP_KEYS.items() if isinstance(record, dict) and key in record]
     if not signals and record != {}:
         raise ValueError("not an OTLP export: it has no `resourceSpans`, `resourceLogs` or `resourceMetrics`")

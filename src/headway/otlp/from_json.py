@@ -1,4 +1,4 @@
-"""Decode OTLP's JSON encoding. Its ids are hex, which protobuf's own JSON parser would misread as base64."""
+"""Decode OTLP's JSON encoding. Its ids are hex, but base64 where protobuf's own JSON printer wrote them."""
 
 from base64 import b64decode
 from collections.abc import Callable, Iterator
@@ -7,10 +7,23 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from headway.otlp.export import STATUS_ERROR, TOP_KEYS, Export, Fields, LogRecord, Origin, Signal, Span, Table, Tables
+from headway.otlp.export import (
+    STATUS_ERROR,
+    TOP_KEYS,
+    Export,
+    Fields,
+    LogRecord,
+    Origin,
+    Signal,
+    Span,
+    Table,
+    Tables,
+    without_tempo_layout,
+)
 from headway.runtimes.body_limits import TooLarge
 
 _MAX_DEPTH = 32
+_UNPADDED_BASE64_LENGTHS = (11, 22)  # Of a span's id and a trace's.
 _METRIC_KINDS = ("sum", "gauge", "histogram", "exponentialHistogram", "summary")
 
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)] | None
@@ -68,6 +81,7 @@ class _Values(_Message):
 
 class _Scope(_Message):
     scope: _Attributed | None = None
+    instrumentation_library: _Attributed | None = None
     spans: list[Any] | None = None
     log_records: list[Any] | None = None
     metrics: list[dict[str, Any]] | None = None
@@ -76,8 +90,12 @@ class _Scope(_Message):
 class _Resource(_Message):
     resource: _Attributed | None = None
     scope_spans: list[_Scope] | None = None
+    instrumentation_library_spans: list[_Scope] | None = None  # The earlier name, which Tempo still writes.
     scope_logs: list[_Scope] | None = None
     scope_metrics: list[_Scope] | None = None
+
+    def __post_init__(self) -> None:
+        self.scope_spans = self.scope_spans or self.instrumentation_library_spans
 
 
 class _Request(_Message):
@@ -88,6 +106,7 @@ class _Request(_Message):
 
 def decode(signal: Signal, document: object, tables: Tables, *, max_records: int | None = None) -> Export:
     """Raise ValueError if the document is not an export. An invalid record is only rejected."""
+    document = without_tempo_layout(document)
     request, export = _convert(_Request, document), Export()
     assert isinstance(document, dict)
     if document and TOP_KEYS[signal] not in document and any(key.startswith("resource") for key in document):
@@ -127,7 +146,7 @@ def _decode_each(
     for group in groups or ():
         resource = _fields(group.resource or _Attributed(), tables.resource)
         for scoped in group.scope_spans or group.scope_logs or ():
-            scope = scoped.scope or _Attributed()
+            scope = scoped.scope or scoped.instrumentation_library or _Attributed()
             origin = Origin(resource, scope.name or "", scope.version or "")
             for value in scoped.spans or scoped.log_records or ():
                 position += 1
@@ -174,9 +193,11 @@ def _metric_times(group: _Resource) -> Iterator[int]:
 
 def _id(text: str | None, name: str) -> bytes:
     try:
+        if text and (text.endswith("=") or len(text) in _UNPADDED_BASE64_LENGTHS):
+            return b64decode(text.ljust(len(text) + -len(text) % 4, "="), altchars="-_", validate=True)
         return bytes.fromhex(text or "")
     except ValueError:
-        raise ValueError(f"`{name}` is not hexadecimal") from None
+        raise ValueError(f"`{name}` is neither hexadecimal nor base64") from None
 
 
 def _fields(message: _Attributed, table: Table) -> Fields:

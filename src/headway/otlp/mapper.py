@@ -7,7 +7,7 @@ id spells out everything that it says. So no redelivery, however it is batched, 
 from collections.abc import Iterable
 
 from headway.model import events as ev
-from headway.otlp import dialects, values
+from headway.otlp import dialects, replies, values
 from headway.otlp.cache import DeduplicationCache, LruCache
 from headway.otlp.export import Export, Fields, Span
 from headway.otlp.span_tree import MAX_PER_TRACE, MAX_TRACES, Node, PausedRun, PauseIndex, SpanRun, SpanTree, Trace
@@ -125,6 +125,8 @@ class SpanMapper:
             self._resume(node, run)
         if not is_duplicate:
             self._out.add(usage)
+            self._out.reply(node)
+        run.is_cut_off = replies.is_cut_off(node.span) or (is_duplicate and run.is_cut_off)
         if usage.input_tokens or usage.output_tokens or is_duplicate:
             run.last_call = (node.parent, None)
         if node.is_root:
@@ -135,7 +137,7 @@ class SpanMapper:
         call = self._out.build_call(node, content)
         is_first = not node.trace.open_runs
         run, is_duplicate = self._run_of_call(node, call.tool)
-        run.last_call = (node.parent, call.tool)
+        run.last_call, run.is_cut_off = (node.parent, call.tool), False
         if self._pauses.is_used:
             self._resume(node, run, call if is_first else None)
         if pause := dialects.pause_of(node.span, "tool"):
@@ -194,7 +196,7 @@ class SpanMapper:
                 node.trace.open_runs = [run if each is merged else each for each in node.trace.open_runs]
             run.started, run.agent = True, run.agent or merged.agent
             run.last_at, run.last_call = max(run.last_at, merged.last_at), merged.last_call
-            run.ending = run.ending or merged.ending
+            run.ending, run.is_cut_off = run.ending or merged.ending, merged.is_cut_off
         run.children = (run.children + merged.children)[-MAX_PER_TRACE:]
         run.waits, run.pending_calls = run.waits + merged.waits, run.pending_calls + merged.pending_calls
         return run
@@ -257,9 +259,9 @@ class SpanMapper:
         # Events with the same time are ordered by id, and `~` sorts an ending last.
         if pause := dialects.pause_of(span, node.role):
             self._pause(node, run, pause)
-        elif dialects.has_failed(span):
+        elif dialects.has_failed(span) or run.is_cut_off:
             out.flush_pending_calls(run)
-            run.ending, error = "failed", dialects.error_of(span)
+            run.ending, error = "failed", dialects.error_of(span) if dialects.has_failed(span) else "max_tokens"
             kind = ev.Cancelled if error in dialects.CANCELLATIONS else ev.Failed
             out.add(kind(**out.at_end(node, "~end"), reason=error))
             if trace.conversation:

@@ -69,6 +69,13 @@ class RecordWriter:
         )
         self.add(usage)
 
+    def add_unseen_reply(self, run: str, prompt: str, output_tokens: int) -> None:
+        """Add a reply that another followed with no call or prompt between. Its length stands in for its text."""
+        fingerprints = self._batch.environment.fingerprints
+        content = fingerprints.from_text(prompt), fingerprints.from_text(str(output_tokens))
+        reply = ev.Replied(**self.envelope(run), input=content[0], output=content[1])
+        self.add(reply, varies_with=f"{prompt} {output_tokens}")
+
     def join_operation(self, parent: str) -> None:
         """Make the record's operation part of another."""
         joined = ev.Joined(**self.envelope(parent), alias_operation=self.operation)

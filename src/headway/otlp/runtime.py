@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 
 from headway.model.events import Instant
-from headway.otlp.export import TOP_KEYS
+from headway.otlp.export import TOP_KEYS, without_tempo_layout
 from headway.runtimes.api import Environment, LogReader, Sample
+from headway.runtimes.tail import ZSTD_MAGIC
 
 # In a binary file, each export follows its length, and may be compressed.
 LENGTH_BYTES = 4
 MAX_EXPORT_BYTES = 64 << 20
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 class OtlpRuntime:
@@ -24,7 +24,7 @@ class OtlpRuntime:
 
     def detect(self, sample: Sample) -> Hashable | None:
         """Return one key for all OTLP files: a collector splits a trace by signal, and again whenever it rotates."""
-        is_json = any(key in record for record in sample.records for key in TOP_KEYS.values())
+        is_json = any(key in without_tempo_layout(record) for record in sample.records for key in TOP_KEYS.values())
         return self.name if is_json or is_binary(sample.head) else None
 
     def reader(self, key: Hashable, environment: Environment) -> LogReader:

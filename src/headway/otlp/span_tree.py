@@ -75,6 +75,8 @@ class SpanRun(Struct, eq=False):
     waits: tuple[WaitStarted, ...] = ()
     pending_calls: tuple[ToolFinished, ...] = ()
     """Calls that either returned nothing or await approval. What follows them will tell which."""
+    is_cut_off: bool = False
+    """Its latest span is a model's reply that ran into the limit on its length."""
     last_call: tuple[str, str | None] | None = None
     """The parent and tool of its latest call, to recognise that call when a second library wraps it in a span."""
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from headway.detection.test_output import count_failing_tests
 from headway.model import events as ev
-from headway.otlp import dialects, values
+from headway.otlp import dialects, replies, values
 from headway.otlp.record_writer import Envelope
 from headway.otlp.span_tree import Node, SpanRun
 from headway.runtimes.api import BatchBuilder
@@ -77,7 +77,12 @@ class SpanWriter:
         response = values.identifier(fields["response"]) if "response" in fields else None
         # A span can lose its counts to the limit on attributes, and then its cost is unknown.
         has_counts = "input_tokens" in fields or "output_tokens" in fields
-        cost = prices.cost(model, span.end, uncached, output, read, written) if has_counts else None
+        cost = values.amount(fields["cost"]) if "cost" in fields else None
+        # Some libraries state a cost of zero for a model whose price they do not know.
+        if not cost and has_counts:
+            provider = values.name(fields.get("provider") or fields.get("system"))
+            price = prices.cost(model, span.end, uncached, output, read, written, provider=provider)
+            cost = cost if price is None else price
         # Most spans are calls, so this and `build_call` save the cost of an envelope.
         return ev.Usage(
             id=node.name,
@@ -93,8 +98,16 @@ class SpanWriter:
             output_tokens=output,
             cache_read_tokens=read,
             cache_write_tokens=written,
-            cost_usd=0.0 if span.has_error and not has_counts else cost,
+            cost_usd=0.0 if cost is None and span.has_error and not has_counts else cost,
         )
+
+    def reply(self, node: Node) -> None:
+        """Write a model span's reply, if it called no tool."""
+        if reply := replies.reply_of(node.span):
+            fingerprints = self._batch.environment.fingerprints
+            if output := fingerprints.of_output(reply.text):
+                envelope = self._envelope(f"{node.name}:reply", node.parent, node.operation, node.span.end)
+                self.add(ev.Replied(**envelope, input=fingerprints.of_input(reply.prompts), output=output))
 
     def build_call(self, node: Node, content: dialects.ToolContent) -> ev.ToolFinished:
         span, fingerprints = node.span, self._batch.environment.fingerprints

@@ -7,7 +7,8 @@ no step.
 An event without an explicit id gets a hash of the fields that were passed, even as None. A log is read again after a
 restart, when a price or a name may have changed: the event then gets a new id instead of contradicting the stored
 one, and the judge merges the two by call, wait and request. Ids are stored data, so passing one more field to an
-existing runtime's event is a change of format.
+existing runtime's event is a change of format: the fields in `_NOT_IN_ID` are left out, and a reader that has learned
+to give a field a better value passes the plain one as `id_fields`.
 """
 
 from collections.abc import Mapping
@@ -28,6 +29,7 @@ from headway.runtimes.titles import opening_words
 from headway.runtimes.workspace import Workspace
 
 HEARTBEATS_APART_S = 10.0
+_NOT_IN_ID = ("reply", "reads")
 
 Ending = type[ev.ClaimedDone | ev.Failed | ev.Cancelled | ev.Closed]
 
@@ -39,9 +41,10 @@ class Options(TypedDict, total=False):
 
     at: ev.Instant  # The builder's `now` by default.
     id: str
-    after: ev.Event | None  # A cause in another run.
+    after: ev.Event | None  # A cause in another run, or the step that a note follows.
     note: bool | str  # Makes it a note. Equal notes are added once, unless this text differs.
     source: str
+    id_fields: Mapping[str, object]  # Values that stand in for the event's own in its id.
 
 
 class StartFields(Options, total=False):
@@ -87,6 +90,7 @@ class Call(Struct, eq=False):
     """The input, if it is text and not an object."""
     child: str | None = None
     """The run that the call started."""
+    reply: str | None = None
 
 
 class RunBuilder:
@@ -143,6 +147,12 @@ class RunBuilder:
         """Note another name of this run or of its operation."""
         self._add(ev.Joined, {"note": True, **fields})
 
+    def continue_from(self, earlier: "RunBuilder") -> None:
+        """Make this run a further turn of one that had stopped. Its steps keep their own name, and so their ids."""
+        earlier.resume(at=self.began_at, note=True, after=earlier.last, alias=self.id)
+        self.receipt, earlier.receipt = earlier.receipt, self.receipt
+        self.receipt.add_note = self._add_receipt_note
+
     def tool_started(
         self,
         *,
@@ -151,6 +161,7 @@ class RunBuilder:
         input: object = None,
         compare_as: object = UNSET,
         timeout_s: float | None = None,
+        reply: str | None = None,
         **options: Unpack[Options],
     ) -> Call:
         """Open a call. `compare_as` is the part of the input that tells a repeat, if not all of it does."""
@@ -163,9 +174,8 @@ class RunBuilder:
         fingerprint = self._environment.fingerprints.of_input(input if compare_as is UNSET else compare_as)
         fields = {**options, "call": name, "tool": tool, "timeout_s": timeout_s, "input": fingerprint}
         arguments = input if isinstance(input, dict) else {}
-        opened = self.calls[call] = Call(
-            name, tool, arguments, self._add(ev.ToolStarted, fields), input if isinstance(input, str) else ""
-        )
+        text = input if isinstance(input, str) else ""
+        opened = self.calls[call] = Call(name, tool, arguments, self._add(ev.ToolStarted, fields), text, reply=reply)
         return opened
 
     def tool_finished(
@@ -176,6 +186,7 @@ class RunBuilder:
         output: object = None,
         failing_tests: int | UnsetType | None = UNSET,
         polling: bool = False,
+        reads: bool = False,
         **options: Unpack[Options],
     ) -> None:
         """Finish a call. Failing tests are counted in the output unless their number is given."""
@@ -188,8 +199,16 @@ class RunBuilder:
             "output": self._environment.fingerprints.of_output(output),
             "failing_tests": count_failing_tests(output) if failing_tests is UNSET else failing_tests,
             "polling": polling,
+            "reply": opened and opened.reply,
+            "reads": reads,
         }
         self._add(ev.ToolFinished, fields)
+
+    def replied(self, *, text: str, answers: object = None, **options: Unpack[Options]) -> None:
+        """Note a reply that called no tool. `answers` is the message that it answered, or any name for that."""
+        fingerprints, at = self._environment.fingerprints, options.get("at", self.now)
+        content = {"input": fingerprints.of_input(answers), "output": fingerprints.of_output(text)}
+        self._add(ev.Replied, {**options, **content, "note": True, "after": self.last, "event_at": at})
 
     def abandon_calls(self, **options: Unpack[Options]) -> None:
         """Finish the open calls as failed: they will never get a result."""
@@ -208,12 +227,15 @@ class RunBuilder:
         cache_write_tokens: int = 0,
         cached_for_an_hour: int = 0,
         cost_usd: float | None = None,
+        provider: str | None = None,
+        fast: bool = False,
         **options: Unpack[Options],
     ) -> None:
         """Count one model request, and price it unless the cost is given. The four counts do not overlap."""
         if cost_usd is None:
             counts = input_tokens, output_tokens, cache_read_tokens, cache_write_tokens
-            cost_usd = self._environment.prices.cost(model, options.get("at", self.now), *counts, cached_for_an_hour)
+            at, prices = options.get("at", self.now), self._environment.prices
+            cost_usd = prices.cost(model, at, *counts, cached_for_an_hour, provider=provider, fast=fast)
         fields = {
             **options,
             "request": request,
@@ -300,7 +322,7 @@ class RunBuilder:
         fields: dict[str, Any] = {**given}
         observed_at = at = fields.pop("at", self.now)
         id, after, note = fields.pop("id", None), fields.pop("after", None), fields.pop("note", False)
-        source = fields.pop("source", self._source)
+        source, id_fields = fields.pop("source", self._source), fields.pop("id_fields", None)
         if not note:
             causes: tuple[str, ...] = ()
             for cause in (self.last, after):
@@ -310,8 +332,13 @@ class RunBuilder:
                     if cause.observed_at > observed_at:
                         observed_at = cause.observed_at
             fields["event_at"], fields["depends_on"] = at, causes
+        elif after:
+            observed_at, fields["depends_on"] = max(at, after.observed_at), (after.id,)
         if id is None:
-            content = self.id, note if isinstance(note, str) else "", fields
+            hashed = fields | id_fields if id_fields else fields
+            if kind is ev.ToolFinished:
+                hashed = {name: value for name, value in hashed.items() if name not in _NOT_IN_ID}
+            content = self.id, note if isinstance(note, str) else "", hashed
             id = f"{kind.__struct_config__.tag}:{xxh3_64_hexdigest(_encode(content))}"
         # Adding to the dictionary at hand is much cheaper than merging it into a new one.
         fields["id"], fields["run"], fields["operation"] = id, self.id, self.operation

@@ -1,6 +1,5 @@
 """Find the logs among files and folders, detect each one's format, and read them."""
 
-import gzip
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,10 +10,19 @@ from headway.model import events as ev
 from headway.model.records import Problem
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File, LogReader, Runtime, Sample
 from headway.runtimes.registry import describe_error, is_built_in, load_runtimes, validate
-from headway.runtimes.tail import GZIP_MAGIC, READ_ERRORS, JsonLines, cause_of, decode_object, signature, without_bom
+from headway.runtimes.tail import (
+    READ_ERRORS,
+    JsonLines,
+    cause_of,
+    decode_object,
+    decompressed,
+    is_compressed,
+    signature,
+    without_bom,
+)
 
 _DATABASE_SUFFIX = ".sqlite"
-_LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", _DATABASE_SUFFIX)
+_LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".jsonl.zst", _DATABASE_SUFFIX)
 _IGNORED_FOLDERS = frozenset({".git", ".venv", "node_modules", "__pycache__"})
 _HEAD_BYTES = 4096
 # Most files show their format at once, but a transcript can open with a long stretch of bookkeeping.
@@ -181,8 +189,8 @@ def _contained(runtime: Runtime, name: str, problems: list[Problem]) -> Iterator
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as stream:
-        if stream.peek(2).startswith(GZIP_MAGIC):
-            with gzip.open(stream) as unpacked:
+        if is_compressed(stream):
+            with decompressed(stream) as unpacked:
                 return unpacked.read1(_HEAD_BYTES)
         return stream.read(_HEAD_BYTES)
 

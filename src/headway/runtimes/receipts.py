@@ -36,7 +36,7 @@ class ReceiptBuilder:
         self.workspace = Workspace(None, None)
         self.has_history = True
         """Earlier turns came before this run, so a claim may be about their work."""
-        self._batch, self._key, self._add_note = batch, key, add_note
+        self._batch, self._key, self.add_note = batch, key, add_note
         self._number = 0
         self._did_work = False
         self._reply = ""
@@ -46,7 +46,7 @@ class ReceiptBuilder:
         """Give the run a receipt even if it does nothing."""
         if not self._number:
             self._number = _NUMBERS_PER_CALL
-            self._add_note(ev.Acted, {"action": "begin"})
+            self.add_note(ev.Acted, {"action": "begin"})
 
     def command(
         self,
@@ -105,11 +105,11 @@ class ReceiptBuilder:
 
     def delegate(self) -> None:
         """Record that a subagent was given work that may change something. The receipt then needs its log too."""
-        self._add_note(ev.Acted, {"action": "delegate", "number": self._next_number()})
+        self.add_note(ev.Acted, {"action": "delegate", "number": self._next_number()})
 
     def unknown(self) -> None:
         """Record a call that may have done anything, since its content is hidden or cannot be read."""
-        self._add_note(ev.Acted, {"action": "unknown", "result": "inconclusive", "number": self._next_number()})
+        self.add_note(ev.Acted, {"action": "unknown", "result": "inconclusive", "number": self._next_number()})
 
     def reply(self, *, text: str, continues: bool = False) -> None:
         """Remember the agent's latest words, which are its closing message if it now claims to be done."""
@@ -130,7 +130,7 @@ class ReceiptBuilder:
         if self._number:
             asks, claims = read_closing(self._reply, did_work=self._did_work)
             fields = {"asks": asks, "claims": claims, "has_history": self.has_history, "number": self._next_number()}
-            self._add_note(ev.ClosingMessage, fields)
+            self.add_note(ev.ClosingMessage, fields)
 
     def on_close(self) -> None:
         self._reply, self._background = "", {}
@@ -157,7 +157,7 @@ class ReceiptBuilder:
             self._follow(action)
             for fields in event_fields(action, self.workspace.folder, fingerprints):
                 self._did_work |= action.kind != "test" and action.result == "passed"
-                at = self._add_note(ev.Acted, fields | {"number": number + index} | ({"event_at": at} if at else {}))
+                at = self.add_note(ev.Acted, fields | {"number": number + index} | ({"event_at": at} if at else {}))
         self._publish_workspace(before)
         return at
 
@@ -180,4 +180,4 @@ class ReceiptBuilder:
             self._batch.folders[self._key] = self.workspace.folder
         if self.workspace.labels != before:
             self._number += _NUMBERS_PER_CALL if self._number else 0
-            self._add_note(ev.Moved, {**self.workspace.labels, "number": self._number})
+            self.add_note(ev.Moved, {**self.workspace.labels, "number": self._number})

@@ -7,8 +7,8 @@ import zlib
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from io import BufferedReader, FileIO
+from contextlib import contextmanager, suppress
+from io import BufferedIOBase, BufferedReader, FileIO
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 MAX_BATCH_RECORDS = 2000
 MAX_BATCH_BYTES = 8 << 20
 GZIP_MAGIC = b"\x1f\x8b"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 READ_ERRORS = (OSError, EOFError, zlib.error)
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 14, 1 << 18
@@ -117,10 +118,11 @@ class JsonLines:
         while self._offset < status.st_size:
             # Opened anew for each chunk, because a conversation can have more files than a process may hold open.
             with BufferedReader(FileIO(self.file.path), size) as stream:
-                if not self._offset and stream.peek(2).startswith(GZIP_MAGIC):
+                if not self._offset and is_compressed(stream):
                     self._advance(status.st_size)
-                    with gzip.open(stream) as unpacked:
-                        yield unpacked
+                    with decompressed(stream) as unpacked:
+                        # It will not grow, so a last line without its end is whole, or else damaged.
+                        yield from ([line.removesuffix(b"\n") + b"\n"] for line in unpacked)
                     return
                 stream.seek(self._offset)
                 chunk = stream.readlines(size)
@@ -133,6 +135,30 @@ class JsonLines:
     def _advance(self, size: int) -> None:
         self._offset += size
         self._batch.size += size
+
+
+def is_compressed(stream: "BufferedReader[Any]") -> bool:
+    return stream.peek(len(ZSTD_MAGIC)).startswith((GZIP_MAGIC, ZSTD_MAGIC))
+
+
+@contextmanager
+def decompressed(stream: "BufferedReader[Any]") -> Iterator[BufferedIOBase]:
+    """Open a gzip or Zstandard stream. Damage raises one of `READ_ERRORS`."""
+    if stream.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC):
+        with gzip.open(stream) as unpacked:
+            yield unpacked
+        return
+    import zstandard
+
+    try:
+        reader: Any = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
+        with BufferedReader(reader) as buffered:
+            yield buffered
+            # The library ends quietly at a cut, which may leave nothing to read.
+            if not reader.tell():
+                raise EOFError("nothing could be read")
+    except zstandard.ZstdError as error:
+        raise OSError(str(error)) from None
 
 
 def peek(file: File, decoder: Callable[[bytes], Decoded]) -> Iterator[Decoded]:

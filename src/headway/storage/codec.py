@@ -24,7 +24,7 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Heartbeat: "",
     ev.ContactFailed: "",
     ev.ToolStarted: "call tool timeout_s input",
-    ev.ToolFinished: "call tool ok input output failing_tests polling",
+    ev.ToolFinished: "call tool ok input output failing_tests polling reply reads",
     ev.Compacted: "",
     ev.Usage: "request model input_tokens output_tokens cache_read_tokens cache_write_tokens cost_usd",
     ev.Progress: "metric artifact_hash value better",
@@ -44,6 +44,7 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.ClosingMessage: "asks claims has_history number",
     ev.Moved: "project worktree branch number",
     ev.ClaimRefuted: "claim",
+    ev.Replied: "input output",
 }
 
 _FIELDS: list[tuple[type[ev.Event], list[str]]] = [(kind, f"{COMMON} {own}".split()) for kind, own in LAYOUTS.items()]
@@ -58,7 +59,11 @@ _decode = msgspec.msgpack.Decoder().decode
 def encode_event(event: ev.Event) -> bytes:
     """Encode an event without its operation and `observed_at`, which have their own columns."""
     number, fields_of = _GETTERS[type(event)]
-    return _encode((number, *fields_of(event)))
+    values = fields_of(event)
+    # A sender's event is known by its bytes, which fields that it does not use must not change.
+    if type(event) is ev.ToolFinished and event.reply is None and not event.reads:
+        values = values[:-2]
+    return _encode((number, *values))
 
 
 def decode_event(body: bytes, operation: str, observed_at: ev.Instant) -> ev.Event:

@@ -4,15 +4,24 @@ The hook imports this package after every shell call, so the parser is loaded on
 than read.
 """
 
+import re
 from collections.abc import Sequence
 
 from headway.detection.commands.action import Action
 from headway.detection.commands.paths import patch_paths, path_kind
 
-__all__ = ["Action", "patch_paths", "path_kind", "read_command"]
+__all__ = ["Action", "is_service", "only_reads_files", "patch_paths", "path_kind", "read_command"]
 
 _READERS = frozenset({"cat", "cd", "echo", "grep", "head", "jq", "ls", "nl", "pwd", "rg", "sort", "tail", "tree", "wc"})
 _READING_PAIRS = ("sed -n ", "git status", "git diff", "git log", "git show", "git branch", "git rev-parse", "gh ")
+# These print what the agent or a server says, which may well be an error.
+_NOT_FILES = ("echo", "gh ")
+_SERVICE = (
+    r"(?<![\w/.-])(?:[\w./-]*[/:._-])?(?:dev|serve|(?:run|dev)?server|start|preview|watch|storybook)(?:\.\w+)?(?![\w/:-])"
+    r"|\b(?:uvicorn|gunicorn|nodemon|ngrok|jupyter|port-forward|(?:flask|streamlit) run|compose up|tail -\w*[fF])\b"
+    r"|\b(?:node|python3?) (?:\S*/)?app\.\w+|\bvite\b"
+)
+_FINITE = r"\b(?:gh (?:run|pr)|pytest|build|install)\b[^;&|\n]*$"
 _SEPARATORS = str.maketrans(";|&(`", "\n\n\n\n\n")
 
 
@@ -34,6 +43,17 @@ def read_command(
     from headway.detection.commands.reader import read_actions
 
     return read_actions(command, cwd, output, ok, exit_code, is_running)
+
+
+def only_reads_files(command: object) -> bool:
+    """Return whether a command does nothing but show files, so that its output is their content."""
+    return isinstance(command, str) and _only_reads(command) and not command.lstrip().startswith(_NOT_FILES)
+
+
+def is_service(command: object) -> bool:
+    """Return whether a command looks like a server or a watcher, which is not meant to finish."""
+    text = str(command)[:2000]
+    return bool(re.search(_SERVICE, text)) and not re.search(_FINITE, text)
 
 
 def _only_reads(command: str) -> bool:

@@ -2,8 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from msgspec import to_builtins
+
 from headway.detection.fingerprint import text_of_blocks
 from headway.detection.test_output import count_failing_tests
+from headway.runtimes.builder import Call
+from headway.runtimes.claude_code.hook import background
 from headway.runtimes.claude_code.rows import ResultDetails
 from headway.runtimes.tail import dig, seconds
 
@@ -43,6 +47,12 @@ def timeout_s(tool: str, arguments: object) -> float | None:
 def task_id(arguments: dict[str, Any]) -> str:
     """Return the background task that a poll or a stop is about."""
     return str(next(filter(None, map(arguments.get, ("task_id", "bash_id", "shell_id", "agentId"))), ""))
+
+
+def task_started(call: Call, details: ResultDetails) -> tuple[str, float | None, bool] | None:
+    if not (details.background_task_id or details.task_id):
+        return None
+    return background.task_started(call.tool, call.arguments, to_builtins(details))
 
 
 def result_of(tool: str, content: object, is_error: bool | None, details: ResultDetails) -> Result:

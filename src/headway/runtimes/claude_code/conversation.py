@@ -7,6 +7,7 @@ from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.claude_code import calls, rows
 from headway.runtimes.claude_code.agent import Agent, SubagentMeta
+from headway.runtimes.claude_code.hook.calls import only_reads
 from headway.runtimes.claude_code.rows import Block, Message, ResultDetails, Row, Speaker
 from headway.runtimes.claude_code.team import Team
 from headway.runtimes.claude_code.titles import Summaries, prompt_text
@@ -19,6 +20,7 @@ PromptsSeen = dict[tuple[str, ev.Instant], str]
 
 _NO_DETAILS = ResultDetails()
 _FINAL_STOP_REASONS = ("end_turn", "stop_sequence", "refusal")
+_TURN_ENDS = ("stop_hook_summary", "turn_duration")
 
 
 class Conversation:
@@ -97,6 +99,9 @@ class Conversation:
             return
         text = row.text
         speaker = rows.speaker_of(row, text)
+        if speaker is Speaker.HARNESS and agent.cut_off_by:
+            # Claude Code tells the model to go on, which can take it minutes.
+            agent.trailing_text = None
         if speaker is Speaker.INTERRUPT:
             agent.end(ev.Cancelled, id, at, "interrupted")
         elif speaker is Speaker.TASK_NOTICE:
@@ -118,10 +123,12 @@ class Conversation:
             agent.resume(id, at)
         elif speaker in (Speaker.PERSON, Speaker.TEAMMATE):
             self._prompt(agent, row, at)
+        if speaker is not Speaker.HARNESS:
+            agent.hear(id)
 
     def _prompt(self, lead: Agent, row: Row, at: ev.Instant) -> None:
         id = str(row.uuid)
-        if not row.turn_prompt_id and self._first_seen_in(id, at) != self.id:
+        if not (row.turn_prompt_id or row.first_reply) and self._first_seen_in(id, at) != self.id:
             lead.in_copied_turn = lead.has_history = True
             return
         if lead.run.id == row.prompt_id and lead.run.in_turn:
@@ -131,6 +138,8 @@ class Conversation:
         run = row.prompt_id if row.prompt_id and row.prompt_id not in self._runs else id
         self._runs.add(run)
         lead.start(run, row, at, after=lead.run.last)
+        if row.first_reply:
+            lead.run.join(at=at, alias=row.first_reply)
         self._titles.add_prompt((self.id, run), prompt_text(row))
 
     def _first_seen_in(self, prompt: str, at: ev.Instant) -> str:
@@ -155,26 +164,31 @@ class Conversation:
         if not agent.run.id:
             return
         tool_uses = [block for block in row.blocks if block.type == "tool_use"]
+        is_new = message.id is None or message.id != agent.message_id
+        agent.message_id = message.id
         # A stop hook, or a notice that left no row, can continue a turn that had ended.
-        if tool_uses or message.id is None or message.id != agent.reply_id:
+        if tool_uses or message.id is None or message.id != agent.usage.reply_id:
             agent.resume(id, at)
         if failed:
             agent.end(ev.Failed, id, at, label(row.error) or "api_error")
             return
         agent.trailing_text = None
+        agent.cut_off_by = message.stop_reason if message.stop_reason in rows.CUT_OFF_REASONS else None
         agent.follow(row)
-        if text := "\n\n".join(block.text for block in row.blocks if block.text):
-            agent.run.receipt.reply(text=text, continues=message.id is not None and message.id == agent.reply_id)
+        text = "\n\n".join(block.text for block in row.blocks if block.text)
+        agent.on_reply(id, text, at, is_new=is_new, has_calls=bool(tool_uses) or message.stop_reason == "tool_use")
+        if text:
+            agent.run.receipt.reply(text=text, continues=message.id is not None and message.id == agent.usage.reply_id)
             if not agent.run.in_turn and isinstance(agent.run.last, ev.ClaimedDone):
                 # The reply that ended the turn has a second row of text.
                 agent.run.receipt.on_claim()
         if message.stop_reason == "tool_use" and not tool_uses:
             # The row of the call follows, and repeats this one's usage.
             return
-        agent.count_usage(row, message, at)
+        agent.usage.count(agent.run, row, message, at)
         for block in tool_uses:
             if block.id and block.id not in agent.run.calls:
-                self.team.call_opened(agent, agent.open_call(block.id, block, at), at)
+                self.team.call_opened(agent, agent.open_call(block.id, block, message.id, at), at)
         if tool_uses or not agent.run.in_turn:
             return
         only_thinks = row.blocks and all(block.type == "thinking" for block in row.blocks)
@@ -192,6 +206,7 @@ class Conversation:
             # A later process wrote this on resuming. The one that made the call had died.
             agent.close(id, at, "process_ended")
             return
+        agent.drop_calls_before(call, at)
         details = row.tool_use_result if isinstance(row.tool_use_result, ResultDetails) else _NO_DETAILS
         result = calls.result_of(call.tool, block.content, block.is_error, details)
         agent.run.tool_finished(
@@ -203,6 +218,7 @@ class Conversation:
             output=result.text,
             failing_tests=result.failing_tests,
             polling=result.polling,
+            reads=only_reads(call.tool, call.arguments),
         )
         agent.recorder.on_result(agent.run.receipt, call, result, details)
         agent.follow(row)
@@ -214,7 +230,10 @@ class Conversation:
             # An open call may be held by a permission prompt, and a heartbeat would make that look stuck.
             if agent.run.in_turn and not agent.run.calls:
                 agent.run.heartbeat(id=f"request:{agent.id}:{at:.3f}", at=at)
-        elif row.subtype in ("stop_hook_summary", "turn_duration"):
+        elif row.subtype in _TURN_ENDS:
+            # A turn can end on thinking, or on a call's result.
+            if agent.run.in_turn and agent.has_replied and not agent.run.calls and at >= agent.run.last_at:
+                agent.trailing_text = agent.trailing_text or (str(row.uuid or f"end@{at:.3f}"), at)
             self.team.finish_turn(agent, at)
         elif row.subtype == "compact_boundary" and agent.run.in_turn:
             agent.run.mark(ev.Compacted, id=f"{row.uuid}:compacted", at=at)
@@ -226,5 +245,9 @@ class Conversation:
         notices = rows.notices_in(text)
         for name, status in notices:
             agent.recorder.on_notice(agent.run.receipt, name, status, str(text))
-        ends = [self.team.task_ended(agent, name, status, id, at) for name, status in notices]
+        if notices:
+            agent.hear(id)
+        # A monitor's events have no status, and it goes on after them.
+        ended = [(name, status) for name, status in notices if status or not rows.is_monitor_event(text)]
+        ends = [self.team.task_ended(agent, name, status, id, at) for name, status in ended]
         return next(filter(None, ends), None)

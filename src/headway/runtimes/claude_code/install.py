@@ -34,8 +34,10 @@ EVENTS = tuple(HANDLERS)
 REPLYING_EVENTS = ("PostToolUse", "PostToolUseFailure")
 TIMEOUT_S = 10
 STOP_TIMEOUT_S = 35  # With a task's `hold_stop`, a stop waits for its checks.
-# Older versions ignore the whole settings file if it has one hook event that they do not know.
-MIN_VERSION = (2, 1, 101)
+# Older versions send no prompt id, so their hooks could name no run.
+MIN_VERSION = (2, 1, 196)
+# A version that does not know an event warns about it, so these are left out below the first that is known to.
+LATER_EVENTS = {"Interrupt": (2, 1, 358)}
 # A hook fires with every call, so one that lags the transcript by this much has stopped.
 MAX_HOOK_LAG_S = 600.0
 
@@ -64,12 +66,20 @@ def plan_connect(data: Path | None = None) -> Change:
         raise InstallError("the hook needs Linux or macOS; Headway reads Claude Code's transcripts without it")
     settings, note = _Settings(), ""
     path, before = settings.path, settings.original
-    _require_min_version(path.parent)
+    version = _latest_version(path.parent)
+    if version and version < MIN_VERSION:
+        used, needed = (".".join(map(str, each)) for each in (version, MIN_VERSION))
+        raise InstallError(
+            f"your latest conversation used Claude Code {used}, whose hooks do not say which prompt they belong to."
+            f" Update it to {needed} or later, send it one prompt, and connect again. Until then, Headway reads its"
+            " transcripts without hooks"
+        )
     if not settings.text.strip("\ufeff \t\r\n"):
         was = "blank" if before is not None else "no file" if path.parent.exists() else "no folder"
         settings.text, note = "{}\n", _undo_note(was, settings.text)
     for event in EVENTS:
-        settings.set_hook(event, command(data), note if event == EVENTS[0] else "")
+        if not version or version >= LATER_EVENTS.get(event, MIN_VERSION):
+            settings.set_hook(event, command(data), note if event == EVENTS[0] else "")
     for event in REPLYING_EVENTS:
         settings.set_replying_hook(event, replying_command(data))
     warning = f"no hook will run while `disableAllHooks` is set in {path}"
@@ -108,7 +118,7 @@ def is_connected() -> bool:
     except (InstallError, ValueError):
         return False
     working = {event for event, words in commands if all(map(os.path.exists, [words[0], *words[3:5]]))}
-    return working >= set(EVENTS) and not settings.parse().get("disableAllHooks")
+    return working >= set(EVENTS).difference(LATER_EVENTS) and not settings.parse().get("disableAllHooks")
 
 
 def diagnose_hooks(last_seen: Mapping[str, datetime]) -> Finding:
@@ -227,17 +237,13 @@ def _undo_note(was: str, space: str) -> str:
     return f" # was {was} {space.encode().hex()}".rstrip()
 
 
-def _require_min_version(folder: Path) -> None:
-    """Raise InstallError if Claude Code is too old. Its latest transcript gives the version without running it."""
+def _latest_version(folder: Path) -> tuple[int, ...] | None:
+    """Return the version of Claude Code that wrote the latest transcript, which needs no running it."""
     with suppress(OSError, ValueError):
         latest = max(folder.glob("projects/*/*.jsonl"), key=os.path.getmtime)
         with latest.open("rb") as file:
             file.seek(max(latest.stat().st_size - (1 << 18), 0))
             rows = [row for row in file if b'"parentUuid"' in row and row.endswith(b"}\n")]
         version = json.loads(rows[-1]).get("version") if rows else None
-        if version and tuple(map(int, str(version).split("."))) < MIN_VERSION:
-            raise InstallError(
-                f"your latest conversation used Claude Code {version}, which ignores all its settings if they hold a"
-                f" hook that it does not know. Update it to {'.'.join(map(str, MIN_VERSION))} or later, send it one"
-                " prompt, and connect again. Until then, Headway reads its transcripts without hooks"
-            )
+        return tuple(map(int, str(version).split("."))) if version else None
+    return None

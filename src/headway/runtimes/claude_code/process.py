@@ -44,7 +44,9 @@ class ProcessMonitor:
         self._batch.terminals[conversation.id] = terminal
         was_alive, self._was_alive = self._was_alive, bool(alive)
         if status is None:
-            if was_alive or (statuses is not None and conversation.wrote_totals):
+            # Nobody can go on with a headless run, so its totals need no status folder to show the exit.
+            has_exited = conversation.wrote_totals and (statuses is not None or self._team.lead.is_unattended)
+            if was_alive or has_exited:
                 self._team.close(f"exit@{conversation.last_at:.3f}", now if was_alive else conversation.last_at, "exit")
         elif alive is False:
             self._process_died(status, now)

@@ -1,5 +1,6 @@
 """Read the transcripts of a conversation and its subagents, merged in the order of time."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from heapq import merge
@@ -15,12 +16,20 @@ from headway.runtimes.claude_code import RUNTIME
 from headway.runtimes.claude_code.agent import SubagentMeta
 from headway.runtimes.claude_code.conversation import Conversation, PromptsSeen
 from headway.runtimes.claude_code.process import ProcessMonitor
-from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES, Row, decode_row
+from headway.runtimes.claude_code.rows import (
+    BOOKKEEPING_TYPES,
+    CONVERSATION_TYPES,
+    Row,
+    Speaker,
+    decode_row,
+    speaker_of,
+)
 from headway.runtimes.claude_code.status import Status, StatusFiles
 from headway.runtimes.claude_code.titles import TITLE_TYPES, Summaries
 from headway.runtimes.tail import BoundedReader, JsonLines, decode
 
 _COPIES_ARE_OLDER_BY_S = 1.0
+_SESSION_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class TranscriptReader(BoundedReader):
@@ -103,6 +112,8 @@ class _Transcript:
         self._clock: Instant = 0.0
         self._queued_at: Instant | None = None
         self._agent_id: str | None = None
+        self._name = file.path.name.partition(".")[0]
+        self._held: list[tuple[Instant, Row]] = []
 
     def rows(self) -> Iterator[tuple[Instant, Instant, Row | None, "_Transcript"]]:
         """Yield for each line a time that never runs backwards, the row's own time, and the row unless it is unused."""
@@ -114,7 +125,32 @@ class _Transcript:
                 at = self._advance(row, line)
             else:
                 self._batch.skip(RUNTIME, row.type)
-            yield self._clock, at or 0.0, None if at is None else row, self
+            if row and at is not None and (self._held or (row.type == "user" and self._is_foreign_prompt(row))):
+                yield from ((self._clock, *each, self) for each in self._hold(row, at))
+            else:
+                yield self._clock, at or 0.0, None if at is None else row, self
+        # A file that is not named after a conversation is a copy, and no more will come.
+        if self._held and not _SESSION_ID.fullmatch(self._name):
+            held, self._held = self._held, []
+            yield from ((self._clock, *each, self) for each in held)
+
+    def _is_foreign_prompt(self, row: Row) -> bool:
+        is_foreign = row.session_id not in (None, self._name) and not (row.agent_id or row.is_sidechain)
+        return is_foreign and bool(row.text) and speaker_of(row, row.text) is Speaker.PERSON
+
+    def _hold(self, row: Row, at: Instant) -> list[tuple[Instant, Row]]:
+        """Keep the rows from a prompt of another conversation on, and return them once a reply shows whose it is.
+
+        Clearing the context to carry out a plan writes the new conversation's first prompt under the old one's id.
+        """
+        self._held.append((at, row))
+        if row.type != "assistant":
+            return []
+        held, self._held = self._held, []
+        prompt = next((each for _, each in reversed(held) if self._is_foreign_prompt(each)), None)
+        if prompt and row.session_id and prompt.session_id != row.session_id:
+            prompt.session_id, prompt.first_reply = row.session_id, row.uuid
+        return held
 
     def _advance(self, row: Row, line: int) -> Instant | None:
         """Move the clock on, give the row the file's agent, and return the row's time if it has one."""

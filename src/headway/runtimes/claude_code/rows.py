@@ -37,6 +37,7 @@ BOOKKEEPING_TYPES = frozenset(
     }
 )
 SYNTHETIC_MODEL = "<synthetic>"
+CUT_OFF_REASONS = ("max_tokens", "model_context_window_exceeded")
 
 
 class CacheWrites(Struct, gc=False):
@@ -49,6 +50,11 @@ class TokenCounts(Struct, gc=False):
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
     cache_creation: CacheWrites | None = None
+    speed: Any = None
+    iterations: "list[TokenCounts] | None" = None
+    # These are an iteration's.
+    type: Any = None
+    model: Any = None
 
 
 class Block(Struct, gc=False):
@@ -80,6 +86,9 @@ class ResultDetails(Struct, rename="camel", gc=False):
     name: Any = None
     task: Any = None
     background_task_id: Any = None
+    task_id: Any = None
+    timeout_ms: Any = None
+    persistent: Any = None
     hidden_run_failure: Any = None
     return_code_interpretation: Any = None
     is_splitpane: Any = field(default=None, name="is_splitpane")
@@ -108,6 +117,7 @@ class Row(Struct, rename="camel", gc=False):
     prompt_id: Name | None = None
     turn_prompt_id: Name | None = None
     turn_origin: Any = None
+    origin: Any = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
     tool_use_result: ResultDetails | list[Any] | str | float | bool | None = None
@@ -126,6 +136,9 @@ class Row(Struct, rename="camel", gc=False):
     ai_title: Any = None
     summary: Any = None
     leaf_uuid: Any = None
+
+    first_reply: str | None = field(default=None, name="headway.firstReply")
+    """Set by the reader on a prompt that it moved here: the id of the reply, which also names its run."""
 
     @property
     def blocks(self) -> list[Block]:
@@ -171,6 +184,7 @@ _PREFIXES = (
     (("<bash-std", "<local-command-caveat>", "Stop hook feedback", "<user-prompt-submit-hook>"), Speaker.HARNESS),
 )
 _NOTICE = re.compile(r"<(?:task|agent|shell)-id>([^<]+)</[\w-]+>(?:.{0,2000}?<status>(\w+)</status>)?", re.DOTALL)
+_MONITOR_END = re.compile(r"<event>\[Monitor (?:expired|stopped)")
 _SENDER = re.compile(r'<teammate-message teammate_id="([^"]+)"')
 
 
@@ -183,12 +197,20 @@ def speaker_of(row: Row, text: str) -> Speaker:
     # A scheduled prompt is marked as the harness's own, but it is a new piece of work.
     if row.turn_origin == "scheduled":
         return Speaker.PERSON
+    # The hook knows these as prompts of the system, and both must put them in the same run.
+    if isinstance(row.origin, dict) and row.origin.get("kind") in ("peer", "channel") and not row.agent_id:
+        return Speaker.TEAMMATE
     return Speaker.HARNESS if row.is_meta or row.is_compact_summary or _REMINDER.fullmatch(text) else Speaker.PERSON
 
 
 def notices_in(text: object) -> list[tuple[str, str]]:
     """Return the background tasks that a text reports on, each with its status."""
     return _NOTICE.findall(text) if isinstance(text, str) and "-notification>" in text[:200] else []
+
+
+def is_monitor_event(text: object) -> bool:
+    """Return whether a notice brings a line of a monitor's output, and not the news of its end."""
+    return "<event>" in str(text) and not _MONITOR_END.search(str(text))
 
 
 def senders_in(text: str) -> list[str]:

@@ -8,7 +8,7 @@ from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.builder import Call
 from headway.runtimes.claude_code import calls
-from headway.runtimes.claude_code.agent import Agent
+from headway.runtimes.claude_code.agent import Agent, Task
 from headway.runtimes.claude_code.rows import ResultDetails, Row
 from headway.runtimes.claude_code.titles import prompt_text
 
@@ -66,11 +66,17 @@ class Team:
             if not in_background and not result.text.startswith(("Async agent launched", "Spawned successfully")):
                 return self.task_ended(agent, name, "completed" if result.ok else "killed", call.id, at)
             # A teammate in its own pane keeps its own conversation, so its end is never seen here.
-            (agent.shells if details.is_splitpane else agent.awaited)[name] = None
+            if details.is_splitpane:
+                agent.tasks[name] = Task()
+            else:
+                agent.awaited[name] = None
         elif result.ok is False or details.success is False:
             return None
-        elif shell := label(details.background_task_id):
-            agent.shells[shell] = None
+        elif task := calls.task_started(call, details):
+            name, limit_s, ends = task
+            agent.tasks[name] = Task(limit_s and at + limit_s, ends)
+        elif call.tool == "ScheduleWakeup":
+            agent.expects_wakeup = call.arguments.get("stop") is not True
         elif call.tool == "TaskUpdate":
             self._tasks.update(call.arguments, by=agent.name)
         elif call.tool == "SendMessage":
@@ -93,7 +99,7 @@ class Team:
         child = self._find(name)
         for key in (name, child.id if child else name):
             agent.awaited.pop(key, None)
-            agent.shells.pop(key, None)
+            agent.tasks.pop(key, None)
         return child
 
     def task_ended(self, agent: Agent, name: str, status: str, id: str, at: ev.Instant) -> ev.Event | None:
@@ -113,7 +119,11 @@ class Team:
         """Take trailing text as the end of the turn, now that something shows the turn to be over."""
         if agent.trailing_text:
             id, written_at = agent.trailing_text
-            self.stop(agent, id, min(at, written_at + TRAILING_TEXT_IS_A_CLAIM_AFTER_S))
+            at = min(at, written_at + TRAILING_TEXT_IS_A_CLAIM_AFTER_S)
+            if agent.cut_off_by:
+                agent.end(ev.Failed, id, at, agent.cut_off_by)
+            else:
+                self.stop(agent, id, at)
 
     def finish_turn_if_quiet(self, agent: Agent, now: ev.Instant) -> None:
         if agent.trailing_text and now >= agent.trailing_text[1] + TRAILING_TEXT_IS_A_CLAIM_AFTER_S:
@@ -131,7 +141,8 @@ class Team:
     def close(self, id: str, at: ev.Instant, reason: str) -> None:
         for agent in self.agents:
             self.finish_turn(agent, at)
-            agent.close(id, at, reason)
+            is_working = (name in self.children and self.children[name].run.in_turn for name in agent.awaited)
+            agent.close(id, at, reason, left_agents=any(is_working))
 
 
 def _starts(call: Call, child: Agent) -> bool:

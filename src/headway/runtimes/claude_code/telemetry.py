@@ -18,6 +18,7 @@ from headway.runtimes.capabilities import TelemetryMapper
 from headway.runtimes.claude_code import RUNTIME
 from headway.runtimes.claude_code.agent import LEAD
 from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS
+from headway.runtimes.claude_code.rows import CUT_OFF_REASONS
 
 SOURCE = "claude-code/otlp"
 VERSION = "claude-code-otlp/1"
@@ -36,6 +37,9 @@ class _RunState(Struct):
     agent: str | None = None
     prompted: bool = False
     replied_last: bool = False
+    output_tokens: int = 0
+    """Of its latest reply."""
+    was_made_to_go_on: bool = False
     claimed_at: float = 0.0
     delegations: list[str] = []
 
@@ -168,7 +172,10 @@ class ClaudeCodeMapper(TelemetryMapper):
         fields, run, counts = record.fields, self._run(name), values.token_counts(record.fields, _TOKENS)
         is_agent = str(fields.get("query_source")).startswith(_AGENT_SOURCES)
         if _is_own_work(fields):
-            run.replied_last = True
+            if run.replied_last and out.operation not in self._followed:
+                run.was_made_to_go_on = True
+                out.add_unseen_reply(name, prompt, run.output_tokens)
+            run.replied_last, run.output_tokens = True, counts[1]
         elif (is_agent and out.operation in self._followed) or not (run.started or run.prompted):
             return  # A teammate's transcript counts its requests, and side work alone starts no run.
         self._ensure_started(record, name, prompt, out)
@@ -211,6 +218,11 @@ class ClaudeCodeMapper(TelemetryMapper):
         elif turn.stop_reason in _FINAL_STOP_REASONS:
             out.add(ev.ClaimedDone(**out.envelope(prompt)))
             self._run(prompt).claimed_at = span.end
+            if self._run(prompt).was_made_to_go_on:
+                # The span covers every reply that a stop hook forced, so no more will follow.
+                out.add(ev.Closed(**out.envelope(prompt)))
+        elif turn.stop_reason in CUT_OFF_REASONS:
+            out.add(ev.Failed(**out.envelope(prompt), reason=str(turn.stop_reason)))
         elif turn.stop_reason:
             out.add(ev.Closed(**out.envelope(prompt), reason="interrupted"))
 

@@ -1,14 +1,19 @@
 """Interpret Codex's tool calls. Their output has no error flag, so success is read from the text around it."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
+from headway.detection.commands import only_reads_files
 from headway.detection.test_output import count_failing_tests
 from headway.model.events import DEFAULT_WINDOW_S
+from headway.runtimes.builder import Call
+from headway.runtimes.codex import scripts
 from headway.runtimes.codex.records import Payload
+from headway.runtimes.codex.scripts import CommandResult
 from headway.runtimes.tail import dig, seconds
 
 SHELL_TOOLS = frozenset({"exec_command", "write_stdin", "shell", "shell_command", "local_shell", "exec"})
@@ -20,6 +25,7 @@ _DEFAULT_RETURN_S = 10.0
 _HEADER = re.compile(
     r"(?:(?:Chunk ID|Wall time|Exit code|Original token count|Total output lines|Process|Script)\b.*\n)+(?:Output:\n?)?"
 )
+_COMMAND_ECHO = re.compile(r"Command: .*?\n(?=Chunk ID: |Wall time: )", re.DOTALL)
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,12})$", re.MULTILINE)
 _SESSION = re.compile(r" running with \w+ ID (\w+)")
 _REFUSAL = re.compile(
@@ -36,6 +42,8 @@ class Result(NamedTuple):
     exit_code: int | None
     session: str | None
     """The id under which the command is still running."""
+    commands: Sequence[CommandResult] = ()
+    """The results that a script printed."""
 
 
 def object_in(value: object) -> dict[str, Any]:
@@ -53,19 +61,42 @@ def essential_input(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in _INCIDENTAL}
 
 
-def returns_within_s(arguments: dict[str, Any]) -> float:
+def command_of(arguments: dict[str, Any]) -> object:
+    return arguments.get("cmd") or arguments.get("command")
+
+
+def only_reads(call: Call) -> bool:
+    """Return whether the call does nothing but show files."""
+    if call.tool in scripts.TOOLS:
+        inner = scripts.calls_in(call.text)
+        return bool(inner) and all(only_reads_files(each.arguments.get("cmd")) for each in inner)
+    command = command_of(call.arguments) if call.tool in SHELL_TOOLS else None
+    return only_reads_files(command[-1] if isinstance(command, list) and len(command) == 3 else command)
+
+
+def returns_within_s(arguments: dict[str, Any], script: str = "") -> float:
     """Return how long a call can take once its command runs, whether or not the command finishes."""
+    if script:
+        return scripts.yields_within_s(script)
     timeout, yield_time = (seconds(arguments.get(name), below=1e12) for name in ("timeout_ms", "yield_time_ms"))
     return timeout or yield_time or _DEFAULT_RETURN_S
 
 
-def timeout_s(arguments: dict[str, Any]) -> float | None:
+def timeout_s(arguments: dict[str, Any], script: str = "") -> float | None:
     """Return the call's limit if it is long. A short one misleads: it omits time spent at an approval prompt."""
-    return limit if (limit := returns_within_s(arguments)) > DEFAULT_WINDOW_S else None
+    return limit if (limit := returns_within_s(arguments, script)) > DEFAULT_WINDOW_S else None
 
 
-def asks_to_escalate(arguments: dict[str, Any]) -> bool:
-    return arguments.get("sandbox_permissions") in ("require_escalated", "with_additional_permissions")
+def sleep_s(tool: str, arguments: dict[str, Any]) -> float | None:
+    """Return by when a planned sleep is over."""
+    planned = seconds(arguments.get("duration_ms"), below=1e12) if tool == "sleep" else None
+    return planned and planned + _DEFAULT_RETURN_S
+
+
+def asks_to_escalate(call: Call) -> bool:
+    if call.tool in scripts.TOOLS:
+        return scripts.asks_to_escalate(call.text)
+    return call.arguments.get("sandbox_permissions") in ("require_escalated", "with_additional_permissions")
 
 
 def agents_named(arguments: dict[str, Any]) -> list[str]:
@@ -91,6 +122,7 @@ def reported_success(report: Payload | dict[str, Any]) -> bool | None:
 
 
 def result_of(tool: str, arguments: dict[str, Any], output: object, reported: bool | None) -> Result:
+    """Read an output by the header that it begins with. A call's event takes its id from this, so see `refined`."""
     text, header = text_of(output), ""
     # A patch that went through the shell tool has two headers.
     while found := _HEADER.match(text):
@@ -115,6 +147,30 @@ def result_of(tool: str, arguments: dict[str, Any], output: object, reported: bo
     polling = (running and only_polls) or (waits_for_agents(tool, arguments) and body.get("timed_out") is True)
     session = found[1] if running and (found := _SESSION.search(header)) else None
     return Result(ok, text, count_failing_tests(text) if tool in SHELL_TOOLS else None, polling, code, session)
+
+
+def refined(
+    result: Result, tool: str, arguments: dict[str, Any], script: str = "", ended: Sequence[CommandResult] = ()
+) -> Result:
+    """Look inside a result that wraps others: a script's, or one that some versions begin with the command itself.
+
+    `ended` are the commands that were reported while a script ran. The last command decides, as it does among calls.
+    """
+    is_script = tool in scripts.TOOLS or "cell_id" in arguments
+    if not is_script:
+        echo = _COMMAND_ECHO.match(result.text) if tool in SHELL_TOOLS and result.exit_code is None else None
+        return result_of(tool, arguments, result.text[echo.end() :], None) if echo and not result.session else result
+    text, printed = scripts.unwrap(result.text)
+    last = printed[-1] if printed else ended[-1] if ended else None
+    ok = result.ok
+    if last and ok:
+        ok = None if last.session else last.exit_code == 0
+    # Polling a session that has ended makes the script fail.
+    is_alive = bool(last.session) if last else result.ok is not False
+    polling = result.polling or (is_alive and scripts.ends_with_a_poll(scripts.calls_in(script)))
+    counts = [count_failing_tests(each) for each in (text, *(command.output for command in (*ended, *printed)))]
+    failing = max((count for count in counts if count is not None), default=None)
+    return Result(ok, text, failing, polling, None, None, printed)
 
 
 def text_of(content: object) -> str:

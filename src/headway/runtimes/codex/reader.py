@@ -1,7 +1,7 @@
 """Read the rollouts of a conversation, and link subagents to their parents."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from glob import escape
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from headway.model.events import Instant
 from headway.model.parsing import instant, label
 from headway.model.records import Terminal
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
+from headway.runtimes.codex import ARCHIVE, SUFFIXES
 from headway.runtimes.codex.records import Record, decode_record, is_internal
 from headway.runtimes.codex.thread import Thread
 from headway.runtimes.tail import BoundedReader, JsonLines
@@ -35,8 +36,14 @@ class RolloutReader(BoundedReader):
                 yield from rollout.scan()
             done += len(unread)
             self._add_subagents()
-        threads = {thread.id: thread for thread in self._threads()}
-        for thread in threads.values():
+        # Reverting a thread continues it in a new rollout.
+        in_order = sorted(self._threads(), key=lambda thread: thread.began_at)
+        threads = {thread.id: thread for thread in in_order}
+        for thread in in_order:
+            if thread is not threads[thread.id]:
+                later = (each for each in in_order if each.id == thread.id and each.began_at > thread.began_at)
+                if prompted_at := next(filter(None, (each.first_prompt_at for each in later)), None):
+                    thread.close_runs(prompted_at)
             _link_children(thread, threads)
             if thread.run and not thread.is_child:
                 self._batch.terminals[thread.id] = Terminal(resume=f"codex resume {shlex.quote(thread.id)}")
@@ -51,7 +58,7 @@ class RolloutReader(BoundedReader):
     def _add_subagents(self) -> None:
         self._searched.update(thread.id for thread in self._threads())
         for rollout in list(self._rollouts.values()):
-            for child in rollout.thread.spawned if rollout.thread else ():
+            for child in rollout.thread.subagents.spawned if rollout.thread else ():
                 if child not in self._searched and child.replace("-", "").isalnum():
                     self._searched.add(child)
                     for path in _find_rollouts(child, rollout.path.absolute().parent):
@@ -71,7 +78,7 @@ class _Rollout:
         self.thread, self._was_read = None, True
 
     def scan(self) -> Iterator[None]:
-        # Archiving a thread moves its rollout away.
+        # Archiving or compressing a thread moves its rollout away.
         if self._was_read and not self.path.exists():
             return
         for line, record in self._lines.read(decode_record):
@@ -90,7 +97,7 @@ class _Rollout:
             if not self._at:
                 self._lines.report(line, f"`timestamp`: {error}")
         if self.thread is None and record.type == "session_meta" and label(record.payload.id):
-            self.thread, self._is_internal = Thread(record.payload, self._batch), is_internal(record.payload)
+            self.thread, self._is_internal = Thread(record.payload, self._at, self._batch), is_internal(record.payload)
         elif self.thread is None:
             self._report_once(_NO_HEADER)
         elif self._at and not self._is_internal:
@@ -102,16 +109,20 @@ class _Rollout:
             self._lines.report(None, cause)
 
 
-def _find_rollouts(thread: str, folder: Path) -> Iterable[Path]:
-    """Look for a thread's rollout in a folder, and then under the other days of the same `sessions` folder."""
-    pattern = f"rollout-*-{escape(thread)}.jsonl"
+def _find_rollouts(thread: str, folder: Path) -> list[Path]:
+    """Look for a thread's rollouts in a folder, and then under the other days and the archive beside it."""
     is_dated = "".join(folder.parts[-3:]).isdecimal()
-    return list(folder.glob(pattern)) or (folder.parents[2].glob(f"*/*/*/{pattern}") if is_dated else ())
+    sessions = folder.parents[2] if is_dated else folder.with_name("sessions") if folder.name == ARCHIVE else None
+    places = [(folder, ""), *([(sessions, "*/*/*/"), (sessions.parent, f"{ARCHIVE}/")] if sessions else [])]
+    for top, inside in places:
+        if paths := [path for path in top.glob(f"{inside}rollout-*-{escape(thread)}*") if path.name.endswith(SUFFIXES)]:
+            return sorted(paths)
+    return []
 
 
 def _link_children(parent: Thread, threads: dict[str, Thread]) -> None:
-    for name, parent_run in parent.spawned.items():
+    for name, parent_run in parent.subagents.spawned.items():
         if name in threads and threads[name].is_child and (run := threads[name].run):
             run.amend(at=run.began_at, parent=parent_run)
-            if closed_at := parent.closed_at.get(name):
+            if closed_at := parent.subagents.closed_at.get(name):
                 run.close(at=closed_at, note=f"{closed_at:.3f}", reason="closed_by_parent")

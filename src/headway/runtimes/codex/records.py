@@ -1,7 +1,7 @@
 """The parts of a rollout's records that Headway reads. The format is Codex's own, and changes without notice."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
@@ -14,9 +14,19 @@ CALL_ITEMS = frozenset({"function_call", "custom_tool_call", "local_shell_call",
 OUTPUT_ITEMS = frozenset({"function_call_output", "custom_tool_call_output", "tool_search_output"})
 HOSTED_CALL_ITEMS = frozenset({"web_search_call", "image_generation_call"})
 MESSAGE_ITEMS = frozenset({"message", "reasoning", "agent_message"})
-BOOKKEEPING_ITEMS = frozenset({"ghost_snapshot", "compaction", "compaction_summary", "context_compaction"})
+BOOKKEEPING_ITEMS = frozenset(
+    {"additional_tools", "ghost_snapshot", "compaction", "compaction_summary", "context_compaction"}
+)
+
+ProgramMessage = Literal["new_goal", "goal", "hook", "notice"]
 
 _REQUEST_HEADING = "## My request for Codex:"
+_PROGRAM_MESSAGES: tuple[tuple[tuple[str, ...], ProgramMessage], ...] = (
+    (('<codex_internal_context source="user_goal"',), "new_goal"),
+    (('<codex_internal_context source="goal"', "<goal_context", "Continue working toward the active thread"), "goal"),
+    (("<hook_prompt",), "hook"),
+    (("<subagent_notification",), "notice"),
+)
 _FIRST_TO_RECORD_ERRORS = (0, 177)
 _TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 
@@ -53,6 +63,7 @@ class Payload(Struct, gc=False):
     agent_nickname: Any = None
     agent_role: Any = None
     git: Any = None
+    model_provider: Any = None
 
     cwd: Any = None
     model: Any = None
@@ -83,11 +94,13 @@ class Payload(Struct, gc=False):
     success: Any = None
     result: Any = None
     command: Any = None
+    process_id: Any = None
     aggregated_output: Any = None
     changes: Any = None
     content: Any = None
     new_thread_id: Any = None
     agent_thread_id: Any = None
+    kind: Any = None
 
     response_id: Name | None = None
     usage: Tokens | None = None
@@ -117,6 +130,11 @@ def decode_record(text: bytes) -> Record:
 def request_in(prompt: object) -> str:
     """Return the person's own words. An editor puts the open files and the selection before them."""
     return prompt.rpartition(_REQUEST_HEADING)[2] if isinstance(prompt, str) else ""
+
+
+def program_message(text: str) -> ProgramMessage | None:
+    """Return which of Codex's own messages to the model this is. They have the same role as a person's."""
+    return next((kind for prefixes, kind in _PROGRAM_MESSAGES if text.lstrip().startswith(prefixes)), None)
 
 
 def parent_thread(meta: Payload) -> str | None:

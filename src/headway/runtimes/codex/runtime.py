@@ -11,7 +11,7 @@ from headway.model.events import Instant
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
 from headway.runtimes.capabilities import TelemetryMapper
-from headway.runtimes.codex import RUNTIME
+from headway.runtimes.codex import ARCHIVE, RUNTIME, SUFFIXES
 from headway.runtimes.codex.records import Payload, operation_of
 from headway.runtimes.tail import changed_since
 
@@ -21,11 +21,13 @@ class CodexRuntime:
     variables = ("CODEX_HOME",)
 
     def folders(self) -> list[Path]:
-        return [Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser() / "sessions"]
+        home = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
+        return [home / "sessions", home / ARCHIVE]
 
     def log_paths(self, since: Instant) -> Iterable[Path]:
         # A resumed thread stays in the folder of the day that it began, so no folder is too old.
-        return changed_since(self.folders()[0].rglob("rollout-*.jsonl"), since)
+        paths = (path for folder in self.folders() for path in folder.rglob("rollout-*.jsonl*"))
+        return changed_since((path for path in paths if path.name.endswith(SUFFIXES)), since)
 
     def detect(self, sample: Sample) -> Hashable | None:
         """Return the root thread's id, or an empty key for a rollout that names no thread."""

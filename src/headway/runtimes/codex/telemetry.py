@@ -8,6 +8,7 @@ from collections.abc import Container
 
 from msgspec import Struct
 
+from headway.detection.commands import only_reads_files
 from headway.model import events as ev
 from headway.otlp import values
 from headway.otlp.cache import DeduplicationCache, LruCache
@@ -15,7 +16,7 @@ from headway.otlp.export import Fields, LogRecord
 from headway.otlp.record_writer import RecordWriter
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.capabilities import TelemetryMapper
-from headway.runtimes.codex import RUNTIME, calls
+from headway.runtimes.codex import RUNTIME, calls, scripts
 from headway.runtimes.tail import dig
 
 SOURCE = "codex/otlp"
@@ -32,6 +33,8 @@ class _ThreadState(Struct):
     run: str | None = None
     turn: str | None = None
     replied_last: bool = False
+    output_tokens: int = 0
+    """Of its latest reply."""
 
 
 class CodexMapper(TelemetryMapper):
@@ -72,7 +75,11 @@ class CodexMapper(TelemetryMapper):
         elif event == "codex.sse_event" and "input_token_count" in fields:
             prompt, output, read, written = values.token_counts(fields, _TOKENS)
             counts = max(prompt - read - written, 0), output, read, written
-            out.add_usage(self._alias(record, thread, out), values.name(fields.get("model")), counts)
+            run = self._alias(record, thread, out)
+            out.add_usage(run, values.name(fields.get("model")), counts)
+            if thread.replied_last:
+                out.add_unseen_reply(run, str(thread.run), thread.output_tokens)
+            thread.output_tokens = output
             thread.replied_last = True
         elif event == "codex.tool_decision" and call and str(fields.get("decision")).startswith("approved"):
             thread.replied_last, run = False, self._alias(record, thread, out)
@@ -86,6 +93,7 @@ class CodexMapper(TelemetryMapper):
 
     def _map_prompt(self, record: LogRecord, thread: _ThreadState, out: RecordWriter) -> None:
         if thread.run and thread.parent:
+            thread.replied_last = False
             out.add(ev.Resumed(**out.envelope(thread.run)))
             return
         if thread.run:
@@ -122,7 +130,10 @@ class CodexMapper(TelemetryMapper):
         arguments = calls.object_in(raw_arguments)
         # `success` is true even for a command that exits with 1, so only "false" says anything.
         ok = False if str(fields.get("success")).lower() == "false" else None
-        result = calls.result_of(tool, arguments, fields.get("output"), ok)
+        result = calls.refined(calls.result_of(tool, arguments, fields.get("output"), ok), tool, arguments)
+        # A script's own calls have records too, which say more.
+        if tool in scripts.TOOLS and scripts.calls_in(str(raw_arguments)) and "Script error" not in result.text:
+            return
         finished = ev.ToolFinished(
             **out.envelope(run),
             call=call,
@@ -133,6 +144,7 @@ class CodexMapper(TelemetryMapper):
             output=fingerprints.of_output(result.text) if "output" in fields else None,
             failing_tests=result.failing_tests,
             polling=result.polling,
+            reads=only_reads_files(calls.command_of(arguments)),
         )
         out.add(finished)
         if calls.waits_for_agents(tool, arguments) and isinstance(statuses := _output(fields, "status"), dict):

@@ -1,16 +1,19 @@
 """Turn one thread's records into events. The root thread is the operation.
 
-Each turn of the root thread is a run, and so are all the turns of a subagent together. Only a thread's own records
-decide its steps, so the order in which rollouts are read changes nothing.
+Each prompt of the root thread is a run, with the turns that Codex then begins by itself. So are all the turns of a
+subagent together. Only a thread's own records decide its steps, so the order in which rollouts are read changes
+nothing.
 """
 
+from headway.detection.commands import is_service
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.builder import Call, RunBuilder, WaitFields
-from headway.runtimes.codex import RUNTIME, calls, receipts, records
+from headway.runtimes.codex import RUNTIME, calls, receipts, records, scripts
 from headway.runtimes.codex.receipts import CallRecorder
 from headway.runtimes.codex.records import Payload, Record, Tokens
+from headway.runtimes.codex.subagents import Subagents
 from headway.runtimes.tail import dig
 from headway.runtimes.titles import ConversationTitles
 
@@ -24,14 +27,13 @@ _MAX_UNKNOWN_RECORDS = 3
 
 
 class Thread:
-    def __init__(self, meta: Payload, batch: BatchBuilder) -> None:
+    def __init__(self, meta: Payload, began_at: ev.Instant, batch: BatchBuilder) -> None:
         self.id, self.operation = str(meta.id)[: ev.MAX_NAME], records.operation_of(meta)[: ev.MAX_NAME]
         self.is_child = records.parent_thread(meta) is not None
         self.run: RunBuilder | None = None
-        self.spawned: dict[str, str] = {}
-        """By subagent's thread, the run that started it."""
-        self.closed_at: dict[str, ev.Instant] = {}
-        """By subagent's thread, when it was last told to shut down."""
+        self.began_at = began_at
+        self.first_prompt_at: ev.Instant | None = None
+        self.subagents = Subagents()
         self._meta, self._context, self._batch = meta, Payload(), batch
         self._titles = ConversationTitles(batch)
         self._turns: set[str] = set()
@@ -39,6 +41,13 @@ class Thread:
         self._unseen: list[RunBuilder] = []
         """The runs that no later prompt has closed yet."""
         self._prompted = self._answered = False
+        self._earlier: RunBuilder | None = None
+        """The run that this turn continues, if it turns out that no person began it."""
+        self._has_new_goal = False
+        self._reply = ""
+        self._news_at: ev.Instant = began_at
+        """When the model was last told something new, by a person or a subagent."""
+        self._is_made_to_go_on = False
         self._error: str | None = None
         self._may_prompt: set[Call] = set()
         self._reported_ok: dict[Call, bool | None] = {}
@@ -82,10 +91,15 @@ class Thread:
         run = self.run
         if not (run and run.in_turn and run.calls) or (call := next(iter(run.calls.values()))) not in self._may_prompt:
             return False
-        due = run.last_at + calls.returns_within_s(call.arguments) + LAUNCH_SLACK_S
+        due = run.last_at + calls.returns_within_s(call.arguments, _script(call.tool, call.text)) + LAUNCH_SLACK_S
         if now >= due:
             run.wait(**_on_person(call, "probably an approval to leave the sandbox") | {"at": due, "note": True})
         return now < due
+
+    def close_runs(self, prompted_at: ev.Instant) -> None:
+        """Note that a person went on in a later rollout of the thread."""
+        for run in () if self.is_child else self._unseen:
+            run.close(at=prompted_at, note=True, after=run.last, reason=ev.NEXT_PROMPT)
 
     def _skip(self, kind: str) -> None:
         self._unknown_records += 1
@@ -106,8 +120,16 @@ class Thread:
         elif kind == "thread_name_updated":
             if event.thread_id in (None, self._meta.id):
                 self._titles.set_title(event.thread_name)
-        elif not (run := self.run) or not run.in_turn:
+        elif child := label(dig(item, "agent_thread_id") or event.new_thread_id or event.agent_thread_id):
+            if self.run:
+                self.subagents.on_activity(self.run, child, dig(item, "kind") or event.kind, is_item=bool(item))
+        elif not (run := self.run):
             return
+        elif not run.in_turn:
+            # `codex exec` kills what is still running when it exits, and then reports its end.
+            is_killed = kind == "CommandExecution" and calls.reported_success(item or event) is False
+            if is_killed and self._meta.source == "exec" and not is_service(dig(item, "command")):
+                run.close(at=run.last_at, note=True, after=run.last, reason=ev.LEFT_WORK)
         elif kind in receipts.REPORTS:
             call = run.calls.get(str(item.get("id") if item else event.call_id))
             if call:
@@ -118,10 +140,9 @@ class Thread:
                 self._end_turn(run, event)
         elif kind in _ANSWERS:
             self._answered, self._error = True, None
+            self._reply = calls.text_of(item.get("content") if item else event.message)
         elif kind == "error":
             self._error = _error_name(event.codex_error_info)
-        elif child := label(event.new_thread_id or event.agent_thread_id):
-            self.spawned.setdefault(child, run.id)
         elif call := run.calls.get(str(item.get("id") if item else event.call_id)):
             self._reported_ok[call] = calls.reported_success(item or event)
 
@@ -133,15 +154,39 @@ class Thread:
         if records.is_copied_turn(self._meta, turn):
             return
         self._turn, self._prompted, self._answered, self._error = turn, False, False, None
-        self._may_prompt, self._reported_ok = set(), {}
+        self._may_prompt, self._reported_ok, self._reply, self._is_made_to_go_on = set(), {}, "", False
         if self.run and self.is_child:
+            self._news_at = at
             if self.run.calls:
                 self.run.close(reason="next_turn")
             self.run.resume(alias=turn)
             return
         if self.run and self.run.in_turn:
             self.run.close(reason="process_ended")
+        # A goal that a person has just set is a new task.
+        self._earlier, self._has_new_goal = None if self._has_new_goal else self.run, False
         self._start_run(turn, label(dig(event.turn_attribution, "parent_turn_id")), at)
+        if dig(event.turn_attribution, "turn_trigger") == "goal":
+            self._on_program_message("goal")
+
+    def _on_program_message(self, kind: records.ProgramMessage) -> None:
+        """Apply a message with which Codex makes the model go on. A turn that begins with one continues the run."""
+        run = self.run
+        if not (run and run.in_turn):
+            self._has_new_goal |= kind == "new_goal"
+            return
+        if self._earlier and kind != "new_goal":
+            run.continue_from(self._earlier)
+        self._earlier = None
+        if kind == "hook":
+            self._report_reply(run)
+        self._is_made_to_go_on = kind in ("goal", "hook")
+        if not self._is_made_to_go_on:
+            self._news_at = run.now
+
+    def _report_reply(self, run: RunBuilder) -> None:
+        run.replied(text=self._reply, answers=f"{self.id}@{self._news_at}")
+        self._reply = ""
 
     def _start_run(self, turn: str, parent: str | None, at: ev.Instant) -> None:
         meta = self._meta
@@ -165,7 +210,8 @@ class Thread:
 
     def _prompt(self, at: ev.Instant) -> None:
         """Close the earlier runs. Codex also begins turns by itself, so only a prompt shows that a person saw them."""
-        self._prompted, self._answered = True, False
+        self._prompted, self._answered, self._earlier, self._is_made_to_go_on = True, False, None, False
+        self._news_at, self.first_prompt_at = at, self.first_prompt_at or at
         for run in self._unseen:
             if not run.in_turn and not self.is_child:
                 run.close(at=at, reason=ev.NEXT_PROMPT)
@@ -183,10 +229,16 @@ class Thread:
             run.fail(reason="ended_without_a_reply")
         else:
             if isinstance(event.last_agent_message, str):
-                run.receipt.reply(text=event.last_agent_message)
+                self._reply = event.last_agent_message
+                run.receipt.reply(text=self._reply)
+            if self._is_made_to_go_on:
+                self._report_reply(run)
             run.claim_done(reason=None)  # The empty reason is part of the stored id.
         if self._meta.source == "exec":
-            run.close(reason="exit")
+            # Earlier versions do not record the end of a command that nobody polls.
+            left_work = records.records_errors(self._meta) and self._recorder.has_unfinished_work
+            run.close(reason=ev.LEFT_WORK if left_work else "exit", id_fields={"reason": "exit"})
+            self._recorder.running.clear()
 
     def _token_count(self, event: Payload) -> None:
         info = event.info
@@ -207,11 +259,16 @@ class Thread:
                 output_tokens=output,
                 cache_read_tokens=read,
                 cache_write_tokens=written,
+                provider=label(self._meta.model_provider),
             )
 
     def _item(self, item: Payload) -> None:
         run = self.run
         is_work = item.type in records.CALL_ITEMS or item.role == "assistant"
+        if item.type == "message" and not is_work and (kind := records.program_message(calls.text_of(item.content))):
+            self._on_program_message(kind)
+        elif item.type == "agent_message":
+            self._on_program_message("notice")
         if not (run and run.in_turn):
             self._unknown_records += _MAX_UNKNOWN_RECORDS * is_work
         elif item.type in records.CALL_ITEMS:
@@ -226,7 +283,8 @@ class Thread:
         elif item.type in records.MESSAGE_ITEMS:
             self._answered |= is_work
             if is_work:
-                run.receipt.reply(text=calls.text_of(item.content))
+                self._reply = calls.text_of(item.content)
+                run.receipt.reply(text=self._reply)
             run.heartbeat()
         elif item.type not in records.BOOKKEEPING_ITEMS:
             self._skip(item.type)
@@ -235,42 +293,56 @@ class Thread:
         id, tool = item.call_id or label(item.id), label(item.name) or item.type.removesuffix("_call")
         if id is None:
             return
-        self._answered = False
+        self._answered, self._reply, self._earlier = False, "", None
         given = next((value for value in (item.arguments, item.input, item.action) if value is not None), None)
         call, context = _open_call(run, id, tool, given), self._context
         asks_person = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
-        if asks_person and self._meta.source != "exec" and calls.asks_to_escalate(call.arguments):
+        if asks_person and self._meta.source != "exec" and calls.asks_to_escalate(call):
             self._may_prompt.add(call)
         if calls.waits_for_agents(tool, call.arguments):
-            named = [name for name in calls.agents_named(call.arguments) if 0 < len(name) <= 64 and "/" not in name]
-            own = [child for child, by in self.spawned.items() if by == run.id and child not in self.closed_at]
-            for index, thread in enumerate(named or own):
-                wait = f"{call.id[:480]}:{index}"
-                run.wait(wait=wait, call=call.id, group=call.id, quorum=1, blocker=thread, blocker_type="agent")
+            self.subagents.wait(run, call)
 
     def _finish_call(self, run: RunBuilder, id: str, output: object) -> None:
         if (call := run.calls.get(id)) is None:
             return
         self._may_prompt.discard(call)
-        result = calls.result_of(call.tool, call.arguments, output, self._reported_ok.pop(call, None))
-        text = None if output is None else result.text
+        plain = calls.result_of(call.tool, call.arguments, output, self._reported_ok.pop(call, None))
+        result = calls.refined(plain, call.tool, call.arguments, call.text, self._recorder.inner_results())
+        id_fields: dict[str, object] = {}
+        if result is not plain and output is not None:
+            id_fields = {"ok": plain.ok, "failing_tests": plain.failing_tests, "polling": plain.polling}
+            id_fields["output"] = self._batch.environment.fingerprints.of_output(plain.text)
         run.tool_finished(
-            call=id, ok=result.ok, output=text, failing_tests=result.failing_tests, polling=result.polling
+            call=id,
+            ok=result.ok,
+            output=None if output is None else result.text,
+            failing_tests=result.failing_tests,
+            polling=result.polling,
+            reads=calls.only_reads(call),
+            id_fields=id_fields,
         )
         self._recorder.on_result(run.receipt, id, call, result)
-        if call.tool == "spawn_agent" and (child := label(calls.object_in(output).get("agent_id"))):
-            self.spawned.setdefault(child, run.id)
-        elif call.tool == "close_agent":
-            self.closed_at |= dict.fromkeys(calls.agents_named(call.arguments), run.now)
+        self.subagents.on_result(run, call, output)
 
 
 def _open_call(run: RunBuilder, id: str, tool: str, given: object) -> Call:
     arguments = calls.object_in(given)
-    essential, timeout_s = calls.essential_input(tool, arguments) or given, calls.timeout_s(arguments)
-    call = run.tool_started(call=id, tool=tool, input=arguments or given, compare_as=essential, timeout_s=timeout_s)
+    essential, script = calls.essential_input(tool, arguments) or given, _script(tool, given)
+    call = run.tool_started(
+        call=id,
+        tool=tool,
+        input=arguments or given,
+        compare_as=essential,
+        timeout_s=calls.sleep_s(tool, arguments) or calls.timeout_s(arguments, script),
+        id_fields={"timeout_s": calls.timeout_s(arguments)},
+    )
     if question := calls.QUESTION_TOOLS.get(tool):
         run.wait(**_on_person(call, question))
     return call
+
+
+def _script(tool: str, input: object) -> str:
+    return input if tool in scripts.TOOLS and isinstance(input, str) else ""
 
 
 def _on_person(call: Call, reason: str) -> WaitFields:

@@ -13,7 +13,7 @@ Fields = dict[str, Any]
 Target = TypeVar("Target")
 
 _NAMES = frozenset(
-    "id run operation operation_id source boot_id trace_id agent parent job task call tool request metric wait"  # noqa: SIM905
+    "id run operation operation_id source boot_id trace_id agent parent job task call tool reply request metric wait"  # noqa: SIM905
     " artifact_hash waiter blocker blocker_operation owner group check version".split()
 )
 _LISTS = frozenset({"depends_on", "checks", "metrics"})

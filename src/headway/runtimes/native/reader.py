@@ -33,7 +33,10 @@ def to_event(fields: Fields, environment: Environment, *, received_at: ev.Instan
     if kind is ev.Started:
         _normalise_start(fields)
     elif kind is ev.ToolStarted or kind is ev.ToolFinished:
-        _fingerprint_call(fields, environment)
+        _normalise_call(fields)
+        _fingerprint_content(fields, environment)
+    elif kind is ev.Replied:
+        _fingerprint_content(fields, environment)
     elif kind is ev.Usage:
         _normalise_usage(fields)
     elif kind is ev.Progress:
@@ -78,10 +81,13 @@ def _normalise_start(fields: Fields) -> None:
         fields["versions"] = {name: str(version) for name, version in versions.items() if version not in (None, "")}
 
 
-def _fingerprint_call(fields: Fields, environment: Environment) -> None:
+def _normalise_call(fields: Fields) -> None:
     fields.setdefault("call", fields["id"])
     if "output" in fields and "failing_tests" not in fields:
         fields["failing_tests"] = count_failing_tests(fields["output"])
+
+
+def _fingerprint_content(fields: Fields, environment: Environment) -> None:
     fingerprints = environment.fingerprints
     for side, of_content in (("input", fingerprints.of_input), ("output", fingerprints.of_output)):
         digest = fields.get(f"{side}_hash")

@@ -130,6 +130,7 @@ _BY_SOURCE_TOOL = {
     "heartbeat": Trigger.HEARTBEAT,
     "sessions_send": Trigger.PEER,
     "subagent_announce": Trigger.CHILD,
+    "subagent_completion": Trigger.CHILD,
     "subagent_settle": Trigger.ALL_CHILDREN,
     "exec": Trigger.COMMAND_EXIT,
     "main_session_restart_recovery": Trigger.RESTART,
@@ -145,6 +146,15 @@ _BY_PREFIX = (
     ((RECOVERY_MARK,), Trigger.RECOVERY),
     (("[System Message]", "[Subagent Context]", "Pre-compaction memory flush"), Trigger.SYSTEM),
 )
+# How each generation has begun a subagent's completion notice.
+_COMPLETION = re.compile(
+    r"(?:\[System Message\] (?:\[[^\]\n]*\] )?)?A (?:background|subagent) task (?:\"[^\n]*\" )?(?:just )?"
+    r"(?:completed|failed|timed out|finished)|Continue the OpenClaw runtime event\."
+    r"|(?:(?:<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>|OpenClaw runtime context|\[Inter-session message\]).*?)?"
+    r"\[Internal task completion event\]",
+    re.DOTALL,
+)
+_SUBAGENT_KEY = re.compile(r"(?:session_key: |sourceSession=|announce:v1:)(agent:[\w.-]+:subagent:[\w-]+)")
 _TIME_STAMP = re.compile(r"\[\w{3} \d{4}-[^\]\n]{1,40}\] ")
 # Blocks of a channel's metadata, and labels in brackets for the time, the sender or the job.
 _PREAMBLE = re.compile(
@@ -167,11 +177,17 @@ def prompt_of(message: Message) -> Prompt:
     if stamp := _TIME_STAMP.match(text):
         text = text[stamp.end() :]
     by_machine = dig(provenance, "kind") in ("internal_system", "inter_session")
-    trigger = _BY_SOURCE_TOOL.get(str(dig(provenance, "sourceTool"))) or next(
-        (trigger for prefixes, trigger in _BY_PREFIX if text.startswith(prefixes)),
-        Trigger.SYSTEM if by_machine else Trigger.PERSON,
+    stated = _BY_SOURCE_TOOL.get(str(dig(provenance, "sourceTool")))
+    trigger = (
+        stated
+        or (Trigger.CHILD if _COMPLETION.match(text) else None)
+        or next(
+            (trigger for prefixes, trigger in _BY_PREFIX if text.startswith(prefixes)),
+            Trigger.SYSTEM if by_machine else Trigger.PERSON,
+        )
     )
     if trigger is not Trigger.CRON:
-        return Prompt(trigger, label(dig(provenance, "sourceSessionKey")))
+        named = _SUBAGENT_KEY.search(f"{message.run_id} {text}") if trigger is Trigger.CHILD else None
+        return Prompt(trigger, label(dig(provenance, "sourceSessionKey") or (named and named[1])))
     job_id, name = prefix.groups() if (prefix := _CRON_PREFIX.match(text)) else (None, None)
     return Prompt(trigger, None, label(dig(provenance, "jobId") or job_id), name)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 STATE_DATABASE = Path("state", "openclaw.sqlite")
 AGENT_DATABASE = "openclaw-agent.sqlite"
+CONFIGURATION = "openclaw.json"
 INDEX = "sessions.json"
 
 
@@ -17,6 +18,12 @@ def agent_of(path: Path) -> str | None:
     """Return the agent that owns a file, if the file lies in its usual place."""
     parts = path.parts
     return parts[-3] if len(parts) > 4 and parts[-4] == "agents" and parts[-2] in ("agent", "sessions") else None
+
+
+def agent_in(session_key: str | None) -> str | None:
+    """Return the agent that a session's key, such as `agent:main:cron:7`, names."""
+    kind, _, rest = (session_key or "").partition(":")
+    return rest.partition(":")[0] or None if kind == "agent" else None
 
 
 def is_transcript_name(name: str) -> bool:

@@ -42,9 +42,9 @@ class Sessions:
         child = self.find(key, 0.0)
         return child.current.ended_at if child and child.current else None
 
-    def had_ended(self, key: str, at: ev.Instant) -> bool:
+    def had_ended(self, key: str, at: ev.Instant) -> bool | None:
         ended_at = self._ended_at(key)
-        return ended_at is not None and ended_at <= at
+        return ended_at is not None and ended_at <= at if self.find(key, 0.0) else None
 
     def link(self, session: Session) -> None:
         """Link the session's subagents and blocking messages, as far as the other sessions are known."""

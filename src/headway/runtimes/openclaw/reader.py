@@ -9,12 +9,13 @@ from pathlib import Path
 from headway.model.events import Instant
 from headway.model.records import AddressedTerminal, Terminal
 from headway.runtimes.api import Batch, Environment, File
+from headway.runtimes.openclaw.agent_folders import moved_databases
 from headway.runtimes.openclaw.cron import Cron, history_command
 from headway.runtimes.openclaw.database import StoreError, idle_signature, open_database
 from headway.runtimes.openclaw.entries import Entry
 from headway.runtimes.openclaw.faults import StoreFaults, mark_uncertain
 from headway.runtimes.openclaw.gateway import Gateway
-from headway.runtimes.openclaw.layout import AGENT_DATABASE, STATE_DATABASE, absolute, agent_of
+from headway.runtimes.openclaw.layout import AGENT_DATABASE, STATE_DATABASE, absolute, agent_in, agent_of
 from headway.runtimes.openclaw.links import Sessions
 from headway.runtimes.openclaw.run import OpenClawRun
 from headway.runtimes.openclaw.session import UNKNOWN_AGENT, Session
@@ -66,7 +67,10 @@ class StateFolderReader(BoundedReader):
         if self._state_file is None and (path := self._folder / STATE_DATABASE).exists():
             self._state_file = File(path, str(path))
         if self._wants_all:
-            for path in sorted(self._folder.glob(f"agents/*/agent/{AGENT_DATABASE}")):
+            for path in [
+                *sorted(self._folder.glob(f"agents/*/agent/{AGENT_DATABASE}")),
+                *moved_databases(self._folder),
+            ]:
                 self.add(File(path, str(path)))
             for path in sorted(self._folder.glob("agents/*/sessions")):
                 self._jsonl_store(File(path, str(path)), path.parent.name).wants_all = True
@@ -141,8 +145,11 @@ class StateFolderReader(BoundedReader):
     def _scan_session(self, store: Store, listing: Listing) -> Iterator[None]:
         session = self._sessions.by_id.get(listing.id)
         if session is None:
+            # Where a database's folder does not name its agent, a session's key does.
+            is_moved = store.agent == UNKNOWN_AGENT and absolute(store.file.path) in moved_databases(self._folder)
+            agent = (is_moved and agent_in(listing.key)) or store.agent
             session = self._sessions.by_id[listing.id] = Session(
-                listing.id, store.agent, self._batch, self._sessions.had_ended, self._cron.name_of
+                listing.id, agent, self._batch, self._sessions.had_ended, self._cron.name_of
             )
         self._store_of[listing.id] = store
         session.label = listing.label or session.label

@@ -2,6 +2,7 @@
 
 from math import inf
 
+from headway.detection.commands import only_reads_files
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
@@ -128,6 +129,7 @@ class OpenClawRun(RunBuilder):
                 cache_read_tokens=usage.cache_read or 0,
                 cache_write_tokens=usage.cache_write or 0,
                 cost_usd=float(cost) if isinstance(cost, int | float) and 0 < cost < 1e10 else None,
+                provider=label(message.provider),
             )
 
     def open_call(self, block: Block, at: ev.Instant) -> Call:
@@ -148,7 +150,8 @@ class OpenClawRun(RunBuilder):
             return None
         ok, text, failing, details = result = calls.result_of(call.tool, message)
         polling = self._is_waiting_poll(call, result, at)
-        self.tool_finished(at=at, call=id, ok=ok, output=text, failing_tests=failing, polling=polling)
+        reads = call.tool == "read" or only_reads_files(call.arguments.get("command"))
+        self.tool_finished(at=at, call=id, ok=ok, output=text, failing_tests=failing, polling=polling, reads=reads)
         calls.record(self.receipt, call, result)
         if call.tool in calls.SHELL_TOOLS:
             command = label(details.get("sessionId") or call.arguments.get("sessionId"))

@@ -8,6 +8,7 @@ from headway.model.events import Instant
 from headway.runtimes.api import Environment, LogReader, Sample
 from headway.runtimes.capabilities import MessageDelivery
 from headway.runtimes.openclaw import RUNTIME, layout
+from headway.runtimes.openclaw.agent_folders import moved_databases
 from headway.runtimes.tail import changed_since
 
 
@@ -37,7 +38,7 @@ class OpenClawRuntime:
         databases = [*folder.glob(str(layout.STATE_DATABASE)), *folder.glob(f"agents/*/agent/{layout.AGENT_DATABASE}")]
         files = folder.glob("agents/*/sessions/*")
         logs = (path for path in files if path.name == layout.INDEX or layout.is_transcript_name(path.name))
-        return [*databases, *changed_since(logs, since)]
+        return [*databases, *moved_databases(folder), *changed_since(logs, since)]
 
     def detect(self, sample: Sample) -> Hashable | None:
         """Return the state folder that the file belongs to, or its own folder if it lies elsewhere."""
@@ -47,6 +48,9 @@ class OpenClawRuntime:
         is_database = path.name.startswith("openclaw") and path.suffix == ".sqlite"
         if is_database and path.parent.name == layout.STATE_DATABASE.parent.name:
             return path.parents[1]
+        homes = (layout.absolute(state_folder()), *path.parents) if is_database else ()
+        if home := next((home for home in homes if path in moved_databases(home)), None):
+            return home
         if is_database or (in_place and path.name == layout.INDEX) or any(map(_is_entry, sample.records)):
             return path.parents[3] if in_place else path.parent
         return None

@@ -22,9 +22,10 @@ CONVERSATION_PAUSE_S = 600.0
 _COPIES_ARE_OLDER_BY_S = 1.0
 # The other prompts are the gateway's own text.
 _WORDED = (Trigger.PERSON, Trigger.CRON, Trigger.PARENT)
+_NUDGES = (Trigger.SYSTEM, Trigger.PEER)
 
-HadEnded = Callable[[str, ev.Instant], bool]
-"""Tells whether the subagent with a session key was done by a time."""
+HadEnded = Callable[[str, ev.Instant], bool | None]
+"""Tells whether the subagent with a session key was done by a time, or None if its transcript is not known."""
 JobName = Callable[[str], str | None]
 
 
@@ -64,6 +65,8 @@ class Session:
         """The runs that no later prompt has closed yet."""
         self._entry_hashes: set[int] = set()
         self._is_fork = False
+        self._nudge: str | None = None
+        """The latest message, if the gateway or another agent wrote it to make the run go on."""
 
     @property
     def name(self) -> str:
@@ -104,6 +107,7 @@ class Session:
         id = entry.id or f"{self.id[:64]}@{at:.3f}"
         if message.role == "user":
             self._prompt(prompt := entries.prompt_of(message), message.run_id or id, at)
+            self._nudge = entries.request_in(message) if prompt.trigger in _NUDGES else None
             if self.current and prompt.trigger in _WORDED:
                 self.titles.add_prompt((self.id, self.current.id), entries.request_in(message))
         elif message.is_from_model:
@@ -121,6 +125,12 @@ class Session:
                 run.children.clear()
             elif prompt.trigger is Trigger.COMMAND_EXIT:
                 run.commands.clear()
+            elif prompt.trigger is Trigger.CHILD:
+                # The notice's turn has an id of its own, under which it may be stored as a run.
+                if id not in self.runs:
+                    run.join(at=at, alias=id)
+                if not prompt.sender:
+                    self._on_unnamed_notice(run, at)
             run.children.pop(prompt.sender or "", None)
             self._resume(run, at)
             return
@@ -129,6 +139,13 @@ class Session:
                 earlier.close_for_next_prompt(at)
             self._unseen = []
         self._start(prompt, id, at)
+
+    def _on_unnamed_notice(self, run: OpenClawRun, at: ev.Instant) -> None:
+        """Take a notice that names no sender as from a subagent that has ended, or else one that cannot be seen."""
+        for state in (True, None):
+            if sender := next((key for key in run.children if self._had_ended(key, at) is state), None):
+                del run.children[sender]
+                return
 
     def _resumed_by(self, trigger: Trigger, at: ev.Instant) -> OpenClawRun | None:
         """Return the run that a message continues, or None if it starts a new one."""
@@ -196,6 +213,8 @@ class Session:
             if current:
                 current.confirm_failure()
             return self._start(Prompt(Trigger.SYSTEM), message.run_id or id, at)
+        if run.waits and not retries:
+            self._on_unnamed_notice(run, at)
         self._resume(run, at)
         return run
 
@@ -219,7 +238,11 @@ class Session:
             call = run.open_call(block, at)
             if target := awaited_session(call.tool, call.arguments):
                 self.sends.append(Send(run, call, target, at))
-        if not run.calls and message.stop_reason != "toolUse":
+        if not run.calls and message.stop_reason == "length":
+            run.abort_turn(at, "max_tokens")
+        elif not run.calls and message.stop_reason != "toolUse":
+            if self._nudge is not None:
+                run.replied(at=at, text=message.text, answers=self._nudge)
             run.children = {key: None for key in run.children if not self._had_ended(key, at)}
             run.end_turn(at, yielded=False)
 

@@ -12,6 +12,7 @@ from headway.runtimes.claude_code.hook.state import AgentState, CallState
 AGENT_TOOLS = ("Agent", "Task")
 QUESTION_TOOLS = {"AskUserQuestion": "a question", "ExitPlanMode": "approval of its plan"}
 _SHELL_TOOLS = ("Bash", "PowerShell")
+_READ_TOOLS = ("Read", "Grep", "Glob")
 _POLL_TOOLS = ("BashOutput", "TaskOutput", "AgentOutputTool")
 _MAX_TIMEOUT_MS = 1e12
 
@@ -54,6 +55,7 @@ class CallTracker:
         elif call.ok and (outcome.get("returnCodeInterpretation") or outcome.get("backgroundTaskId")):
             # A search that found nothing, or a command that is still running, has neither succeeded nor failed.
             call.ok = None
+        call.reads = only_reads(call.tool, as_dict(payload.get("tool_input"))) or None
         if failed and not call.read:
             self._record_text(call, payload.get("error"))
         self.end_waits_about(id, None)
@@ -97,6 +99,7 @@ class CallTracker:
         id = payload["tool_use_id"]
         if id not in self._agent.calls:
             self._agent.calls[id] = CallState(label(payload.get("tool_name")) or "tool", self._input_hash(payload))
+            self._agent.calls[id].reply = f"{payload.get('prompt_id')}:{self._agent.replies}"[-100:]
         return id, self._agent.calls[id]
 
     def _input_hash(self, payload: JsonObject) -> str | None:
@@ -126,10 +129,29 @@ class CallTracker:
 
     def _report(self, id: str, call: CallState) -> None:
         if not call.reported:
-            names = ("tool", "ok", "elapsed_s", "input_hash", "output_hash", "failing_tests", "polling")
+            names = (
+                "tool",
+                "ok",
+                "elapsed_s",
+                "input_hash",
+                "output_hash",
+                "failing_tests",
+                "polling",
+                "reply",
+                "reads",
+            )
             fields = {name: getattr(call, name) for name in names}
             self._reporter.add("tool_finished", self._agent.run, call=id, **fields)
             call.reported = True
+
+
+def only_reads(tool: str, arguments: JsonObject) -> bool:
+    """Return whether a call does nothing but show files."""
+    if tool != "Bash":
+        return tool in _READ_TOOLS
+    from headway.detection.commands import only_reads_files
+
+    return only_reads_files(arguments.get("command"))
 
 
 def as_dict(value: object) -> JsonObject:

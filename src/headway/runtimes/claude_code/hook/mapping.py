@@ -7,9 +7,9 @@ the same names, so both describe the same run. What a hook cannot tell is left t
 import os
 
 from headway.client import JsonObject
-from headway.detection.fingerprint import Fingerprinter
+from headway.detection.fingerprint import Fingerprinter, to_text
 from headway.runtimes.claude_code import RUNTIME
-from headway.runtimes.claude_code.hook import receipts
+from headway.runtimes.claude_code.hook import background, receipts
 from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS, QUESTION_TOOLS, CallTracker, as_dict
 from headway.runtimes.claude_code.hook.reporter import Reporter, label
 from headway.runtimes.claude_code.hook.state import AgentState, SessionState
@@ -24,6 +24,8 @@ _MACHINE_PROMPT_PREFIXES = (
 )
 _MAX_PROMPTS = 16
 _MAX_STOPPED_CHILDREN = 64
+_MAX_EARLIER_TASKS = 64
+_LEFT_WORK = "left_work_running"
 
 
 class PayloadMapper:
@@ -36,7 +38,7 @@ class PayloadMapper:
         """The agent and call that need permission. The payload does not say whether a person is asked."""
         self.stopping_run: str | None = None
         """The lead's run, if this is a stop with no background task left."""
-        self.is_headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+        self.is_headless = background.is_headless(os.environ.get("CLAUDE_CODE_ENTRYPOINT"))
         self._payload, self._session, self._reporter, self._fingerprints = payload, session, reporter, fingerprints
         self._prompt, self._child = label(payload.get("prompt_id")), label(payload.get("agent_id"))
 
@@ -58,7 +60,8 @@ class PayloadMapper:
             agent = session.children.get(self._child) or self._start_child(self._child)
         elif self._prompt and self._prompt not in session.prompts:
             # A queued prompt and a teammate's message both begin a turn with no hook of their own.
-            is_woken = session.lead and session.lead.owes_claim and not session.has_queued_prompt
+            lead = session.lead
+            is_woken = lead and not (lead.in_turn or session.has_queued_prompt) and (lead.owes_claim or lead.waits)
             agent = self._start_turn(self._prompt, by_person=session.has_queued_prompt, by_machine=bool(is_woken))
         else:
             agent = None if self._is_late() else session.lead
@@ -76,6 +79,9 @@ class PayloadMapper:
             self._reporter.add("resumed", lead.run, alias=prompt)
             self._enter_turn(lead)
         else:
+            if lead:
+                tasks = dict.fromkeys(session.earlier_tasks + lead.launched + lead.listed)
+                session.earlier_tasks = list(tasks)[-_MAX_EARLIER_TASKS:]
             if lead and by_person:
                 self._close(lead, "next_prompt")
             elif lead:
@@ -136,35 +142,53 @@ class PayloadMapper:
         agent.in_turn = False
 
     def _stop(self, agent: AgentState, tasks: list[JsonObject]) -> None:
-        """End the agent's turn: with a claim of done, or with a wait for each of its background `tasks`."""
+        """End the agent's turn: with a wait on each of its `tasks`, and a claim if all are commands of its own."""
         self._leave_turn(agent)
+        self._report_reply(agent)
+        own = [task for task in tasks if task.get("id") in agent.launched]
+        commands = [task for task in own if task.get("type") not in ("subagent", "teammate")]
         # An idle teammate may be done or blocked, and is listed as running either way. Only its transcript can tell.
         is_teammate = agent.run in self._session.teammates
-        agent.owes_claim = bool(tasks) and not is_teammate
-        self._reporter.add("heartbeat" if tasks or is_teammate else "claimed_done", agent.run)
+        agent.owes_claim = len(tasks) > len(commands) and not is_teammate
+        self._reporter.add("heartbeat" if agent.owes_claim or is_teammate else "claimed_done", agent.run)
         receipts.report_closing(self._payload, agent, self._reporter)
-        own = [task for task in tasks if task.get("id") in agent.launched]
         agent.launched = [task["id"] for task in own]
+        agent.due_at = {id: at for id, at in agent.due_at.items() if id in agent.launched}
+        agent.services = [id for id in agent.services if id in agent.launched]
+        agent.has_unfinished_work = len(own) > len(agent.services) or bool(self._payload.get("session_crons"))
         for task in own:
             id, wait = task["id"], f"background:{task['id']}"
             agent.waits[wait] = id
             if task.get("type") == "subagent":
                 self._reporter.wait_for_child(agent.run, wait, id)
             else:
-                blocker = {"blocker": f"background command {id[:64]}", "blocker_type": "external"}
-                self._reporter.add("wait_started", agent.run, wait=wait, lapses=True, **blocker)
+                fields = background.wait_fields(id, agent.due_at.get(id), self._reporter.at)
+                self._reporter.add("wait_started", agent.run, **fields)
+
+    def _report_reply(self, agent: AgentState) -> None:
+        """Report the reply that a stop hook's feedback forced."""
+        if not self._payload.get("stop_hook_active"):
+            agent.turns += 1
+        elif text := self._fingerprints.of_output(self._payload.get("last_assistant_message") or ""):
+            self._reporter.add("replied", agent.run, input_hash=str(agent.turns), output_hash=to_text(text))
 
     def _close(self, agent: AgentState, reason: str) -> None:
         self._calls(agent).finish_all()
         if agent.owes_claim:
             self._reporter.add("claimed_done", agent.run)
+        if reason == "exit" and self.is_headless and agent is self._session.lead and agent.has_unfinished_work:
+            reason = _LEFT_WORK
         self._reporter.add("closed", agent.run, reason=reason)
         agent.in_turn, agent.owes_claim, agent.waits = False, False, {}
 
     def _on_prompt(self) -> None:
-        if self._child or not self._prompt:
+        source = self._payload.get("source")
+        # An event from a poll is only being queued.
+        if self._child or not self._prompt or source == "poll_event":
             return
-        by_machine = str(self._payload.get("prompt")).lstrip().startswith(_MACHINE_PROMPT_PREFIXES)
+        by_machine = source == "system" or str(self._payload.get("prompt")).lstrip().startswith(
+            _MACHINE_PROMPT_PREFIXES
+        )
         if self._prompt not in self._session.prompts:
             self._start_turn(self._prompt, by_person=not by_machine, by_machine=by_machine)
         elif not by_machine:
@@ -186,9 +210,13 @@ class PayloadMapper:
         calls.record_outcome(self._payload, failed=self._payload["hook_event_name"] == "PostToolUseFailure")
         if agent.has_receipt:
             receipts.report_call(self._payload, agent, self._reporter, self._fingerprints)
-        if shell := label(outcome.get("backgroundTaskId")):
-            agent.launched.append(shell)
-        elif self._payload.get("tool_name") in AGENT_TOOLS and (child := label(outcome.get("agentId"))):
+        tool = self._payload.get("tool_name")
+        if task := background.task_started(tool, as_dict(self._payload.get("tool_input")), outcome):
+            id, limit_s, ends = task
+            agent.launched.append(id)
+            agent.services += [] if ends else [id]
+            agent.due_at |= {id: self._reporter.at + limit_s} if limit_s else {}
+        elif tool in AGENT_TOOLS and (child := label(outcome.get("agentId"))):
             calls.end_waits_about(child)
             agent.launched.append(child)
             if outcome.get("status") == "teammate_spawned":
@@ -199,6 +227,7 @@ class PayloadMapper:
             return
         for result in self._payload["tool_calls"]:
             self._calls(agent).record_result(result)
+        agent.replies += 1
         self._end_waits(agent)
         if not self._child:
             self._session.has_queued_prompt = False  # The model reads the queued prompt with these results.
@@ -207,6 +236,7 @@ class PayloadMapper:
         child = self._session.children.get(self._child or "")
         if child and not child.in_turn:
             self._reporter.add("resumed", child.run)
+            self._session.earlier_tasks = [id for id in self._session.earlier_tasks if id != child.run]
         if self._child:
             self._active_agent()
 
@@ -222,14 +252,29 @@ class PayloadMapper:
                 self._calls(agent).end_waits_about(child.run)
 
     def _on_stop(self) -> None:
-        tasks = self._payload.get("background_tasks") or []
+        # The list covers the whole conversation, with the server that an earlier prompt started.
+        listed = self._payload.get("background_tasks") or []
+        tasks = [task for task in listed if task.get("id") not in self._session.earlier_tasks]
         if self._is_late():
             run, lead = self._session.prompts[self._prompt or ""], self._session.lead
             if lead and run != lead.run and not tasks:
                 self._reporter.add("claimed_done", run)
         elif agent := self._active_agent():
             self._stop(agent, tasks)
-            self.stopping_run = None if agent.owes_claim else agent.run
+            self.stopping_run = None if tasks else agent.run
+            # Those that no hook saw start are not the next run's either.
+            agent.listed = [str(task.get("id")) for task in tasks if task.get("type") != "teammate"]
+
+    def _on_interrupt(self) -> None:
+        session = self._session
+        agent = session.children.get(self._child) if self._child else None if self._is_late() else session.lead
+        if not (agent and agent.in_turn):
+            return
+        # The subagents that it was blocked on stop with it.
+        for each in [agent, *filter(None, map(session.children.get, filter(None, agent.waits.values())))]:
+            if each.in_turn:
+                self._leave_turn(each)
+                self._reporter.add("cancelled", each.run, reason="interrupted")
 
     def _on_stop_failure(self) -> None:
         if agent := self._active_agent():
@@ -262,7 +307,8 @@ HANDLERS = {
     "SubagentStop": PayloadMapper._on_subagent_stop,
     "Stop": PayloadMapper._on_stop,
     "StopFailure": PayloadMapper._on_stop_failure,
+    "Interrupt": PayloadMapper._on_interrupt,
     "PostCompact": PayloadMapper._on_compact,
     "SessionEnd": PayloadMapper._on_session_end,
 }
-"""By hook event. `headway connect` installs the hook for exactly these."""
+"""By hook event. `headway connect` installs the hook for these."""

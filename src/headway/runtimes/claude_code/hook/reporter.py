@@ -10,6 +10,7 @@ class Reporter:
     """The events have no sequence numbers: a killed hook would leave a gap, and make a healthy run uncertain."""
 
     def __init__(self, session_id: str, at: float) -> None:
+        self.at = at
         self.events: list[dict[str, object]] = []
         self._envelope = {"operation": session_id, "source": SOURCE, "event_at": at, "observed_at": at}
         self._id_prefix = os.urandom(6).hex()

@@ -25,6 +25,8 @@ class CallState:
     output_hash: str | None = None
     failing_tests: int | None = None
     polling: bool | None = None
+    reply: str | None = None
+    reads: bool | None = None
     asked = False  # A permission request was matched to it.
     returned = False  # PostToolUse or PostToolUseFailure came.
     read = False  # PostToolBatch came, so the model has read the result.
@@ -50,6 +52,18 @@ class AgentState:
         """Each open wait, with the id of the call or child that it is about."""
         self.launched: list[str] = []
         """The background tasks that it started in this run."""
+        self.due_at: dict[str, float] = {}
+        """When those that have a limit must have ended."""
+        self.services: list[str] = []
+        """Those that are not meant to end."""
+        self.listed: list[str] = []
+        """The tasks that its latest stop listed, other than teammates and earlier runs' tasks."""
+        self.has_unfinished_work = False
+        """As of its latest stop."""
+        self.replies = 0
+        """How many replies with calls have had their results."""
+        self.turns = 0
+        """How often it has stopped by itself, and not after a stop hook's feedback."""
 
 
 class SessionState:
@@ -60,6 +74,8 @@ class SessionState:
         self.prompts: dict[str, str] = {}
         """The latest prompt ids, oldest first, each with its run."""
         self.has_queued_prompt = False
+        self.earlier_tasks: list[str] = []
+        """The background tasks of the runs before the lead's."""
 
     def agents(self) -> list[AgentState]:
         return [agent for agent in (self.lead, *self.children.values()) if agent]

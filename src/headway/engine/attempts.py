@@ -1,0 +1,59 @@
+"""Tell how a finished call relates to the one before: sent along with it, or repeated after a pause.
+
+The calls of one model reply are one *attempt*. The model had seen none of their results, so it ignored none.
+"""
+
+from math import inf
+
+from msgspec import Struct
+
+from headway.model import events as ev
+
+NO_TIME_FOR_A_REPLY_S = 2.0
+PAUSE_S = 1.0
+PAUSE_BESIDE_A_REQUEST_S = 20.0  # The model's own time is part of such a gap.
+
+
+class Attempts(Struct):
+    """The run's latest attempt. Times are by the clock of its source, and are compared with no other source's."""
+
+    source: str | None = None
+    first_step: int = 0
+    first_ended_at: ev.Instant = -inf
+    last_ended_at: ev.Instant = -inf
+    last_input: bytes | None = None
+    follows_request: bool = False
+    has_new_request: bool = False
+    """A model request has been reported since the last call."""
+
+    def was_paused(self, call: ev.ToolFinished, took_s: float) -> bool:
+        """Return whether a program slept before the call. Only the SDK's calls come from code that can."""
+        if call.source != ev.SDK or call.source != self.source:
+            return False
+        gap_s = _ended_at(call) - took_s - self.last_ended_at
+        if self.has_new_request:
+            return call.ok is not False and gap_s >= PAUSE_BESIDE_A_REQUEST_S
+        return gap_s >= PAUSE_S
+
+    def includes(self, call: ev.ToolFinished, input: bytes | None, steps_at_start: int | None) -> bool:
+        """Return whether a call that names no reply belongs to the latest attempt."""
+        if steps_at_start is not None and steps_at_start < self.first_step:
+            return True
+        if call.source != self.source:
+            return False
+        began_at = _ended_at(call) - (call.elapsed_s or 0.0)
+        if steps_at_start is None and call.elapsed_s and began_at < self.first_ended_at:
+            return True
+        # A framework may run a reply's calls one by one. An exact repeat is more likely its own retry.
+        is_next = self.follows_request and not self.has_new_request and input != self.last_input
+        return is_next and began_at < self.last_ended_at + NO_TIME_FOR_A_REPLY_S
+
+    def add(self, call: ev.ToolFinished, input: bytes | None, step: int, *, is_included: bool) -> None:
+        self.source, self.last_ended_at, self.last_input = call.source, _ended_at(call), input
+        if not is_included:
+            self.first_step, self.first_ended_at, self.follows_request = step, self.last_ended_at, self.has_new_request
+        self.has_new_request = False
+
+
+def _ended_at(call: ev.ToolFinished) -> ev.Instant:
+    return call.event_at or call.observed_at

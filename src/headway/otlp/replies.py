@@ -1,0 +1,86 @@
+"""Read from a model span how its reply ended, and what it said if it called no tool."""
+
+from typing import Any, NamedTuple
+
+from headway.detection.fingerprint import is_redacted
+from headway.otlp.export import Fields, Span
+from headway.otlp.values import items, parse_json
+from headway.runtimes.tail import dig
+
+_MAX_MESSAGES = 64
+_CUT_OFF = frozenset({"length", "max_tokens", "max_output_tokens"})
+_PROMPT_FIELDS = tuple(f"prompt.{index}" for index in range(_MAX_MESSAGES))
+
+ATTRIBUTES = {
+    "finish_reason": [
+        "gen_ai.response.finish_reasons",
+        "gen_ai.response.finish_reason",
+        "gen_ai.completion.0.finish_reason",
+        "llm.finish_reason",
+    ],
+    "input_messages": ["gen_ai.input.messages"],
+    "instructions": ["gen_ai.system_instructions"],
+    "output_messages": ["gen_ai.output.messages"],
+    "completion": ["gen_ai.completion.0.content", "llm.output_messages.0.message.content"],
+    "requested_tool": [
+        "gen_ai.completion.0.tool_calls.0.name",
+        "llm.output_messages.0.message.tool_calls.0.tool_call.function.name",
+    ],
+    **{
+        field: [f"gen_ai.prompt.{index}.content", f"llm.input_messages.{index}.message.content"]
+        for index, field in enumerate(_PROMPT_FIELDS)
+    },
+}
+
+
+class Reply(NamedTuple):
+    text: str
+    prompts: list[str] | None
+    """The distinct messages that it answered, which stay the same while a conversation only repeats itself."""
+
+
+def is_cut_off(span: Span) -> bool:
+    """Return whether the reply stopped at the limit on its length."""
+    return not _CUT_OFF.isdisjoint(_finish_reasons(span))
+
+
+def reply_of(span: Span) -> Reply | None:
+    """Return the span's reply, or None if it called a tool, failed, or is hidden and not known to be blank."""
+    fields = span.fields
+    if span.has_error or "requested_tool" in fields:
+        return None
+    if "output_messages" in fields:
+        messages = items(parse_json(fields["output_messages"]))
+        parts = [part for message in messages for part in items(dig(message, "parts"))]
+        if any("call" in str(dig(part, "type")) for part in parts):
+            return None
+        texts = [dig(part, "content") for part in parts if dig(part, "type") == "text"]
+        # Some libraries send the parts without their content.
+        text = "\n".join(texts) if messages and all(isinstance(each, str) for each in texts) else None
+    else:
+        choices = (event.get("message") for name, event in span.events if name == "gen_ai.choice")
+        text = fields.get("completion", next(choices, None))
+    if not isinstance(text, str):
+        text = "" if fields.get("output_tokens") in (0, "0") and fields.get("input_tokens") else None
+    if text is None or any("tool" in reason or "function" in reason for reason in _finish_reasons(span)):
+        return None
+    return Reply(text, _prompts(span, text))
+
+
+def _finish_reasons(span: Span) -> list[str]:
+    stated: list[Any] = [span.fields.get("finish_reason"), *(event.get("finish_reason") for _, event in span.events)]
+    # Parsing every reply would be slow, and most have no reason of interest.
+    if not any(stated) and any(f'"{reason}"' in str(span.fields.get("output_messages")) for reason in _CUT_OFF):
+        stated = [dig(message, "finish_reason") for message in items(parse_json(span.fields["output_messages"]))]
+    return [str(reason).lower() for each in stated if each for reason in items(parse_json(each)) or [each]]
+
+
+def _prompts(span: Span, reply: str) -> list[str] | None:
+    fields = span.fields
+    messages = [dig(message, "parts") for message in items(parse_json(fields.get("input_messages")))]
+    messages += [*map(fields.get, _PROMPT_FIELDS), *(event.get("content") for _, event in span.events)]
+    # A flattened message with an image has no `content`, so only the whole request tells two of them apart.
+    if reply.strip() and reply not in messages:
+        messages.append(fields.get("input"))
+    texts = {str(each) for each in messages if each and not is_redacted(str(each))}
+    return sorted({*texts, str(fields.get("instructions"))}) if texts else None
