@@ -18,6 +18,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import headway
 from headway.detection.fingerprint import Fingerprinter
 from headway.detection.loop_detector import LoopDetector, Thresholds
 from headway.detection.test_output import count_failing_tests
@@ -159,8 +160,16 @@ def print_speed(runs: list[Run]) -> None:
         print(f"{name}: {cost * 1e6:.1f} microseconds a call, {cost / costs[0]:.1f}x")
 
 
+def print_conversations(folders: list[str]) -> None:
+    """Judge agents' own logs with all the rules, and count the runs that were ever in each doubtful state."""
+    runs = [run for folder in folders for run in headway.check(folder).runs]
+    for state in ("stuck", "uncertain"):
+        alarmed = sum(any(change.state == state for change in run.history) for run in runs)
+        print(f"Real conversations, ever {state}: {share(alarmed, len(runs))}")
+
+
 def main() -> None:
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     path = Path(sys.argv[1])
     if not path.exists():
@@ -170,6 +179,9 @@ def main() -> None:
     print_accuracy(runs)
     print()
     print_speed(runs)
+    if sys.argv[2:]:
+        print()
+        print_conversations(sys.argv[2:])
 
 
 if __name__ == "__main__":

@@ -22,9 +22,11 @@ def wait(run, name, takes, **fields):
 
 
 def repeats(run):
-    call(run, "a", before=10)
-    call(run, "b", before=30, asks="a")
-    call(run, "c", before=50)
+    for name in "abc":
+        call(run, name, before=10)
+    for name in "abc":
+        call(run, f"{name} again", before=22, asks=name)
+    call(run, "d", before=14)
 
 
 def waits_on_a_person(run):

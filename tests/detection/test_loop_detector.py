@@ -19,9 +19,9 @@ class Agent:
         self.yields = []
         self.looping = []
 
-    def call(self, input, output, ok=True, tool="shell"):
+    def call(self, input, output, ok=True, tool="shell", **context):
         content = self.prints.of_input(input), self.prints.of_output(output)
-        self.yields.append(self.detector.observe(tool, ok, *content, count_failing_tests(output)))
+        self.yields.append(self.detector.observe(tool, ok, *content, count_failing_tests(output), **context))
         self.looping.append(self.detector.loop is not None)
         return self.yields[-1]
 
@@ -102,6 +102,40 @@ def test_tests_that_fail_the_same_way_after_eight_edits_are_a_loop_until_they_im
     assert "12 times" in agent.detector.loop.sentence
     assert agent.call("pytest", "FAILED test_total\n1 failed in 1s", ok=False) is NEW
     assert agent.detector.loop is None
+
+
+@pytest.mark.parametrize(("failing", "change"), [(1, lambda n: f"rate = {n}"), (1, prose), (3, prose)])
+def test_new_edits_between_runs_of_a_suite_with_known_failures_are_work(agent, failing, change):
+    for number in range(30):
+        agent.call({"path": "cart.py", "new": change(number)}, "ok", tool="edit")
+        agent.call("pytest", f"FAILED test_flaky\n{failing} failed in 1s", ok=False)
+    assert agent.first_alarm is None
+
+
+def test_only_reading_between_runs_of_a_failing_suite_is_a_loop(agent):
+    for number in range(8):
+        agent.call(f"cat {prose(number)[:6]}", prose(number), reads=True)
+        agent.call("pytest", "FAILED test_total\n1 failed in 1s", ok=False)
+    assert agent.first_alarm == 16
+
+
+@pytest.mark.parametrize(
+    ("tool", "reads", "code"), [("shell", True, ""), ("read_file", False, prose(0)), ("Edit", False, prose(0))]
+)
+def test_code_that_mentions_a_failure_is_no_error(agent, tool, reads, code):
+    for number in range(20):
+        name = prose(number + 1)[:6]
+        output = (
+            f'{code} func {name}() {{ if err != nil {{ return fmt.Errorf("failed to load the crate: %w", err) }} }}'
+        )
+        agent.call(f"show the handler in src/handlers named {name}", output, tool=tool, reads=reads)
+    assert set(agent.yields) == {NEW}
+
+
+def test_a_file_tool_that_only_says_so_has_still_failed(agent):
+    for number in range(6):
+        agent.call(f"show the handler in src/handlers named {number}", "Error: no such file", tool="read_file")
+    assert agent.detector.loop
 
 
 def test_falling_failures_are_progress(agent):

@@ -9,8 +9,10 @@ def test_a_huge_cycle_is_dated_when_it_went_stale(story):
 
 
 def test_a_call_that_one_channel_hid_renews_nothing_once_another_shows_it_to_be_a_repeat(story):
-    story.start("a").calls("ls", "a b c")
+    story.start("a").calls("grep a", "", ok=False)
+    for name in "bcd":
+        story.after("70s").calls(f"grep {name}", "", ok=False)
     story.at("4m").event("tool_finished", call="again", source="telemetry")
     assert story.verdict("a", at="5m 1s").startswith("working")
-    story.at("4m 1s").calls("ls", "a b c", call="again")
+    story.at("4m 1s").calls("grep e", "", ok=False, call="again")
     assert story.verdict("a", at="5m 1s") == "stuck/no_progress"

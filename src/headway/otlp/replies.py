@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from headway.detection.fingerprint import is_redacted
-from headway.otlp.export import Fields, Span
+from headway.otlp.export import Span
 from headway.otlp.values import items, parse_json
 from headway.runtimes.tail import dig
 
@@ -77,7 +77,8 @@ def _finish_reasons(span: Span) -> list[str]:
 
 def _prompts(span: Span, reply: str) -> list[str] | None:
     fields = span.fields
-    messages = [dig(message, "parts") for message in items(parse_json(fields.get("input_messages")))]
+    parts = (part for each in items(parse_json(fields.get("input_messages"))) for part in items(dig(each, "parts")))
+    messages = [dig(part, "content") or part for part in parts]
     messages += [*map(fields.get, _PROMPT_FIELDS), *(event.get("content") for _, event in span.events)]
     # A flattened message with an image has no `content`, so only the whole request tells two of them apart.
     if reply.strip() and reply not in messages:

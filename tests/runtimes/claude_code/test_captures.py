@@ -43,6 +43,7 @@ ENDS = {
     "g-api-unreachable": "failed!",
     "h-resume-compact": f"{DONE} {DONE} {DONE} {DONE}",
     "x-nudge": DONE_ON_FAILURE,
+    "x-stop-block-forever": DONE_ON_FAILURE,
 }
 CUTS = {
     "d-ask-user": ["needs_human!", DONE],
@@ -63,7 +64,7 @@ CUTS = {
     "x-http-hooks-down-interactive": [DONE],
     "x-stop-block-interactive": [DONE],
 }
-LOOPING = {"b-loop", "x-stop-block-with-tools"}
+LOOPING = {"b-loop", "x-stop-block-forever", "x-stop-block-with-tools"}
 
 
 def scenarios(folder):

@@ -7,6 +7,7 @@ from headway.runtimes.api import Environment, File
 from headway.runtimes.claude_code import conversation
 from headway.runtimes.claude_code.reader import TranscriptReader
 from headway.runtimes.claude_code.status import StatusFiles
+from headway.runtimes.claude_code.titles import Summaries
 from tests.runtimes.claude_code.replay import outline
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.story import time_at
@@ -94,7 +95,7 @@ def test_the_memory_of_prompts_is_bounded_and_keeps_the_latest(lead, monkeypatch
     for number in range(50):
         lead.user(f"Task {number}", uuid=f"prompt-{number}").says()
     prompts_seen = {}
-    log = TranscriptReader("session", Environment(), StatusFiles(), prompts_seen)
+    log = TranscriptReader("session", Environment(), StatusFiles(), prompts_seen, Summaries())
     log.add(File(lead.path, "transcript"))
     log.read()
     assert [prompt for prompt, _ in prompts_seen] == [f"prompt-{number}" for number in range(40, 50)]

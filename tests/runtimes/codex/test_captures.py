@@ -17,12 +17,18 @@ VERDICTS = {
     "approval_pending": "needs_human!",
     "approval_rejected": "no_check_declared*!",
     "false_success": "no_check_declared",
+    "goal_loop": "no_check_declared silent!",  # It was killed in a turn.
     "healthy": "no_check_declared",
     "interrupted": "cancelled",
     "killed": "tool_silent!",
     "loop": "no_check_declared*!",
     "provider_error": "failed!",
+    "reverted": "no_check_declared failed no_check_declared no_check_declared no_check_declared",
+    "script_errors": "no_check_declared*!",
+    "script_healthy": "no_check_declared",
+    "stop_hook": "no_check_declared*!",
     "subagent": "no_check_declared no_check_declared",
+    "subagent_v2": "no_check_declared no_check_declared",
 }
 
 
@@ -45,7 +51,31 @@ def test_a_parent_waits_on_its_subagent_and_each_counts_its_own_tokens():
 
 
 @pytest.mark.parametrize("capture", sorted(CAPTURES.iterdir()), ids=lambda path: path.name)
-@pytest.mark.parametrize("order", [1, -1])
+def test_only_a_loop_was_ever_stuck(capture):
+    was_stuck = any(change.state == "stuck" for run in checked(capture).runs for change in run.history)
+    assert was_stuck == capture.name.endswith(("goal_loop", "stop_hook"))
+
+
+def test_commands_inside_scripts_are_on_the_receipt():
+    (run,) = checked(CAPTURES / "v0.177.3-script_healthy").runs
+    assert run.why == "Changed 1 file; tests passed; committed."
+
+
+def test_a_parent_waits_on_a_subagent_that_only_an_item_names():
+    parent, child = checked(CAPTURES / "v0.177.3-subagent_v2").runs
+    assert "on_agent" in [change.reason for change in parent.history]
+    assert (child.parent, parent.receipt.files_changed) == (parent.run, 1)
+
+
+# A reverted thread's second file is begun only when its first is finished.
+@pytest.mark.parametrize(
+    ("capture", "order"),
+    [
+        pytest.param(capture, order, id=f"{order}-{capture.name}")
+        for capture in sorted(CAPTURES.iterdir())
+        for order in ((1,) if capture.name.endswith("reverted") else (1, -1))
+    ],
+)
 def test_reading_in_pieces_and_again_gives_the_same_events(capture, order, tmp_path):
     whole, pieces, expected = Follower(capture), Follower(tmp_path), checked(capture)
     now = expected.now.timestamp()

@@ -18,6 +18,7 @@ PROMPTS_REMEMBERED = 50_000
 PromptsSeen = dict[tuple[str, ev.Instant], str]
 """The conversation in which each prompt was first met. Nothing else reveals the forks of older versions."""
 
+_EARLY_RESULTS_KEPT = 32
 _NO_DETAILS = ResultDetails()
 _FINAL_STOP_REASONS = ("end_turn", "stop_sequence", "refusal")
 _TURN_ENDS = ("stop_hook_summary", "turn_duration")
@@ -36,6 +37,7 @@ class Conversation:
         self._runs: set[str] = set()
         self._internal_agents: set[str] = set()
         self._sidechain_roots: dict[str, str] = {}
+        self._early_results: dict[str | None, tuple[Row, Block, ev.Instant]] = {}
         self._titles = ConversationTitles(batch)
 
     def set_title(self, title: str | None, summaries: Summaries) -> None:
@@ -189,6 +191,8 @@ class Conversation:
         for block in tool_uses:
             if block.id and block.id not in agent.run.calls:
                 self.team.call_opened(agent, agent.open_call(block.id, block, message.id, at), at)
+                if early := self._early_results.pop(block.id, None):
+                    self._result(agent, *early)
         if tool_uses or not agent.run.in_turn:
             return
         only_thinks = row.blocks and all(block.type == "thinking" for block in row.blocks)
@@ -200,6 +204,10 @@ class Conversation:
     def _result(self, agent: Agent, row: Row, block: Block, at: ev.Instant) -> None:
         call = agent.run.calls.get(block.tool_use_id or "")
         if call is None:
+            # A quick call's result can be written before the call is.
+            self._early_results[block.tool_use_id] = row, block, at
+            if len(self._early_results) > _EARLY_RESULTS_KEPT:
+                del self._early_results[next(iter(self._early_results))]
             return
         id = str(row.uuid)
         if row.tool_denial_kind == "interrupted":
