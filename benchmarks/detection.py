@@ -1,9 +1,10 @@
 """Score the loop rule on real agent runs, and time it.
 
-    python benchmarks/detection.py RUNS.jsonl.gz
+    python benchmarks/detection.py RUNS.jsonl.gz [FOLDER ...]
 
 Each line of the file is a run: `source`, `label` (`outcome`, `ended`, `looping`) and `steps` (`tool`, `args`,
-`result`, `error`). The rule sees the steps alone. docs/benchmarks.md explains the figures.
+`result`, `error`). The rule sees the steps alone. Each folder holds agents' own logs of work that went well.
+docs/benchmarks.md explains the figures.
 """
 
 import gzip

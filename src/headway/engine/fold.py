@@ -166,7 +166,8 @@ class Fold:
         run = self.run
         run.ending = run.closed = None
         self._record_work()
-        if not run.is_looping:
+        # Forcing one more turn out of a run that loops buys it no time.
+        if not (run.reply_count and run.is_looping):
             run.renew_window(event.observed_at)
 
     def _on_contact_failed(self, event: ev.ContactFailed) -> None:

@@ -36,6 +36,13 @@ def test_the_same_reply_to_each_subagents_notice_is_no_loop(thread):
     assert outline(thread.check()) == "no_check_declared"
 
 
+def test_a_notice_continues_neither_a_persons_turn_nor_a_failed_run(thread):
+    told(thread.prompt().complete().begin(), "<subagent_notification>done").write("event_msg", type="user_message")
+    thread.complete(None, error={"message": "overloaded"})
+    told(thread.begin(), "<subagent_notification>done").complete()
+    assert outline(thread.check()) == "no_check_declared failed! no_check_declared"
+
+
 def test_a_manual_compaction_does_not_turn_a_failure_into_a_claim(thread):
     thread.prompt().complete(None, error={"message": "overloaded"}).begin().write("compacted").complete(None)
     assert outline(thread.check()) == "failed! no_check_declared"

@@ -43,7 +43,7 @@ class Thread:
         self._prompted = self._answered = False
         self._earlier: RunBuilder | None = None
         """The run that this turn continues, if it turns out that no person began it."""
-        self._has_new_goal = False
+        self._has_new_goal = self._has_notice = False
         self._reply = ""
         self._news_at: ev.Instant = began_at
         """When the model was last told something new, by a person or a subagent."""
@@ -139,6 +139,7 @@ class Thread:
             if event.turn_id in (None, self._turn):
                 self._end_turn(run, event)
         elif kind in _ANSWERS:
+            self._on_model_output(run)
             self._answered, self._error = True, None
             self._reply = calls.text_of(item.get("content") if item else event.message)
         elif kind == "error":
@@ -175,14 +176,24 @@ class Thread:
         if not (run and run.in_turn):
             self._has_new_goal |= kind == "new_goal"
             return
-        if self._earlier and kind != "new_goal":
-            run.continue_from(self._earlier)
-        self._earlier = None
         if kind == "hook":
             self._report_reply(run)
+        elif kind == "goal":
+            self._continue_earlier(run)
         self._is_made_to_go_on = kind in ("goal", "hook")
         if not self._is_made_to_go_on:
-            self._news_at = run.now
+            self._news_at, self._has_notice = run.now, kind == "notice"
+
+    def _on_model_output(self, run: RunBuilder) -> None:
+        # A notice may come just before a prompt, so only now is it known to have begun the turn. It undoes no failure.
+        if self._has_notice and self._earlier and isinstance(self._earlier.last, ev.ClaimedDone):
+            self._continue_earlier(run)
+        self._earlier, self._has_notice = None, False
+
+    def _continue_earlier(self, run: RunBuilder) -> None:
+        if self._earlier:
+            run.continue_from(self._earlier)
+        self._earlier = None
 
     def _report_reply(self, run: RunBuilder) -> None:
         run.replied(text=self._reply, answers=f"{self.id}@{self._news_at}")
@@ -218,6 +229,7 @@ class Thread:
         self._unseen = [run for run in self._unseen if run.in_turn]
 
     def _end_turn(self, run: RunBuilder, event: Payload) -> None:
+        self._on_model_output(run)
         replied = self._answered or bool(event.last_agent_message)
         if event.type == "turn_aborted":
             run.cancel(reason=_code(event.reason) or "interrupted")
@@ -269,6 +281,8 @@ class Thread:
             self._on_program_message(kind)
         elif item.type == "agent_message":
             self._on_program_message("notice")
+        elif is_work and run and run.in_turn:
+            self._on_model_output(run)
         if not (run and run.in_turn):
             self._unknown_records += _MAX_UNKNOWN_RECORDS * is_work
         elif item.type in records.CALL_ITEMS:
@@ -293,7 +307,7 @@ class Thread:
         id, tool = item.call_id or label(item.id), label(item.name) or item.type.removesuffix("_call")
         if id is None:
             return
-        self._answered, self._reply, self._earlier = False, "", None
+        self._answered, self._reply = False, ""
         given = next((value for value in (item.arguments, item.input, item.action) if value is not None), None)
         call, context = _open_call(run, id, tool, given), self._context
         asks_person = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
