@@ -58,6 +58,10 @@ def test_the_calls_of_one_reply_are_one_attempt_and_such_attempts_can_still_loop
     assert story.verdict("r") == LOOP
 
 
+def test_calls_that_are_only_delivered_together_are_not_one_attempt(story):
+    assert story.start("r").spends(0.01).repeats(3, every="0s", elapsed_s=5).verdict("r") == LOOP
+
+
 def test_one_request_excuses_no_calls_that_had_time_for_replies_between_them(story):
     story.start("r").spends(0.01)
     for number in range(8):

@@ -39,7 +39,8 @@ class Attempts(Struct):
         """Return whether a call that names no reply belongs to the latest attempt."""
         if steps_at_start is not None and steps_at_start < self.first_step:
             return True
-        if call.source != self.source:
+        # Events that were delivered together share a time of receipt, which says nothing of when the calls ran.
+        if call.source != self.source or (call.event_at is None and call.observed_at <= self.last_ended_at):
             return False
         began_at = _ended_at(call) - (call.elapsed_s or 0.0)
         if steps_at_start is None and call.elapsed_s and began_at < self.first_ended_at:
