@@ -62,6 +62,15 @@ def test_calls_that_are_only_delivered_together_are_not_one_attempt(story):
     assert story.start("r").spends(0.01).repeats(3, every="0s", elapsed_s=5).verdict("r") == LOOP
 
 
+def test_calls_whose_results_lag_behind_another_sources_starts_are_not_one_attempt(story):
+    story.start("r")
+    for call in "abc":
+        story.after("1s").opens_call(call, source="live")
+    for call in "abc":
+        story.after("1s").calls("status", "pending", call=call)
+    assert story.verdict("r") == LOOP
+
+
 def test_one_request_excuses_no_calls_that_had_time_for_replies_between_them(story):
     story.start("r").spends(0.01)
     for number in range(8):

@@ -34,7 +34,9 @@ def apply_content(run: Summary, event: ev.ToolFinished, start: Start, call: Open
     if event.failing_tests is not None:
         run.failing_tests_step = run.steps if event.failing_tests else None
     attempts = run.attempts
-    is_included = same_reply if event.reply else attempts.includes(event, input, call.steps_before if call else None)
+    # A source that reports starts may be ahead of the one that reports results by several calls.
+    steps_at_start = call.steps_before if call and call.event.source == event.source else None
+    is_included = same_reply if event.reply else attempts.includes(event, input, steps_at_start)
     was_paused = attempts.was_paused(event, took_s)
     attempts.add(event, input, run.steps, is_included=is_included)
     if event.output is None or event.polling:
