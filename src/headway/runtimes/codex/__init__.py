@@ -2,3 +2,5 @@
 
 RUNTIME = "codex"
 RESUME = ("codex", "resume")
+ARCHIVE = "archived_sessions"
+SUFFIXES = (".jsonl", ".jsonl.zst")
