@@ -22,6 +22,13 @@ def test_a_folder_is_named_after_its_repository_and_worktree(tmp_path, folder, e
     assert git_project(f"{tmp_path}/{folder}") == expected
 
 
+@pytest.mark.parametrize("repository", ["{top}/shop.git", "{top}/shop/.bare", "../.bare", "../../shop.git"])
+def test_a_bare_repositorys_worktree_has_its_project(tmp_path, repository):
+    (tmp_path / "shop/fix").mkdir(parents=True)
+    (tmp_path / "shop/fix/.git").write_text(f"gitdir: {repository.format(top=tmp_path)}/worktrees/fix\n")
+    assert git_project(str(tmp_path / "shop/fix")) == ("shop", "fix")
+
+
 def test_a_path_from_windows_gives_only_its_last_name():
     assert git_project("C:\\Users\\me\\shop") == ("shop", None)
 

@@ -235,3 +235,8 @@ def test_one_unpriced_request_hides_no_known_cost(story):
     run = story.record("r")
     assert (run.cost_usd, run.unpriced_requests, run.findings) == (12.5, 1, ["spend_without_progress"])
     assert run.signals.cost.detail.startswith("at least $12.50 ")
+
+
+def test_a_request_that_is_sent_again_once_its_model_has_a_price_is_no_conflict(story):
+    story.start("r").spends(id="u", input_tokens=5).after("1s").spends(0.5, id="u", input_tokens=5)
+    assert (story.verdict("r"), story.record("r").tokens.input) == ("working/starting", 5)

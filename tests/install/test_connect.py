@@ -183,10 +183,11 @@ def test_hooks_that_are_switched_off_are_pointed_out(headway, settings):
     assert not install.is_connected()
 
 
-@pytest.mark.parametrize(("version", "exit_code"), [("2.1.63", 2), ("2.1.101", 0), ("3.0.0-beta", 0)])
-def test_a_version_that_would_ignore_the_whole_file_is_refused(headway, settings, version, exit_code):
+@pytest.mark.parametrize(("version", "exit_code"), [("2.1.195", 2), ("2.1.196", 0), ("3.0.0-beta", 0)])
+def test_a_version_whose_hooks_name_no_prompt_is_refused(headway, settings, version, exit_code):
     transcript = settings.parent / "projects/shop/s.jsonl"
     transcript.parent.mkdir(parents=True)
     transcript.write_text(json.dumps({"parentUuid": None, "type": "user", "version": version}) + "\n")
     assert headway(*CONNECT).exit_code == exit_code
-    assert settings.exists() == (exit_code == 0)
+    assert settings.exists() == install.is_connected() == (exit_code == 0)
+    assert (settings.exists() and "Interrupt" in settings.read_text()) == version.startswith("3")

@@ -10,7 +10,7 @@ from headway.notify.sender import next_message
 from headway.outcomes.checks.run import attempt
 from headway.recovery import repository as recoveries
 from tests.server.harness import SteppedServer
-from tests.story import Story
+from tests.story import Story, seconds
 
 CHANNEL = '[[notify]]\nname = "team"\nwebhook = "http://127.0.0.1:9/"\n'
 SDK, HOOK = "sdk", "claude-code/hook"
@@ -25,6 +25,10 @@ class OneSourceStory(Story):
 
     def event(self, kind, run=None, **fields):
         return super().event(kind, run, **{"source": self.source} | fields)
+
+    def repeats(self, *arguments, every="5s", **fields):
+        """Each call lasts until the next: with pauses between them, the SDK's calls would be a poll."""
+        return super().repeats(*arguments, every=every, elapsed_s=seconds(every), **fields)
 
 
 class RecoveryServer(SteppedServer):

@@ -57,7 +57,7 @@ def test_a_released_data_folder_opens_whole(folder, tmp_path):
         rebuilt = {run["run"]: (run["reason"], run["steps"]) for run in server.runs() if run["run"] != UNFINISHED}
         stored = {run["run"]: (run["reason"], run["steps"]) for run in served["runs"] if run["run"] != UNFINISHED}
         assert rebuilt == stored | {"spooled": ("failed", 0)}
-        server.send(OneSourceStory("search").run(UNFINISHED).repeats(1, id="third").rows).raise_for_status()
+        server.send(OneSourceStory("search", "agent").run(UNFINISHED).repeats(1, id="third").rows).raise_for_status()
         assert server.verdicts()[UNFINISHED] == "stuck/loop"
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from headway.cli.output import Output, ago, dotted, run_title, styled_state, terminal_hint
-from headway.engine.explain import counted, dollars, listing, place_text, receipt_beside, short_id, state_text
+from headway.engine.explain import cost_text, counted, listing, place_text, receipt_beside, short_id, state_text
 from headway.engine.follow_up import rank
 from headway.engine.titles import SEPARATOR
 from headway.model.events import RunKey
@@ -192,7 +192,7 @@ class _Fleet:
         facts = [
             ago(began(run), self._now),
             counted(run.steps, "call") if run.steps else None,
-            dollars(run.cost_usd) if run.cost_usd else None,
+            cost_text(run.cost_usd, run.unpriced_requests) if run.cost_usd else None,
             f"run {short_id(run.run)}" if run.run != run.agent else None,
         ]
         others = f", with {counted(self._merged[run.key], 'other')}" if run.key in self._merged else ""

@@ -26,10 +26,14 @@ def git_project(folder: str | None) -> GitProject:
     if root and os.path.isfile(git := os.path.join(root, ".git")):
         try:
             with open(git, encoding="utf-8") as file:
-                repository, marker, _ = file.read().partition("/.git/worktrees/")
+                common, marker, rest = file.read().removeprefix("gitdir: ").rpartition("/worktrees/")
         except (OSError, ValueError):
             return GitProject(_name(folder))
-    return GitProject(_name(repository), _name(root)) if root and marker else GitProject(_name(root or folder))
+        if marker and "/" not in rest:
+            # A bare repository is `shop.git`, or a hidden folder such as `shop/.bare`.
+            parent, name = os.path.split(os.path.normpath(os.path.join(root, common)))
+            return GitProject(_name(parent if name.startswith(".") else name.removesuffix(".git")), _name(root))
+    return GitProject(_name(root or folder))
 
 
 def work_tree(folder: str) -> str | None:

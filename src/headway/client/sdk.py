@@ -176,6 +176,10 @@ class Run(_Block):
             request=request,
         )
 
+    def replied(self, *, output: object, input: object = None) -> None:
+        """Report a model reply that called no tool. `input` is the last new thing that the model was told."""
+        self._report("replied", input=snapshot(input), output=snapshot(output))
+
     def waiting_on(
         self,
         *,

@@ -18,7 +18,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from headway.engine.graphs import strongly_connected_components
-from headway.model.events import Event
+from headway.model.events import Event, Usage
 
 Fault = Literal["conflicting_evidence", "causal_cycle", "missing_predecessor", "sequence_gap"]
 """What can be wrong with an event's place in the order, the most serious first."""
@@ -65,7 +65,9 @@ class _Sequence:
 
 
 def same_event(one: Event, other: Event) -> bool:
-    """Return whether two events differ at most in when they were observed."""
+    """Return whether two events differ at most in when they were observed, and whether a price was known then."""
+    if isinstance(one, Usage) and isinstance(other, Usage) and None in (one.cost_usd, other.cost_usd):
+        one = replace(one, cost_usd=other.cost_usd)
     return replace(one, observed_at=other.observed_at) == other
 
 

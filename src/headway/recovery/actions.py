@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
-from headway.engine.explain import blocker_name, dollars, listing, state_text
+from headway.engine.explain import blocker_name, cost_text, dollars, listing, state_text
 from headway.engine.run import RunState
 from headway.engine.summary import total_usd
 from headway.engine.waits import Edge, WaitGraph
@@ -139,7 +139,8 @@ def message_for(plan: PlannedAction, now: Instant, known_names: Collection[str] 
         else:
             text = "You seem to have stalled."
         usd = total_usd(summary.spend.usd_since_progress, summary.spend.unpriced_since_progress)
-        lost = duration_text(now - plan.problem_began_at) + (f" and {dollars(usd)}" if usd else "")
+        spent = f" and {cost_text(usd, summary.spend.unpriced_since_progress)}" if usd else ""
+        lost = duration_text(now - plan.problem_began_at) + spent
         text += f" Since your last progress, {lost} went by. Try another approach, or say what is in your way."
         text += " If you have moved on already, ignore this."
     return f"{RECOVERY_MARK} {text}"

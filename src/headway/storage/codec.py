@@ -1,7 +1,8 @@
 """Encode events for storage: each as a MessagePack array of its kind's number and its fields, by position.
 
 This is a stored format. Add a kind at the end of `LAYOUTS` and a field at the end of its line, and move nothing:
-a row that was written before a field existed is then shorter, and takes the default.
+a row that was written before a field existed is then shorter, and takes the default. Such fields follow a `|`, and are
+left off when they are empty, because an event that is sent again is known by its bytes.
 """
 
 from operator import attrgetter
@@ -21,10 +22,10 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Started: _STARTED,
     ev.ContractBound: _STARTED,
     ev.Joined: "alias alias_operation",
-    ev.Heartbeat: "busy longest_s",
+    ev.Heartbeat: "| busy longest_s",
     ev.ContactFailed: "",
     ev.ToolStarted: "call tool timeout_s input",
-    ev.ToolFinished: "call tool ok input output failing_tests polling reply reads",
+    ev.ToolFinished: "call tool ok input output failing_tests polling | reply reads",
     ev.Compacted: "",
     ev.Usage: "request model input_tokens output_tokens cache_read_tokens cache_write_tokens cost_usd",
     ev.Progress: "metric artifact_hash value better",
@@ -36,7 +37,7 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Cancelled: "reason",
     ev.Closed: "reason",
     ev.Resumed: "alias",
-    ev.OutcomeChecked: "check result version rubric uncertainty cause detail tests_removed",
+    ev.OutcomeChecked: "check result version rubric uncertainty | cause detail tests_removed",
     ev.SlotMissed: "",
     ev.Dismissed: "",
     ev.CheckIgnored: "check",
@@ -47,8 +48,13 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Replied: "input output",
 }
 
-_FIELDS: list[tuple[type[ev.Event], list[str]]] = [(kind, f"{COMMON} {own}".split()) for kind, own in LAYOUTS.items()]
-_GETTERS = {kind: (number, attrgetter(*fields)) for number, (kind, fields) in enumerate(_FIELDS)}
+_FIELDS: list[tuple[type[ev.Event], list[str]]] = [
+    (kind, f"{COMMON} {own}".replace("|", "").split()) for kind, own in LAYOUTS.items()
+]
+_GETTERS = {
+    kind: (number, attrgetter(*fields), len(LAYOUTS[kind].partition("|")[2].split()))
+    for number, (kind, fields) in enumerate(_FIELDS)
+}
 _TUPLES = ("depends_on", "checks", "metrics", "subjects", "claims")
 
 # Sorted, so that a redelivered event has the same bytes whatever the order of its `versions`.
@@ -58,11 +64,10 @@ _decode = msgspec.msgpack.Decoder().decode
 
 def encode_event(event: ev.Event) -> bytes:
     """Encode an event without its operation and `observed_at`, which have their own columns."""
-    number, fields_of = _GETTERS[type(event)]
+    number, fields_of, later = _GETTERS[type(event)]
     values = fields_of(event)
-    # A sender's event is known by its bytes, which fields that it does not use must not change.
-    if type(event) is ev.ToolFinished and event.reply is None and not event.reads:
-        values = values[:-2]
+    while later and not values[-1]:
+        values, later = values[:-1], later - 1
     return _encode((number, *values))
 
 

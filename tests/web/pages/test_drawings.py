@@ -29,7 +29,9 @@ def test_the_chart_counts_as_progress_only_what_the_verdict_does():
 
 
 def test_spend_of_unknown_price_is_drawn_in_tokens():
-    assert chart_of(Story().start("run").spends(0.5).spends(input_tokens=700), "run", 10).spend.total == 700
+    story = Story().start("run").spends(input_tokens=700)
+    assert chart_of(story, "run", 10).spend.total == 700
+    assert chart_of(story.spends(0.5), "run", 10).spend.total == 0.5
 
 
 @pytest.mark.parametrize("length_s", [0, 0.05, 59, 60, 3600, 400 * 86400])

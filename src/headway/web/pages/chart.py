@@ -65,7 +65,7 @@ class Chart(NamedTuple):
     calls: Series
     progress: Series
     spend: Series
-    """A running total: in dollars if every price is known, and otherwise in tokens."""
+    """A running total: in dollars if any cost is known, and otherwise in tokens."""
     verdicts: list[Period]
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from xxhash import xxh3_64_hexdigest
 
-from headway.engine.explain import counted, dollars, printable, receipt_beside, short_id, state_text
+from headway.engine.explain import cost_text, counted, dollars, printable, receipt_beside, short_id, state_text
 from headway.incidents.model import Incident
 from headway.model.records import Change, RunRecord, began
 from headway.model.time import duration_text
@@ -78,6 +78,6 @@ def dismiss_link(run: RunRecord) -> str:
 FILTERS: dict[str, Callable[..., object]] = {"duration": duration_text, "spaced": state_text, "number": "{:,}".format}
 FILTERS |= {
     each.__name__: each
-    for each in (ago, badge_of, badge_text, began, clipped, counted, dollars, receipt_beside, short_id)
+    for each in (ago, badge_of, badge_text, began, clipped, cost_text, counted, dollars, receipt_beside, short_id)
 }
 GLOBALS = {each.__name__: each for each in (link, run_link, operation_link, dismiss_link, element_id, place_of)}
