@@ -62,9 +62,7 @@ class Incidents:
                 elif member.operation in judges and key not in judges[member.operation].runs:
                     member.status = "superseded"
         self._add_members(connection, active, roots, changed, now)
-        blocked = Counter(
-            run.root_cause.key for transition in transitions for run in transition.judge.graph.edges if run.root_cause
-        )
+        blocked = Counter({key: number for each in transitions for key, number in each.holds_up.items()})
         for incident in active.values():
             incident.update_status(as_datetime(now))
             if incident.status == "open" and incident.operation in judges:
@@ -72,7 +70,7 @@ class Incidents:
         self._save(connection, [each for each in active.values() if each != before.get(each.id)], before)
 
     def _root_cause(self, connection: sa.Connection, run: RunState, transition: Transitions, now: Instant) -> RootCause:
-        root = root_cause_of(run, transition.judge.graph, self._conversational)
+        root = root_cause_of(run, transition.judge.graph, self._conversational, run.key in transition.holds_up)
         if (started := run.summary.started) and started.host:
             if started.runtime == hosts.RUNTIME:
                 return RootCause(("host", started.host), root.alert_at, None)

@@ -10,6 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from headway.engine.explain import counted, state_text
 from headway.incidents.model import Incident
 from headway.model.time import duration_text
+from headway.model.verdicts import RESTS_ON_SILENCE
 from headway.recovery.model import Recovery
 
 LINES_LISTED = 15
@@ -75,6 +76,8 @@ def headline(incident: Incident) -> str:
         predicate = "needs you"
     elif incident.reason == "claim_refuted":
         predicate = "claimed work that its repository lacks"
+    elif incident.state == "uncertain" and incident.reason in RESTS_ON_SILENCE:
+        predicate = "is uncertain, and may be hung"
     elif incident.state in predicates:
         predicate = predicates[incident.state]
     else:

@@ -4,6 +4,7 @@ Any judge can be rebuilt from the log, so forgetting one is always safe. That is
 operations, a late contract, a failed write and too much memory.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from math import inf
@@ -34,6 +35,8 @@ class Transitions(Struct):
     """The runs whose records may have changed."""
     due_at: Instant
     """When a verdict could next change by time alone."""
+    holds_up: Counter[RunKey]
+    """For each run that is the root cause of others' waiting, their number."""
     attention: frozenset[RunKey] = frozenset()
     """Which changed runs need attention, as stored: a later success of a job can overrule a record's own flag."""
 
@@ -53,6 +56,7 @@ class CachedJudge:
         self._due_at: dict[RunState, Instant] = {}
         self._last_evidence_at: Instant = 0.0
         self._aliases_saved = (0, 0)
+        self._holds_up = Counter[RunKey]()
 
     def find(self, key: RunKey) -> RunState | None:
         """Return the run that goes by this name."""
@@ -79,6 +83,10 @@ class CachedJudge:
         judge, changed, self.changed = self.judge, self.changed, {}
         renamed = self._take_renamed()
         changed |= {run: None for run, due_at in self._due_at.items() if due_at <= judge.clock}
+        # Whether a run holds up another decides its alert, and can change while the run itself does not.
+        holds_up = Counter(run.root_cause.key for run in judge.graph.edges if run.root_cause)
+        changed |= {judge.runs[key]: None for key in sorted(holds_up.keys() ^ self._holds_up) if key in judge.runs}
+        self._holds_up = holds_up
         assessments: dict[str, list[Assessment]] = {name: [] for name in self.operations.values()}
         runs = {}
         for run in changed:
@@ -97,7 +105,7 @@ class CachedJudge:
             Judged(id, records.get(name), due_at, self._last_evidence_at, assessments[name], renamed.get(name, ()))
             for id, name in self.operations.items()
         ]
-        return Transitions(judge, self.operations, runs, due_at), rows
+        return Transitions(judge, self.operations, runs, due_at, holds_up), rows
 
     def _take_renamed(self) -> dict[str, list[str]]:
         """Return, by operation, the run names that have turned out to be aliases since the last call."""
