@@ -6,7 +6,8 @@ from headway.config.schema import Alerts, Channel
 from headway.incidents import repository
 from headway.model.time import as_datetime
 from headway.notify import outbox
-from headway.notify.sender import RateLimiter, enqueue_digest, next_message
+from headway.notify.digests import enqueue_digest
+from headway.notify.queue import RateLimiter, next_message
 from tests.story import EPOCH, Story, seconds
 
 EVERYONE = Channel(name="everyone", url="json://localhost")

@@ -12,7 +12,8 @@ from aiosmtpd.controller import Controller
 
 class Webhook(ThreadingHTTPServer):
     def __init__(self):
-        self.requests, self.status = [], 200
+        self.requests, self.paths, self.status, self.reply = [], [], 200, b""
+        self.status_for = lambda body: self.status
         self.answering = threading.Event()
         self.answering.set()
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -37,10 +38,13 @@ class Webhook(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.requests.append((self.headers, self.rfile.read(int(self.headers.get("Content-Length", 0)))))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.paths.append(self.path)
+        self.server.requests.append((self.headers, body))
         self.server.answering.wait()
-        self.send_response(self.server.status)
+        self.send_response(self.server.status_for(body))
         self.end_headers()
+        self.wfile.write(self.server.reply)
 
     do_GET = do_POST
 

@@ -3,6 +3,7 @@ from datetime import datetime
 import pytest
 
 from tests.outcomes.harness import Contracted
+from tests.story import EPOCH
 
 MIDNIGHT = datetime.fromisoformat("2026-07-24T00:00+02:00").timestamp()
 FIRST = "nightly@2026-07-24T02:00+02:00"
@@ -104,3 +105,18 @@ def test_new_schedule_owes_nothing_for_the_past(contracted):
     server = contracted(nightly("0 23 * * *")).wait_until("5h")
     server.edit(nightly())
     assert missed(server.wait_until("1d 3h")) == ["nightly@2026-07-25T02:00+02:00"]
+
+
+def test_a_miss_is_cleared_only_by_the_project_that_ran_the_job_last(contracted):
+    server = runs_at(contracted(nightly()), "2h", "first", project="shop").wait_until("27h")
+    runs_at(server, "28h", "namesake", agent="other", job="nightly", project="blog")
+    assert server.stepped.needing_attention() == ["nightly@2026-07-25T02:00+02:00"]
+    assert runs_at(server, "29h", "second", project="shop").stepped.needing_attention() == []
+
+
+@pytest.mark.parametrize(("back_to", "next_slot"), [(3900, "2026-07-25"), (-9 * 86400, "2026-07-15")])
+def test_a_clock_that_is_set_back_makes_up_no_miss_and_hides_none(contracted, back_to, next_slot):
+    server = runs_at(contracted(nightly()), "2h").wait_until("2h 5m")
+    server.stepped.wake_at(MIDNIGHT + back_to - EPOCH)
+    slot = f"{next_slot}T02:00+02:00"
+    assert missed(server.wait_until(datetime.fromisoformat(slot).timestamp() + 700 - MIDNIGHT)) == [f"nightly@{slot}"]

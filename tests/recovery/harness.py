@@ -6,11 +6,11 @@ from headway.config import Config
 from headway.config.loading import convert
 from headway.incidents import repository
 from headway.notify import outbox
-from headway.notify.sender import next_message
+from headway.notify.queue import next_message
 from headway.outcomes.checks.run import attempt
 from headway.recovery import repository as recoveries
 from tests.server.harness import SteppedServer
-from tests.story import Story
+from tests.story import EPOCH, Story
 
 CHANNEL = '[[notify]]\nname = "team"\nwebhook = "http://127.0.0.1:9/"\n'
 SDK, HOOK = "sdk", "claude-code/hook"
@@ -28,8 +28,8 @@ class OneSourceStory(Story):
 
 
 class RecoveryServer(SteppedServer):
-    def __init__(self, database):
-        super().__init__(database)
+    def __init__(self, database, now=EPOCH):
+        super().__init__(database, now)
         self._heard = {}
         self.configure()
 

@@ -71,11 +71,8 @@ class Fleet(RuleBasedStateMachine):
         elif deed == "progresses":
             story.progresses(f"page {next(self.numbers)}")
         elif deed == "asks":
-            # A wait's end may overtake its start, so the first start after such an end opens nothing.
-            earlier = {row["kind"] for row in story.rows if (row["run"], row.get("wait")) == (name, "you")}
             story.asks()
-            if earlier != {"wait_ended"}:
-                self.asking.add(run)
+            self.asking.add(run)
         elif deed == "is answered":
             story.stops_waiting("you")
             self.asking.discard(run)

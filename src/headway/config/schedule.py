@@ -17,7 +17,7 @@ from headway.model.events import Instant
 from headway.model.parsing import quoted
 
 EARLY_S = 10.0  # A scheduler's clock may be a little ahead of Headway's.
-_CLOCK_CHANGE_S = 3 * 3600
+CLOCK_CHANGE_S = 3 * 3600
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -117,7 +117,7 @@ class Slot(Struct, frozen=True):
 
 def slots_after(schedule: Schedule, after: Instant) -> Iterator[Slot]:
     # Start well before, since a start inside a repeated hour is ambiguous to the iterator.
-    start = datetime.fromtimestamp(after - _CLOCK_CHANGE_S, ZoneInfo(schedule.timezone))
+    start = datetime.fromtimestamp(after - CLOCK_CHANGE_S, ZoneInfo(schedule.timezone))
     times = (time.timestamp() for time in CronSim(schedule.expression, start))
     for at, following in pairwise(times):
         if after < at < following:

@@ -5,12 +5,14 @@ still need a "later", and take it from the collector's clock. That clock gives o
 no later than it was observed, and no later than any of its effects was observed.
 
 So events are taken in the order of observation, and each is placed after those of its causes that are not placed yet.
-A late heartbeat lands just before the claim that it preceded, and moves nothing else. The result depends only on the
-set of events. Adding events changes only the end of the order, from the first position that they affect.
+A late heartbeat lands just before the claim that it preceded, and moves nothing else. Arrival decides only among
+events of one source that no number or time tells apart, such as those of a batch, and an id's spelling decides nothing.
+Adding events changes only the end of the order, from the first position that they affect.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable
+from itertools import count, islice
 from math import inf
 from operator import attrgetter
 from typing import Literal
@@ -26,8 +28,10 @@ Fault = Literal["conflicting_evidence", "causal_cycle", "missing_predecessor", "
 UNREAD = "a sound reading of "
 """A source that cannot read part of its input makes the run depend on the id `{UNREAD}{what}: {detail}`."""
 
-Rank = tuple[float, str, float, str]
-"""An event's sort key by observation: its `observed_at`, source, `event_at` and id."""
+Rank = tuple[float, str, float, float, int]
+"""An event's sort key by observation: its `observed_at`, source, `event_at`, `source_seq` and number of arrival."""
+
+MAX_CAUSES_SEARCHED = 1000
 
 _by_rank = attrgetter("rank")
 
@@ -37,9 +41,10 @@ class Entry:
 
     __slots__ = ("causes", "conflicts", "event", "faults", "position", "rank", "rejected", "tainted")
 
-    def __init__(self, event: Event, *, rejected: bool = False) -> None:
+    def __init__(self, event: Event, arrival: int = 0, *, rejected: bool = False) -> None:
         self.event = event
-        self.rank: Rank = (event.observed_at, event.source, event.event_at or -inf, event.id)
+        number = inf if event.source_seq is None else event.source_seq
+        self.rank: Rank = (event.observed_at, event.source, event.event_at or -inf, number, arrival)
         self.rejected = rejected  # It reused another event's id or number, and is kept only to mark its run.
         self.conflicts: tuple[Event, ...] = ()  # The events that reused this one's id or number.
         self.position: Rank | None = None  # The lowest rank among itself and its effects. None until it is placed.
@@ -69,12 +74,40 @@ def same_event(one: Event, other: Event) -> bool:
     return replace(one, observed_at=other.observed_at) == other
 
 
+def is_later(entry: Entry, other: Event, max_delay_s: float) -> bool:
+    """Return whether the evidence shows that an entry happened after an event that is placed before it.
+
+    Its place alone does not: it may have been overtaken on its way, though by no more than `max_delay_s`.
+    """
+    event = entry.event
+    if _follows_from(entry, other):
+        return True
+    if event.source != other.source:
+        return event.observed_at > other.observed_at + max_delay_s
+    if event.boot_id == other.boot_id and event.source_seq is not None and other.source_seq is not None:
+        return event.source_seq > other.source_seq
+    if event.event_at is not None and other.event_at is not None:
+        return event.event_at > other.event_at
+    return event.observed_at > other.observed_at
+
+
+def _follows_from(entry: Entry, cause: Event) -> bool:
+    found, seen = [entry], {entry}
+    for each in islice(found, MAX_CAUSES_SEARCHED):
+        if each.event is cause:
+            return True
+        found += [earlier for earlier in each.causes if earlier not in seen]
+        seen.update(each.causes)
+    return False
+
+
 class CausalOrder:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.by_id: dict[str, Entry] = {}
         self._sequences: dict[tuple[str, str | None], _Sequence] = {}
         self._dependents: dict[str, list[Entry]] = {}  # By the id of a cause that has not arrived.
+        self._arrivals = count()
 
     def add(self, events: Iterable[Event]) -> tuple[list[Entry], list[Entry]]:
         """Insert events. Return the entries removed from the end of the order, and those that replaced them."""
@@ -122,8 +155,8 @@ class CausalOrder:
                 return None
             first.conflicts += (event,)
             affected.append(first)
-            return Entry(event, rejected=True)
-        entry = self.by_id[event.id] = Entry(event)
+            return Entry(event, next(self._arrivals), rejected=True)
+        entry = self.by_id[event.id] = Entry(event, next(self._arrivals))
         if sequence and number is not None:
             sequence.add(number, entry)
             if successor := sequence.neighbour(number, 1):

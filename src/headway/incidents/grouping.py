@@ -1,116 +1,90 @@
 """Keep incidents in step with verdicts, and the outbox in step with incidents, in the verdicts' transaction."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from headway.cluster import repository as hosts
 from headway.config import Config
-from headway.engine.explain import place_text
-from headway.engine.report import is_cleared, latest_successes
-from headway.engine.run import RunState, warrants_attention
+from headway.engine.report import latest_successes, succeeded
+from headway.engine.run import RunState
+from headway.incidents import members
 from headway.incidents import repository as incidents
-from headway.incidents.model import ACTIVE, Incident, Member, Status
-from headway.incidents.root_cause import Cause, RootCause, root_cause_of
+from headway.incidents.members import Troubled
+from headway.incidents.model import ACTIVE, FIRST_HOLD_S, Cause, Incident
+from headway.incidents.root_cause import RootCause, root_cause_of, service_of
 from headway.model.events import Instant, RunKey
 from headway.model.records import RunRecord
 from headway.model.time import as_datetime
-from headway.model.verdicts import ENDED, RESTS_ON_SILENCE
-from headway.notify import outbox
-from headway.notify.outbox import OutboxEntry
+from headway.model.verdicts import RESTS_ON_SILENCE
+from headway.notify import planning
 from headway.runtimes.api import Runtime
+from headway.server.downtime import Downtime
 from headway.server.judge_cache import Transitions
 from headway.storage import key_value
 
+RECURS_WITHIN_S = 3600.0
+"""A cause that comes back this soon after it was resolved is flapping."""
+INPUTS_CHECKED_WITHIN_S = 10.0
+
+Changed = Mapping[RunKey, tuple[RunState, RunRecord]]
+
 
 class Incidents:
-    def __init__(self, config: Callable[[], Config], first_started_at: Instant, runtimes: Sequence[Runtime]) -> None:
-        self._config, self._first_started_at = config, first_started_at
+    def __init__(self, config: Callable[[], Config], downtime: Downtime, runtimes: Sequence[Runtime]) -> None:
+        self._config, self._downtime = config, downtime
         # A runtime without folders is only a file format.
         self._conversational = {runtime.name for runtime in runtimes if runtime.folders()}
 
     def on_verdicts(self, connection: sa.Connection, transitions: Sequence[Transitions], now: Instant) -> None:
         changed = {run.key: (run, record) for transition in transitions for run, record in transition.runs.items()}
-        roots = {
-            run.key: self._root_cause(connection, run, transition, now)
+        troubled = {
+            run.key: Troubled(run, record, self._root_cause(connection, run, transition, now))
             for transition in transitions
-            for run in transition.runs
+            for run, record in transition.runs.items()
             if run.key in transition.attention
         }
-        latest = latest_successes(record for _, record in changed.values())
-        successes: dict[Cause, Instant] = {("job", job): started_at for job, started_at in latest.items()}
         judges = {name: transition.judge for transition in transitions for name in transition.operations.values()}
-        causes = {root.cause for root in roots.values()}.union(successes)
-        active = {tuple(each.cause): each for each in incidents.active_among(connection, judges, causes)}
-        before = {each.id: deepcopy(each) for each in active.values()}
-        for cause, incident in active.items():
-            for member in incident.runs:
-                key = member.key
-                if member.status not in ACTIVE:
-                    continue
-                if cause in successes and is_cleared(member.started_at.timestamp(), successes[cause]):
-                    member.status = "resolved"
-                elif key in roots:
-                    awaits_outcome = member.status == "recovering" and changed[key][1].reason == "check_pending"
-                    member.status = member.status if awaits_outcome or roots[key].cause == cause else "superseded"
-                elif key in changed:
-                    _leave_attention(incident, member, changed[key][0])
-                elif member.operation in judges and key not in judges[member.operation].runs:
+        successes, causes = _successes(changed), {each.root.cause for each in troubled.values()}
+        batch = _Batch(connection, incidents.active_among(connection, judges, causes, successes), now)
+        troubled = {key: batch.with_own_incident(each) for key, each in troubled.items()}
+        for incident in batch.active.values():
+            for member in (each for each in incident.runs if each.status in ACTIVE):
+                if member.key in troubled:
+                    members.stay_in_attention(incident, member, troubled[member.key])
+                elif member.key in changed:
+                    members.leave_attention(incident, member, changed[member.key][0], now)
+                elif member.operation in judges and member.key not in judges[member.operation].runs:
                     member.status = "superseded"
-        self._add_members(connection, active, roots, changed, now)
+        batch.add([each for each in troubled.values() if each.record.reason != "monitor_was_blind"])
         blocked = Counter({key: number for each in transitions for key, number in each.holds_up.items()})
-        for incident in active.values():
-            incident.update_status(as_datetime(now))
+        for incident in batch.incidents.values():
+            incident.note_time(as_datetime(now))
+            has_cleared = members.clear(incident, successes.get(incident.series or (), {}))
+            if has_cleared or incident.is_active:
+                incident.update_status(as_datetime(now))
             if incident.status == "open" and incident.operation in judges:
                 incident.holds_up = sum(blocked[member.key] for member in incident.runs)
-        self._save(connection, [each for each in active.values() if each != before.get(each.id)], before)
+        self._save(connection, batch.incidents.values(), batch.before, now)
 
     def _root_cause(self, connection: sa.Connection, run: RunState, transition: Transitions, now: Instant) -> RootCause:
         root = root_cause_of(run, transition.judge.graph, self._conversational, run.key in transition.holds_up)
         if (started := run.summary.started) and started.host:
             if started.runtime == hosts.RUNTIME:
-                return RootCause(("host", started.host), root.alert_at, None)
+                return replace(root, cause=("host", started.host), owner=None)
             # One alert about the silent host covers all its runs.
             if run.verdict.reason in RESTS_ON_SILENCE and hosts.is_quiet(connection, started.host, now):
-                return RootCause(("host", started.host), None, None)
-        is_history = run.summary.evidence_at < self._first_started_at
-        return RootCause(root.cause, None, root.owner) if is_history else root
-
-    def _add_members(
-        self,
-        connection: sa.Connection,
-        active: dict[Cause, Incident],
-        roots: dict[RunKey, RootCause],
-        changed: dict[RunKey, tuple[RunState, RunRecord]],
-        now: Instant,
-    ) -> None:
-        by_cause: dict[Cause, list[tuple[RunRecord, RootCause]]] = {}
-        for key, root in roots.items():
-            by_cause.setdefault(root.cause, []).append((changed[key][1], root))
-        for cause, affected in by_cause.items():
-            record, root = min(affected, key=lambda pair: _primary_rank(*pair))
-            incident = active.get(cause)
-            if incident is None and record.state == "uncertain" and root.alert_at is None:
-                continue
-            if incident is None:
-                id = key_value.increment(connection, "incidents", 1)
-                incident = active[cause] = Incident(
-                    id=id, cause=list(cause), status="open", opened_at=as_datetime(now), **_primary_fields(record, root)
-                )
-            members = {member.key: member for member in incident.runs}
-            primary = members.get((incident.operation, incident.run))
-            for each in affected:
-                _add_member(incident, members, *each)
-            keeps_primary = primary and primary.status == "open" and primary.alert_at and cause[0] != "job"
-            if not keeps_primary or primary is members[record.key]:
-                for name, value in _primary_fields(record, root).items():
-                    setattr(incident, name, value)
-            if record.reason == "human_overdue":
-                incident.overdue_at = incident.overdue_at or record.since
+                return replace(root, cause=("host", started.host), alert_at=None, owner=None)
+        if run.summary.evidence_at < self._downtime.first_started_at:
+            return replace(root, alert_at=None)
+        # A deadlock's alert names its proposal, which may have to wait for checks.
+        if run.verdict.reason == "stale_cycle" and any(task.recovery.inputs for task in self._config().tasks):
+            return replace(root, alert_at=run.since + INPUTS_CHECKED_WITHIN_S)
+        return root
 
     def amend(
         self, connection: sa.Connection, /, id: int, *, dismissed_at: datetime | None = None, **changes: datetime | None
@@ -119,14 +93,14 @@ class Incidents:
         key_value.lock(connection)
         incident = incidents.get_incident(connection, id)
         if incident and incident.is_active:
-            before = deepcopy(incident)
             for name, value in changes.items():
                 setattr(incident, name, value)
+            incident.snoozes += "snoozed_until" in changes
             if dismissed_at:
                 for member in incident.runs:
-                    member.status = "dismissed"
+                    member.status, member.has_expired = "dismissed", False
                 incident.update_status(dismissed_at)
-            self._save(connection, [incident], {id: before})
+            self._save(connection, [incident], {}, self._downtime.ticked_at)
         return incident
 
     def note_delivery(self, connection: sa.Connection, id: int, run: RunKey, now: Instant) -> None:
@@ -137,79 +111,116 @@ class Incidents:
                     member.delivered_at = as_datetime(now)
             incidents.save(connection, [incident])
 
-    def _save(self, connection: sa.Connection, changed: list[Incident], before: dict[int, Incident]) -> None:
+    def _save(
+        self, connection: sa.Connection, latest: Iterable[Incident], before: dict[int, Incident], now: Instant
+    ) -> None:
         config = self._config()
-        escalate_after = config.alerts.escalate_after
-        plans = {id: (each.alerts_due(escalate_after), each.owner, each.status) for id, each in before.items()}
-        replanned = [e for e in changed if plans.get(e.id) != (e.alerts_due(escalate_after), e.owner, e.status)]
-        notified = outbox.withdraw(connection, [each.id for each in replanned])
+
+        def plan_of(incident: Incident | None) -> object:
+            return incident and (incident.alerts_due(config.alerts.escalate_after), incident.owner, incident.status)
+
+        changed = [each for each in latest if each != before.get(each.id)]
         # Drop what closed before its alert was due, such as a prompt that was answered at once.
-        transient = {each.id for each in changed if each.id not in notified and _was_transient(each)}
-        incidents.drop(connection, transient)
-        incidents.save(connection, [each for each in changed if each.id not in transient])
-        entries = [
-            OutboxEntry(incident.id, kind, channel, at.timestamp())
-            for incident in replanned
-            for kind, at in incident.alerts_due(escalate_after).items()
-            for channel in _recipients(config, incident, kind, notified.get(incident.id, set()))
+        incidents.drop(connection, [each.id for each in changed if _was_transient(each)])
+        kept = [each for each in changed if not _was_transient(each)]
+        incidents.save(connection, kept)
+        if replanned := [each for each in kept if plan_of(each) != plan_of(before.get(each.id))]:
+            planning.plan(connection, config, replanned, now)
+
+
+class _Batch:
+    """The incidents that one evaluation concerns, as they change and as they were."""
+
+    def __init__(self, connection: sa.Connection, stored: list[Incident], now: Instant) -> None:
+        self.incidents: dict[int, Incident] = {}
+        self.before: dict[int, Incident] = {}
+        self._connection, self._now = connection, as_datetime(now)
+        self.active = {tuple(each.cause): self._track(each) for each in stored if each.is_active}
+        for each in stored:
+            self._track(each).note_time(self._now)
+
+    def _track(self, incident: Incident) -> Incident:
+        if incident.id not in self.incidents:
+            self.incidents[incident.id], self.before[incident.id] = incident, deepcopy(incident)
+        return self.incidents[incident.id]
+
+    def with_own_incident(self, troubled: Troubled) -> Troubled:
+        """Keep a service's request in the incident of its own that it was told under, if there is one."""
+        root, own = troubled.root, self.active.get(("run", *troubled.root.origin))
+        is_told = root.cause[0] == "service" and own and own.alerted_at
+        return troubled._replace(root=replace(root, cause=("run", *root.origin))) if is_told else troubled
+
+    def add(self, troubled: list[Troubled]) -> None:
+        """Add each run to the incident of its cause, which is opened or reopened if need be."""
+        by_cause: dict[Cause, list[Troubled]] = {}
+        for each in self._without_cleared(troubled):
+            by_cause.setdefault(each.root.cause, []).append(each)
+        previous = incidents.latest_closed(self._connection, by_cause.keys() - self.active.keys())
+        for cause, affected in by_cause.items():
+            incident, primary = self.active.get(cause), members.primary_of(affected)
+            if incident is None or (cause[0] == "question" and incident.runs[0].status == "resolved"):
+                if primary.record.state == "uncertain" and primary.root.alert_at is None:
+                    continue
+                incident = self._open(primary, self._track(previous[cause]) if cause in previous else None)
+            members.add(incident, affected, self._now)
+
+    def _without_cleared(self, troubled: list[Troubled]) -> list[Troubled]:
+        """Leave out a service's failures that a success has resolved. Unlike a job's, they stay in attention."""
+        operations = {each.run.operation for each in troubled if each.root.cause[0] == "service"}
+        cleared_at: dict[tuple[str, Cause], Instant] = {}
+        for operation, incident in incidents.of_operations(self._connection, operations):
+            if incident.succeeded_at and incident.cause[0] == "service":
+                cleared_at[operation, tuple(incident.cause)] = incident.succeeded_at.timestamp()
+        return [
+            each for each in troubled if each.root.since >= cleared_at.get((each.run.operation, each.root.cause), 0)
         ]
-        outbox.enqueue(connection, entries)
+
+    def _open(self, primary: Troubled, previous: Incident | None) -> Incident:
+        if previous and self._continues(previous, primary):
+            if previous.alerted_at and primary.record.state not in (previous.state, "uncertain"):
+                previous.changed_at = previous.changed_at or self._now
+            previous.status = "open"
+            return previous
+        id, cause = key_value.increment(self._connection, "incidents", 1), list(primary.root.cause)
+        incident = Incident(id=id, cause=cause, status="open", opened_at=self._now, **members.description(primary))
+        if previous:
+            is_soon = previous.status == "resolved" and self._closed_for_s(previous) < RECURS_WITHIN_S + previous.hold_s
+            if is_soon and previous.alerted_at and cause[0] != "question":
+                incident.recurrences = previous.recurrences + 1
+            # The next success resolves the new incident instead.
+            for member in previous.runs:
+                member.has_expired = False
+        self.incidents[id] = incident
+        return incident
+
+    def _continues(self, previous: Incident, primary: Troubled) -> bool:
+        """Return whether a closed incident is the same trouble as this, so that nobody need be told again."""
+        if previous.status == "resolved":
+            return self._closed_for_s(previous) < previous.hold_s
+        if previous.status != "superseded":
+            return False
+        if previous.cause[0] == "question":
+            return not members.is_answered(previous.runs[0], primary.run)
+        return previous.reason == primary.record.reason and self._closed_for_s(previous) < FIRST_HOLD_S
+
+    def _closed_for_s(self, incident: Incident) -> float:
+        return (self._now - (incident.closed_at or self._now)).total_seconds()
 
 
-def _recipients(config: Config, incident: Incident, kind: str, notified: set[str]) -> list[str]:
-    if kind not in ("opened", "escalated"):
-        return sorted(notified)
-    channels = [each for each in config.channels if kind == "escalated" or not each.escalations_only]
-    return [channel.id for channel in channels if channel.covers_owner(incident.owner)]
-
-
-def _leave_attention(incident: Incident, member: Member, run: RunState) -> None:
-    member.status = _status_out_of_attention(run, tuple(incident.cause))
-    if member.status != "resolved":
-        return
-    if run.verdict.state == "verified":
-        incident.closed_on = "outcome"
-    elif member.delivered_at and (run.summary.progress_at or 0) > member.delivered_at.timestamp():
-        incident.closed_on = incident.closed_on or "progress"
-    elif member.delivered_at and run.verdict.state not in ENDED:
-        member.status = "recovering"
-
-
-def _status_out_of_attention(run: RunState, cause: Cause) -> Status:
-    if warrants_attention(run) or (run.verdict.state == "cancelled" and cause[0] != "question"):
-        return "dismissed"
-    awaits_outcome = run.summary.promised_checks and run.verdict.state not in ENDED
-    return "recovering" if awaits_outcome and cause[0] != "question" else "resolved"
+def _successes(changed: Changed) -> dict[Cause, dict[str | None, Instant]]:
+    """Return, for each job and service and by project, when the latest of these runs that succeeded started."""
+    jobs = latest_successes(record for _, record in changed.values())
+    found: dict[Cause, dict[str | None, Instant]] = {("job", job): by_project for job, by_project in jobs.items()}
+    for run, record in changed.values():
+        if succeeded(record) and (service := service_of(run)):
+            latest = found.setdefault(service, {})
+            latest[record.project] = max(latest.get(record.project, 0), record.started_at.timestamp())
+    return found
 
 
 def _was_transient(incident: Incident) -> bool:
     if incident.closed_at is None or incident.state not in ("waiting", "uncertain"):
         return False
+    if incident.alerted_at or incident.acknowledged_at or incident.snoozed_until:
+        return False
     return all(run.alert_at and incident.closed_at < run.alert_at and not run.delivered_at for run in incident.runs)
-
-
-def _primary_rank(record: RunRecord, root: RootCause) -> tuple[object, ...]:
-    """Rank runs for describing their incident: one that alerts, then a cause before an effect, then a job's latest."""
-    is_effect = record.reason == "blocker_ended" or (record.reason == "contact_failed" and record.parent is not None)
-    return (root.alert_at is None, is_effect, -record.started_at.timestamp() if record.job else 0, record.run)
-
-
-def _primary_fields(record: RunRecord, root: RootCause) -> dict[str, Any]:
-    names = ("operation", "run", "state", "reason", "findings", "why", "response")
-    task = record.task if record.task != record.agent else None
-    title = (record.job or record.agent) + (f" ({task})" if task and task != record.job else "")
-    title += f" {place}" if (place := place_text(record)) else ""
-    return {name: getattr(record, name) for name in names} | {"title": title, "owner": root.owner}
-
-
-def _add_member(incident: Incident, members: dict[RunKey, Member], record: RunRecord, root: RootCause) -> None:
-    alert_at = None if root.alert_at is None else as_datetime(root.alert_at)
-    member = members.get(record.key)
-    if member is None:
-        member = members[record.key] = Member(record.operation, record.run, "open", record.started_at, alert_at)
-        incident.runs.append(member)
-        incident.occurrences += 1
-    # When one problem turns into another, the alert's delay does not start again.
-    if alert_at and member.alert_at and member.status == "open":
-        alert_at = min(alert_at, member.alert_at)
-    member.status, member.alert_at = "open", alert_at

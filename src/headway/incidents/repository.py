@@ -6,10 +6,11 @@ import msgspec
 import sqlalchemy as sa
 from xxhash import xxh3_128_hexdigest
 
-from headway.incidents.model import Incident
+from headway.incidents.model import Cause, Incident
 from headway.model.events import Instant
-from headway.storage.database import chunks, insert
+from headway.storage.database import chunks, insert, select_in
 from headway.storage.schema import incident_operations, incidents, outbox
+from headway.storage.time_shift import ClockStep, shifted
 
 _decode = msgspec.msgpack.Decoder(Incident).decode
 _RECORDS = sa.select(incidents.c.record)
@@ -36,21 +37,50 @@ def find_incidents(
 
 
 def get_incident(connection: sa.Connection, id: int) -> Incident | None:
-    record = connection.scalar(_RECORDS.where(incidents.c.id == id))
-    return None if record is None else _decode(record)
+    return get_incidents(connection, [id]).get(id)
+
+
+def get_incidents(connection: sa.Connection, ids: Iterable[int]) -> dict[int, Incident]:
+    return {each.id: each for each in (_decode(row[0]) for row in select_in(connection, _RECORDS, incidents.c.id, ids))}
 
 
 def active_among(
-    connection: sa.Connection, operations: Iterable[str], causes: Iterable[Sequence[str]]
+    connection: sa.Connection, operations: Iterable[str], causes: Iterable[Cause], series: Iterable[Cause] = ()
 ) -> list[Incident]:
-    """Return the active incidents that involve one of these operations or have one of these causes."""
+    """Return the active incidents that involve one of these operations or have one of these causes.
+
+    With them come the incidents, active or expired, that a success of one of these jobs or services can resolve.
+    """
+    is_active = incidents.c.active_cause.is_not(None)
     conditions = [
-        *(incidents.c.id.in_(_ids_of(chunk)) for chunk in chunks(operations)),
+        *(sa.and_(is_active, incidents.c.id.in_(_ids_of(chunk))) for chunk in chunks(operations)),
         *(incidents.c.active_cause.in_(chunk) for chunk in chunks(map(_cause_hash, causes))),
+        *(incidents.c.awaits_success.in_(chunk) for chunk in chunks(map(_cause_hash, series))),
     ]
-    query = sa.select(incidents.c.id, incidents.c.record).where(incidents.c.active_cause.is_not(None))
+    query = sa.select(incidents.c.id, incidents.c.record)
     found = {id: record for condition in conditions for id, record in connection.execute(query.where(condition)).all()}
     return list(map(_decode, found.values()))
+
+
+def latest_closed(connection: sa.Connection, causes: Iterable[Cause]) -> dict[Cause, Incident]:
+    """Return the latest closed incident of each of these causes that has had one."""
+    latest = sa.select(sa.func.max(incidents.c.id)).where(~_ACTIVE).group_by(incidents.c.cause)
+    ids = [id for (id,) in select_in(connection, latest, incidents.c.cause, map(_cause_hash, causes))]
+    return {tuple(each.cause): each for each in get_incidents(connection, ids).values()}
+
+
+def of_operations(connection: sa.Connection, names: Iterable[str]) -> list[tuple[str, Incident]]:
+    """Return each of these operations with each incident that it has been part of, the oldest first."""
+    links = sa.select(incident_operations).order_by(incident_operations.c.incident_id)
+    pairs = list(select_in(connection, links, incident_operations.c.operation, names))
+    found = get_incidents(connection, {id for _, id in pairs})
+    return [(operation, found[id]) for operation, id in pairs]
+
+
+def unsettled(connection: sa.Connection) -> list[Incident]:
+    """Return the incidents that are active, or have an alert that is not sent."""
+    unsent = sa.select(outbox.c.incident_id).where(outbox.c.sent_at.is_(None))
+    return list(map(_decode, connection.scalars(_RECORDS.where(sa.or_(_ACTIVE, incidents.c.id.in_(unsent))))))
 
 
 def _ids_of(operations: list[str]) -> sa.Select[int]:
@@ -66,15 +96,20 @@ def save(connection: sa.Connection, changed: Sequence[Incident]) -> None:
     if not changed:
         return
     statement = insert(connection, incidents)
-    values = {name: statement.excluded[name] for name in ("active_cause", "closed_at", "record")}
+    values = {name: statement.excluded[name] for name in ("active_cause", "awaits_success", "closed_at", "record")}
     rows = [
         {
             "id": each.id,
             "active_cause": _cause_hash(each.cause) if each.is_active else None,
+            "awaits_success": _cause_hash(each.series)
+            if each.series and (each.is_active or each.has_expired)
+            else None,
+            "cause": _cause_hash(each.cause),
             "closed_at": each.closed_at and each.closed_at.timestamp(),
             "record": msgspec.msgpack.encode(each),
         }
-        for each in changed
+        # A cause's old incident gives it up before its new one takes it.
+        for each in sorted(changed, key=lambda each: each.is_active)
     ]
     connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=values), rows)
     touched = {(run.operation, each.id) for each in changed for run in each.runs}
@@ -82,6 +117,11 @@ def save(connection: sa.Connection, changed: Sequence[Incident]) -> None:
         insert(connection, incident_operations).on_conflict_do_nothing(),
         [{"operation": operation, "incident_id": id} for operation, id in touched],
     )
+
+
+def shift(connection: sa.Connection, step: ClockStep) -> None:
+    recent = connection.scalars(_RECORDS.where(sa.or_(_ACTIVE, step.covers(incidents.c.closed_at)))).all()
+    save(connection, [shifted(_decode(record), step.by_s) for record in recent])
 
 
 def drop(connection: sa.Connection, ids: Iterable[int]) -> None:
@@ -92,7 +132,7 @@ def drop(connection: sa.Connection, ids: Iterable[int]) -> None:
 
 def drop_closed(connection: sa.Connection, before: Instant) -> None:
     drop(connection, connection.scalars(sa.select(incidents.c.id).where(incidents.c.closed_at < before)).all())
-    connection.execute(outbox.delete().where(outbox.c.sent_at < before, outbox.c.kind.startswith("digest")))
+    connection.execute(outbox.delete().where(outbox.c.due_at < before, outbox.c.kind.startswith("digest")))
 
 
 def count_closed(connection: sa.Connection, since: Instant) -> int:

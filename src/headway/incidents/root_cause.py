@@ -6,20 +6,26 @@ from msgspec import Struct
 
 from headway.engine.receipt import LOG_LAGS_S
 from headway.engine.run import ATTENTION_EXPIRES_S, RunState, findings
+from headway.engine.summary import OpenWait
 from headway.engine.waits import WaitGraph
-from headway.model.events import Instant, is_hook
+from headway.incidents.model import Cause
+from headway.model.events import COMMAND, Failed, Instant, RunKey, is_hook
 from headway.model.verdicts import RESTS_ON_SILENCE, TROUBLED
 
 # In real transcripts, 61 of 72 likely prompts were answered within this time.
 PROMPT_ALERT_DELAY_S = 60.0
 HANG_WINDOWS = 6
 
-Cause = tuple[str, ...]
-"""A kind (`question`, `job`, `cycle`, `process`, `host` or `run`), followed by the names that identify it."""
+# Within a window, each of these clears or turns into a verdict that is worth telling.
+_PASSING = ("monitor_was_blind", "fresh_cycle")
 
 
 class RootCause(Struct, frozen=True):
     cause: Cause
+    origin: RunKey
+    """The run that the cause is in: the run itself, or the failed one that it waits on."""
+    since: Instant
+    """When the run's trouble began. With several open questions, that is the latest one."""
     alert_at: Instant | None
     """None if no alert is sent."""
     owner: str | None
@@ -27,27 +33,51 @@ class RootCause(Struct, frozen=True):
 
 def root_cause_of(run: RunState, graph: WaitGraph, conversational: Container[str], holds_up_another: bool) -> RootCause:
     """Return the run's root cause. `conversational` names the runtimes at which a person usually answers prompts."""
+    summary, origin, asked = run.summary, _origin(run, graph), questions(run)
+    owners = [each.owner for each in (*(wait.event for wait in asked), summary.started) if each and each.owner]
+    # One question can follow another with no verdict in between.
+    times = [wait.since for wait in asked] if run.verdict.needs_person else []
     delay_s = _alert_delay_s(run, conversational)
-    waits = [wait.event for wait in run.summary.waits.values() if wait.event.needs_person]
-    owners = [each.owner for each in (*waits, run.summary.started) if each and each.owner]
-    alert_at = None if delay_s is None else run.since + delay_s
-    is_unattended = run.summary.started and run.summary.started.unattended
+    alert_at = None if delay_s is None else max(run.since, min(times, default=0)) + delay_s
+    is_unattended = summary.started and summary.started.unattended
     if alert_at is None and (is_unattended or holds_up_another) and _may_be_hung(run):
         alert_at = _hang_alert_at(run)
-    return RootCause(_cause(run, graph), alert_at, next(iter(owners), None))
+    since = max(times, default=summary.ending.observed_at if summary.ending else run.since)
+    return RootCause(_cause(origin, graph, conversational), origin.key, since, alert_at, next(iter(owners), None))
 
 
-def _cause(run: RunState, graph: WaitGraph) -> Cause:
+def questions(run: RunState) -> list[OpenWait]:
+    return [wait for wait in run.summary.waits.values() if wait.event.needs_person]
+
+
+def service_of(run: RunState) -> Cause | None:
+    """Return the service that the run is a request to: a named agent with no parent and no job."""
+    started = run.summary.started
+    # A command's name, such as `python`, does not say that two runs do the same thing.
+    if not (started and started.agent) or started.parent or started.job or COMMAND in (started.versions or ()):
+        return None
+    return ("service", started.agent, started.project or "", started.task or "")
+
+
+def _origin(run: RunState, graph: WaitGraph) -> RunState:
+    # A parent that was never told of its child's failure is part of that failure.
+    edges = graph.edges.get(run, ()) if run.verdict.reason == "blocker_ended" else ()
+    blockers = (edge.blocker for edge in edges if edge.blocker)
+    return next((each for each in blockers if each.verdict.state in TROUBLED and each.dismissed_at is None), run)
+
+
+def _cause(run: RunState, graph: WaitGraph, conversational: Container[str]) -> Cause:
+    started, ending = run.summary.started, run.summary.ending
     if run.verdict.needs_person:
         return ("question", *run.key)
     if cycle := graph.cycle_of.get(run):
         return ("cycle", *cycle.members[0].key)
-    if run.verdict.reason == "blocker_ended":
-        # A parent that was never told of its child's failure is part of that failure.
-        blockers = (edge.blocker for edge in graph.edges.get(run, ()) if edge.blocker)
-        run = next((each for each in blockers if each.verdict.state in TROUBLED and each.dismissed_at is None), run)
-    if run.summary.started and run.summary.started.job:
-        return ("job", run.summary.started.job)
+    if started and started.job:
+        return ("job", started.job, started.project) if started.project else ("job", started.job)
+    # All of a conversational runtime's conversations have one agent's name.
+    is_conversation = started and started.runtime in conversational
+    if run.verdict.state == "failed" and isinstance(ending, Failed) and not is_conversation:
+        return (*service, ending.reason or "") if (service := service_of(run)) else ("run", *run.key)
     # A conversation's subagents die with it.
     return ("process", run.operation) if run.verdict.reason == "contact_failed" else ("run", *run.key)
 
@@ -64,7 +94,7 @@ def _alert_delay_s(run: RunState, conversational: Container[str]) -> float | Non
         return LOG_LAGS_S
     if verdict.state == "uncertain":
         has_contract = started and (started.checks or started.metrics or "contract" in (started.versions or ()))
-        return summary.window_s if has_contract and verdict.reason != "monitor_was_blind" else None
+        return summary.window_s if has_contract and verdict.reason not in _PASSING else None
     return summary.window_s if verdict.reason in ("loop", "no_progress") and not summary.declares_progress else 0.0
 
 
@@ -73,9 +103,7 @@ def _may_be_hung(run: RunState) -> bool:
     verdict = run.verdict
     if verdict.leaning:
         return verdict.leaning in TROUBLED
-    if verdict.reason in ("monitor_was_blind", "fresh_cycle"):
-        return False
-    return verdict.reason in RESTS_ON_SILENCE or not run.summary.claim
+    return verdict.reason not in _PASSING and (verdict.reason in RESTS_ON_SILENCE or not run.summary.claim)
 
 
 def _hang_alert_at(run: RunState) -> Instant:

@@ -7,9 +7,14 @@ import httpx
 import msgspec
 
 from headway.config.schema import Channel, expanded
+from headway.notify import apprise_services, messages
+from headway.notify.apprise_services import Traits
 from headway.notify.messages import Message
 
 TIMEOUT_S = 10.0
+SHORTENED_AFTER_ATTEMPTS = 8
+
+_REFUSED_CONTENT = (400, 413, 422)
 
 
 class Undelivered(Exception):
@@ -18,6 +23,18 @@ class Undelivered(Exception):
 
 class Unanswered(Undelivered):
     """The request was sent but not answered, so the message may have arrived."""
+
+
+class Refused(Undelivered):
+    """The receiver works, but does not take this message."""
+
+
+def traits_of(channel: Channel) -> Traits:
+    return (
+        apprise_services.traits(expanded(channel.url))
+        if channel.url and not configuration_problem(channel)
+        else Traits()
+    )
 
 
 def configuration_problem(channel: Channel) -> str | None:
@@ -30,13 +47,29 @@ def configuration_problem(channel: Channel) -> str | None:
     return None
 
 
-def send(channel: Channel, message: Message) -> None:
+def send_or_shorten(channel: Channel, message: Message, link: str | None, attempts: int) -> None:
+    """Send a message. If its size or its words may be why it fails, send a brief one that says where to look."""
+    try:
+        send(channel, message)
+    except Undelivered as error:
+        # Most services give no reason that tells a refusal from an outage.
+        if not isinstance(error, Refused) and attempts < SHORTENED_AFTER_ATTEMPTS:
+            raise
+        try:
+            send(channel, messages.brief(message, link, traits_of(channel).limits), messages.page_key(message))
+        except Undelivered as again:
+            raise (error if isinstance(error, Unanswered) else again) from None
+
+
+def send(channel: Channel, message: Message, page_key: str | None = None) -> None:
     if problem := configuration_problem(channel):
         raise Undelivered(problem)
     if channel.webhook:
         post(channel.webhook, channel.secret, message.id, msgspec.json.encode(message), {})
-    else:
-        _send_with_apprise(expanded(channel.url or ""), message)
+    elif not (services := apprise_services.load(expanded(channel.url or ""))):
+        raise Undelivered("Apprise does not understand its URL")
+    elif not apprise_services.notify(services, message, page_key or messages.page_key(message)):
+        raise Undelivered("it refused the message or could not be reached; `headway notify test` says more")
 
 
 def post(url: str, secret: str | None, id: str, body: bytes, more_headers: dict[str, str]) -> None:
@@ -62,16 +95,4 @@ def request(method: str, url: str, body: bytes | None = None, headers: dict[str,
         failure = Undelivered if isinstance(error, httpx.ConnectError) else Unanswered
         raise failure(f"it could not be reached ({type(error).__name__})") from None
     if not 200 <= status < 300:
-        raise Undelivered(f"it answered with status {status}")
-
-
-def _send_with_apprise(url: str, message: Message) -> None:
-    import apprise
-
-    service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="Headway", app_desc="Headway", image_url_mask=""))
-    if not service.add(url):
-        raise Undelivered("Apprise does not understand its URL")
-    kind = {"resolved": "success", "digest": "info", "test": "info"}.get(message.kind, "warning")
-    text = apprise.NotifyFormat.TEXT
-    if not service.notify(message.text, message.title, notify_type=apprise.NotifyType(kind), body_format=text):
-        raise Undelivered("it refused the message or could not be reached; `headway notify test` says more")
+        raise (Refused if status in _REFUSED_CONTENT else Undelivered)(f"it answered with status {status}")

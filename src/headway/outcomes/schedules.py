@@ -9,11 +9,12 @@ from itertools import takewhile
 from math import inf
 from typing import Any
 
+import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.config import Task
-from headway.config.schedule import Schedule, Slot, slot_name, slots_after
+from headway.config.schedule import CLOCK_CHANGE_S, Schedule, Slot, slot_name, slots_after
 from headway.config.values import version_of
 from headway.engine.run import RunState
 from headway.model.events import DEFAULT_WINDOW_S, Cancelled, Event, Instant, RunKey, SlotMissed, Started
@@ -22,6 +23,7 @@ from headway.outcomes.matching import Labels, job_of, matches, owes_the_outcome,
 from headway.server.pipeline import Pipeline
 from headway.storage import key_value
 from headway.storage.queries import began_between
+from headway.storage.time_shift import ClockStep
 
 SOURCE = "headway/schedule"
 ADAPTER = "schedule/1"
@@ -41,6 +43,8 @@ class _ScheduleState(Struct):
     """Every slot up to here is settled."""
     job: str | None = None
     missed: list[Slot] = []
+    project: str | None = None
+    """This and `job` are those of the latest run. A miss takes them, so that the job's next success resolves it."""
 
 
 class ScheduleMonitor:
@@ -81,9 +85,9 @@ class ScheduleMonitor:
         if due := list(takewhile(lambda slot: self._judged_at(slot, task) <= now, slots)):
             starts = self._runs_of(task, due[0].opens_at, due[-1].closes_at)
             missed = list(self._missed(due, [run.started_at.timestamp() for run in starts]))
-            job = starts[-1].job if starts else state.job
-            state = _ScheduleState(state.times, due[-1].at, job, [*state.missed, *missed][-MISSES_REMEMBERED:])
-            events = [event for slot in missed for event in self._missed_run(task, schedule, slot, job, now)]
+            state = replace(state, through=due[-1].at, missed=[*state.missed, *missed][-MISSES_REMEMBERED:])
+            state = replace(state, job=starts[-1].job, project=starts[-1].project) if starts else state
+            events = [event for slot in missed for event in self._missed_run(task, schedule, slot, state, now)]
             self._save(self._states | {task.name: state}, events)
         following = next(slots_after(schedule, max(state.through, now - LOOKS_BACK_AT_MOST_S)), None)
         self._next[task.name] = self._judged_at(following, task) if following else inf
@@ -119,7 +123,9 @@ class ScheduleMonitor:
     def _is_of(self, task: Task, run: Labels, key: RunKey) -> bool:
         return owes_the_outcome(task, run) and matches(task, run, self._pipeline.folders.get(key))
 
-    def _missed_run(self, task: Task, schedule: Schedule, slot: Slot, job: str | None, now: Instant) -> Iterable[Event]:
+    def _missed_run(
+        self, task: Task, schedule: Schedule, slot: Slot, state: _ScheduleState, now: Instant
+    ) -> Iterable[Event]:
         """Yield a missed run's events. They are dated at the slot's end, so that any later success resolves it."""
         names = _names(task, schedule, slot)
         yield Started(
@@ -127,9 +133,9 @@ class ScheduleMonitor:
             observed_at=slot.closes_at,
             agent=sole_name(task.match.agent) or task.name,
             runtime=sole_name(task.match.runtime),
-            project=sole_name(task.match.project),
+            project=sole_name(task.match.project) or state.project,
             task=task.name,
-            job=job or job_of(task),
+            job=state.job or job_of(task),
             owner=task.owner,
             unattended=True,
             versions={"adapter": ADAPTER, "schedule": version_of(schedule)},
@@ -159,6 +165,16 @@ class ScheduleMonitor:
                 withdrawn = Cancelled(id="withdrawn", observed_at=now, reason="its run was reported late", **names)
                 rest = [other for other in state.missed if other != slot]
                 self._save(self._states | {task.name: replace(state, missed=rest)}, [withdrawn])
+
+
+def shift(connection: sa.Connection, step: ClockStep) -> None:
+    """Settle the slots before a step of the clock, whose runs have moved with it and no longer fit them."""
+    # Cron does not repeat jobs after a small step back, and treats a large one as the right time.
+    through = step.at if -CLOCK_CHANGE_S < step.by_s < 0 else step.at + step.by_s
+    states = key_value.read(connection, _KEY, dict[str, _ScheduleState]) or {}
+    key_value.write(
+        connection, _KEY, {name: replace(each, through=through, missed=[]) for name, each in states.items()}
+    )
 
 
 def is_slot(run: RunRecord) -> bool:

@@ -16,7 +16,7 @@ from headway.engine.run import RunState
 from headway.incidents import repository as incidents
 from headway.model.events import Instant, RunKey
 from headway.model.time import as_datetime
-from headway.notify import outbox
+from headway.notify import outbox, planning
 from headway.recovery import actions, lifecycle, repository, routing
 from headway.recovery.actions import PlannedAction
 from headway.recovery.deadlock import edge_to_break
@@ -89,7 +89,7 @@ class Reconciler:
         repository.save(connection, [recovery])
         setbacks = [pair for pair in enumerate(recovery.log) if pair[0] >= entries_saved and pair[1].is_setback]
         if setbacks and (incident := incidents.get_incident(connection, recovery.incident)):
-            channels = [channel.id for channel in self._config().channels if channel.covers_owner(incident.owner)]
+            channels = [each.id for each in planning.recipients(self._config(), incident.owner, is_escalation=True)]
             for number, entry in setbacks:
                 kind, at = f"{outbox.SETBACK}:{recovery.id}:{number}", entry.at.timestamp()
                 outbox.enqueue(connection, [outbox.OutboxEntry(incident.id, kind, each, at) for each in channels])
@@ -107,6 +107,8 @@ class Reconciler:
         """Return a log note if an undelivered recovery no longer fits its run, its incident or the configuration."""
         if not (run := judge.runs.get(recovery.key)):
             return "The run is no longer known by this name."
+        if is_unconfirmed(judge, run) and incident == recovery.incident:
+            return None
         task, plan = self._task(run), self._plan(judge, run, now, recovery.wait)
         if not plan or plan.action != recovery.action or plan.problem_began_at > recovery.proposed_at.timestamp():
             return f"The run has moved on: it is {state_text(run.verdict.state)} ({state_text(run.verdict.reason)})."
@@ -237,6 +239,12 @@ class Reconciler:
         recovery.move("proposed", now, "Proposed.", message=recovery.message)
         self._apply_standing_approval(recovery, candidate.judge, now)
         return recovery
+
+
+def is_unconfirmed(judge: Judge, run: RunState) -> bool:
+    """Return whether Headway's downtime has put the run's verdict in doubt. Its recovery then waits, undelivered."""
+    members = cycle.members if (cycle := judge.graph.cycle_of.get(run)) else [run]
+    return any(each.verdict.reason == "monitor_was_blind" for each in members)
 
 
 def _open_incidents(connection: sa.Connection, operations: set[str]) -> dict[RunKey, int]:

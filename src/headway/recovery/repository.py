@@ -11,6 +11,7 @@ from headway.model.records import AddressedTerminal
 from headway.recovery.model import LogEntry, Recovery
 from headway.storage.database import chunks, insert, select_in
 from headway.storage.schema import operations, recoveries, recovery_log
+from headway.storage.time_shift import ClockStep, shifted
 
 RATE_PERIOD_S = 3600.0
 
@@ -68,6 +69,13 @@ def of_operations(connection: sa.Connection, names: Iterable[str], *, only_live:
     return _with_logs(connection, records)
 
 
+def proposals(connection: sa.Connection, incident_ids: Iterable[int]) -> dict[int, Recovery]:
+    """Return the latest recovery that awaits approval, for each of these incidents that has one."""
+    query = _RECORDS.where(recoveries.c.state == "proposed").order_by(recoveries.c.id)
+    records = [record for (record,) in select_in(connection, query, recoveries.c.incident_id, incident_ids)]
+    return {each.incident: each for each in _with_logs(connection, records)}
+
+
 def due(connection: sa.Connection, now: Instant) -> list[Recovery]:
     return _with_logs(connection, connection.scalars(_RECORDS.where(recoveries.c.due_at <= now)))
 
@@ -113,6 +121,13 @@ def save(connection: sa.Connection, changed: Sequence[Recovery]) -> None:
         for number, entry in enumerate(each.log)
     ]
     connection.execute(insert(connection, recovery_log).on_conflict_do_nothing(), entries)
+
+
+def shift(connection: sa.Connection, step: ClockStep) -> None:
+    """Move the times that limits are counted from. The log keeps those that it was written with."""
+    recent = sa.select(operations.c.name).where(step.covers(operations.c.last_evidence_at))
+    records = connection.scalars(_RECORDS.where(sa.or_(_LIVE, recoveries.c.operation.in_(recent)))).all()
+    save(connection, [shifted(each, step.by_s) for each in _with_logs(connection, records)])
 
 
 def drop_orphans(connection: sa.Connection, before: Instant) -> None:

@@ -97,7 +97,8 @@ class Dispatcher:
     def ready_for(self, key: RunKey, via: InboxVia, now: Instant) -> list[Recovery]:
         """Return the recoveries that are approved for the run of this name, as of its last evaluation."""
         run = self._evaluator.read_run(key, now)
-        return [each for each in self._live(run, via) if each.is_ready] if run else []
+        is_confirmed = run and run.verdict.state != "uncertain"
+        return [each for each in self._live(run, via) if each.is_ready] if run and is_confirmed else []
 
     def is_worth_waiting(self, key: RunKey, via: InboxVia, now: Instant) -> bool:
         """Return whether a run that is about to end may yet be reopened or retried, as of its last evaluation."""
@@ -199,6 +200,9 @@ class Dispatcher:
     def _begin(self, connection: sa.Connection, recovery: Recovery, run: RunState | None, now: Instant) -> None:
         if recovery.is_ready and (run is None or run.key != recovery.key):
             raise Refused("its run cannot be judged just now")
+        # Only the doubt after Headway's downtime keeps a recovery alive while its run is uncertain.
+        if recovery.is_ready and run and run.verdict.state == "uncertain":
+            raise Refused("Headway was away, and needs up to one window to confirm that its run is still stuck")
         steps, usd = (run.summary.steps, run.summary.spend.usd) if run else (0, 0.0)
         recovery.begin(Baseline(as_datetime(now), steps, usd))
         self._incidents.note_delivery(connection, recovery.incident, recovery.key, now)

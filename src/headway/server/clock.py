@@ -7,20 +7,23 @@ from headway.model.events import Instant
 # Smaller differences are measurement noise, and following them would reorder events.
 TOLERANCE_S = 0.02
 
-_offset_s = 0.0
+# From the monotonic clock, so that setting one replica's own clock changes nothing. None without a shared database.
+_offset_s: float | None = None
 
 
 def now() -> Instant:
-    return time.time() + _offset_s
+    return time.time() if _offset_s is None else time.monotonic() + _offset_s
 
 
 def offset_s() -> float:
     """Return the database clock's offset from this host's, in seconds."""
-    return _offset_s
+    return 0.0 if _offset_s is None else now() - time.time()
 
 
 def follow(reading: Instant, asked_at: float, answered_at: float) -> None:
-    """Adjust the offset to a reading of the database's clock, taken between two readings of this host's."""
+    """Adjust to a reading of the database's clock, taken between two readings of this host's."""
     global _offset_s
-    if not asked_at + _offset_s - TOLERANCE_S <= reading <= answered_at + _offset_s + TOLERANCE_S:
-        _offset_s = reading - (asked_at + answered_at) / 2
+    offset = offset_s()
+    if not asked_at + offset - TOLERANCE_S <= reading <= answered_at + offset + TOLERANCE_S:
+        offset = reading - (asked_at + answered_at) / 2
+    _offset_s = time.time() + offset - time.monotonic()

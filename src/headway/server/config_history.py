@@ -31,6 +31,10 @@ class ConfigHistory:
         """Return the task with this hash, from any version."""
         return self._tasks_by_hash.get(hash)
 
+    def shift(self, by_s: float) -> None:
+        """Follow a step of the clock."""
+        self._history = deque(((since + by_s, config) for since, config in self._history), maxlen=VERSIONS_KEPT)
+
     def reload(self, now: Instant) -> None:
         """Read the file again if it has changed."""
         if self._path is None:

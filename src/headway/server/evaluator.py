@@ -22,6 +22,7 @@ from headway.storage import event_log, verdicts
 from headway.storage.database import Database, StoreUnavailable
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED
+from headway.storage.time_shift import ClockStep
 from headway.storage.verdicts import Judged
 
 RETRY_AFTER_S = 60.0
@@ -111,6 +112,11 @@ class Evaluator:
         self._database, self._ingestor, self._cache = database, ingestor, cache
         self._downtime, self._configs, self._diagnostics = downtime, configs, diagnostics
         self._trimmed_at = downtime.ticked_at
+        downtime.clock_steps.after_commit.append(self._on_clock_step)
+
+    def _on_clock_step(self, step: ClockStep, _: Instant) -> None:
+        self._cache.forget_all()
+        self._configs.shift(step.by_s)
 
     def tick(self, now: Instant) -> None:
         """Note that the server is awake, pick up an edited configuration, and free the memory of idle judges."""
@@ -181,7 +187,7 @@ class Evaluator:
             rows += judged
         unjudged = {id for each in loaded for id in each.operations}.difference(row.operation_id for row in rows)
         verdicts.set_due(connection, unjudged, now + RETRY_AFTER_S)
-        attention = frozenset(verdicts.save(connection, rows))
+        attention = frozenset(verdicts.save(connection, rows, now))
         return [replace(each, attention=attention) for each in transitions]
 
     def _report_failure(self, operation: str) -> None:

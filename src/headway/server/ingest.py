@@ -8,7 +8,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from headway.model.events import Event, Instant
+from headway.server.clock_steps import IGNORED_S
 from headway.server.threads import Confined
 from headway.storage import event_log, verdicts
 from headway.storage.database import Database
@@ -85,7 +88,7 @@ class IngestQueue:
                 release_frames(error)
                 done.set_exception(error)
             else:
-                batches.append(batch)
+                batches.append(_no_later_than(now, batch))
                 results.append((done, result))
         try:
             ingestor.append(batches)
@@ -99,6 +102,13 @@ class IngestQueue:
             for done, result in results:
                 done.set_result(result)
         self.busy_s += time.monotonic() - began
+
+
+def _no_later_than(now: Instant, batch: Append) -> Append:
+    """Date again the events of a request that was waiting while the clock was set back."""
+    if all(event.observed_at <= now + IGNORED_S for event in batch.events):
+        return batch
+    return batch._replace(events=[replace(event, observed_at=min(event.observed_at, now)) for event in batch.events])
 
 
 def release_frames(error: BaseException | None) -> None:

@@ -183,6 +183,9 @@ class JudgeCache:
                 for member in cached.operations.values():
                     del self._by_operation[member]
 
+    def forget_all(self) -> None:
+        self._by_operation.clear()
+
     def trim(self, now: Instant) -> None:
         """Forget idle judges, and the least recently used ones beyond the memory limit."""
         weight = 0

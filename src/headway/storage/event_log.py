@@ -34,6 +34,7 @@ class Append(NamedTuple):
 class Appended(NamedTuple):
     events: list[Event]  # The events that were not stored before.
     opened: Operations  # The operations that were not known before.
+    after_row: int  # The new events' row ids are above this.
 
 
 def append(connection: sa.Connection, batches: Sequence[Append]) -> Appended:
@@ -49,23 +50,24 @@ def append(connection: sa.Connection, batches: Sequence[Append]) -> Appended:
             if (key := (ids[event.operation], digest)) not in by_key:
                 by_key[key] = event
                 rows.append((*key, event.observed_at, body))
-    inserted = _insert_events(connection, rows, by_key)
+    before = connection.scalar(sa.select(sa.func.max(events.c.id))) or 0
+    inserted = _insert_events(connection, rows, by_key, before)
     if both_ways := [{"operation_id": ids[a], "other_id": ids[b]} for p in pairs for a, b in (p, p[::-1]) if a != b]:
         connection.execute(insert(connection, links).on_conflict_do_nothing(), both_ways)
     for chunk in chunks(ids[name] for name in judged.intersection(event.operation for event in inserted)):
         connection.execute(operations.update().where(operations.c.id.in_(chunk)).values(due_at=UNJUDGED))
     if inserted:
         key_value.increment(connection, "events", len(inserted))
-    return Appended(inserted, {ids[name]: name for name in new})
+    return Appended(inserted, {ids[name]: name for name in new}, before)
 
 
 def _insert_events(
-    connection: sa.Connection, rows: list[tuple[int, int, Instant, bytes]], by_key: dict[tuple[int, int], Event]
+    connection: sa.Connection,
+    rows: list[tuple[int, int, Instant, bytes]],
+    by_key: dict[tuple[int, int], Event],
+    before: int,
 ) -> list[Event]:
-    """Insert rows, skipping duplicates, and return the events that were new."""
-    if not rows:
-        return []
-    before = connection.scalar(sa.select(sa.func.max(events.c.id))) or 0
+    """Insert rows, skipping duplicates, and return the events that were new. `before` is the highest row id."""
     # Use the driver directly, with many rows in each statement: SQLAlchemy's work on each row would double the cost.
     marks = "(?, ?, ?, ?)" if connection.dialect.paramstyle == "qmark" else "(%s, %s, %s, %s)"
     sql = "insert into events (operation_id, digest, observed_at, body) values {} on conflict do nothing"

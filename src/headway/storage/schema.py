@@ -117,6 +117,8 @@ incidents = sa.Table(
     sa.Column("active_cause", sa.Text, unique=True),
     sa.Column("closed_at", sa.Double, index=True),
     sa.Column("record", sa.LargeBinary, nullable=False),
+    sa.Column("cause", sa.Text, index=True),
+    sa.Column("awaits_success", sa.Text, index=True),
 )
 
 incident_operations = sa.Table(
@@ -136,6 +138,7 @@ outbox = sa.Table(
     sa.Column("due_at", sa.Double, nullable=False),
     sa.Column("attempts", sa.Integer, nullable=False),
     sa.Column("sent_at", sa.Double),
+    sa.Column("failures", sa.Integer, nullable=False, server_default="0"),
     sa.UniqueConstraint("incident_id", "kind", "channel", name="outbox_once"),
     sa.Index("outbox_unsent", "sent_at", "due_at"),
 )

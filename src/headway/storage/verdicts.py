@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from headway.engine.report import Assessment, awaits_prompt, is_cleared, latest_successes, succeeded
+from headway.engine.report import Assessment, Successes, awaits_prompt, is_cleared, latest_successes, succeeded
 from headway.model.events import Instant, RunKey
 from headway.model.records import OperationRecord, Terminal
 from headway.storage import key_value
@@ -41,7 +41,7 @@ def set_due(connection: sa.Connection, ids: Iterable[int], at: Instant) -> None:
         connection.execute(operations.update().where(operations.c.id.in_(chunk)).values(due_at=at))
 
 
-def save(connection: sa.Connection, judged: Sequence[Judged]) -> set[RunKey]:
+def save(connection: sa.Connection, judged: Sequence[Judged], now: Instant = inf) -> set[RunKey]:
     """Store operations' records and their runs' assessments, and return which of those runs need attention."""
     if not judged:
         return set()
@@ -66,7 +66,7 @@ def save(connection: sa.Connection, judged: Sequence[Judged]) -> set[RunKey]:
     rows = {a.record.key: _row(each.operation_id, a) for each in judged for a in each.assessments}
     if rows:
         successes = latest_successes(assessment.record for each in judged for assessment in each.assessments)
-        _clear_jobs(connection, list(rows.values()), successes)
+        _clear_jobs(connection, list(rows.values()), successes, now)
         _save_runs(connection, list(rows.values()))
     return {key for key, row in rows.items() if row["attention"]}
 
@@ -113,20 +113,23 @@ def _next_revisions(connection: sa.Connection, number: int) -> range:
     return range(last - number + 1, last + 1)
 
 
-def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes: Mapping[str, Instant]) -> None:
+def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes: Successes, now: Instant) -> None:
     """Clear the attention of runs, in `rows` or stored, whose job has since succeeded. `successes` is among `rows`.
 
     A job's runs are judged separately, so only the store sees them together.
     """
-    latest = {}
+    # A success in the future is from before the clock was set back by days.
+    stored = sa.select(runs.c.project, sa.func.max(runs.c.started_at)).where(runs.c.succeeded, runs.c.started_at <= now)
+    latest: Successes = {}
     for job in {row["job"] for row in rows if row["job"] and row["attention"]}.union(successes):
-        stored = connection.scalar(sa.select(sa.func.max(runs.c.started_at)).where(runs.c.job == job, runs.c.succeeded))
-        latest[job] = max(stored or -inf, successes.get(job, -inf))
+        latest[job] = dict(connection.execute(stored.where(runs.c.job == job).group_by(runs.c.project)).all())
+        for project, started_at in successes.get(job, {}).items():
+            latest[job][project] = max(started_at, latest[job].get(project, -inf))
     for row in rows:
-        row["attention"] &= not is_cleared(row["started_at"], latest.get(row["job"], -inf), row["state"])
-    flagged = sa.select(runs.c.id, runs.c.job, runs.c.started_at, runs.c.state).where(runs.c.attention)
+        row["attention"] &= not is_cleared(row["started_at"], row["project"], row["state"], latest.get(row["job"], {}))
+    flagged = sa.select(runs.c.id, runs.c.job, runs.c.started_at, runs.c.project, runs.c.state).where(runs.c.attention)
     found = select_in(connection, flagged, runs.c.job, successes)
-    if ids := [id for id, job, started_at, state in found if is_cleared(started_at, latest[job], state)]:
+    if ids := [id for id, job, at, project, state in found if is_cleared(at, project, state, latest[job])]:
         revisions = zip(ids, _next_revisions(connection, len(ids)), strict=True)
         changes = [{"row": id, "attention": False, "revision": revision} for id, revision in revisions]
         connection.execute(runs.update().where(runs.c.id == sa.bindparam("row")), changes)

@@ -1,0 +1,69 @@
+"""Follow a clock that is set back, by moving Headway's recent times back with it.
+
+Otherwise every deadline would be late by the size of the step, and new evidence would sort before old. The server's
+time stays the host's, which logs, files, commits and cron all go by. A step forward looks like sleep, and is downtime.
+"""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from headway.model.events import Instant
+from headway.storage import key_value, time_shift
+from headway.storage.database import Database
+from headway.storage.event_log import Appended
+from headway.storage.time_shift import RECENT_S, ClockStep
+
+IGNORED_S = 5.0
+REPLICAS_FOLLOW_WITHIN_S = 60.0
+
+_KEY = "clock_step"
+
+
+class ClockSteps:
+    def __init__(self, database: Database) -> None:
+        self.in_transaction: list[Callable[[sa.Connection, ClockStep], None]] = []
+        """Move the times in their own tables."""
+        self.after_commit: list[Callable[[ClockStep, Instant], None]] = []
+        """Move or forget the times that they hold in memory."""
+        self._database = database
+        self._first_row_since_tick: int | None = None
+        with database.transaction() as connection:
+            self._latest = key_value.read(connection, _KEY, ClockStep)
+
+    def on_append(self, appended: Appended) -> None:
+        self._first_row_since_tick = self._first_row_since_tick or appended.after_row + 1
+
+    def find(self, before: Instant, now: Instant) -> ClockStep | None:
+        """Return the step between two readings of the clock, if stored times must follow it."""
+        if before - now > IGNORED_S:
+            return ClockStep(before, now - before)
+        # A host that started with a date far in the past has learned the right one. Retention must not take its runs.
+        if (last := self._latest) and -last.by_s > RECENT_S:
+            was_brief = before - (last.at + last.by_s) < RECENT_S
+            if was_brief and now - before > -last.by_s - IGNORED_S:
+                return ClockStep(before, -last.by_s)
+        return None
+
+    def tick(self, before: Instant, now: Instant) -> ClockStep | None:
+        """Follow and return the step since the last tick, if there was one."""
+        if step := self.find(before, now):
+            with self._database.transaction() as connection:
+                self._shift(connection, step)
+            self._latest = step
+        self._first_row_since_tick = None
+        return step
+
+    def _shift(self, connection: sa.Connection, step: ClockStep) -> None:
+        key_value.lock(connection)
+        other = key_value.read(connection, _KEY, ClockStep) if self._database.is_shared else None
+        if other and other != self._latest and abs(other.at - step.at) < REPLICAS_FOLLOW_WITHIN_S:
+            # Another replica noticed first. What is left is the evidence that this one has stored since.
+            time_shift.shift_events(connection, step, before_row=0)
+            return
+        key_value.write(connection, _KEY, step)
+        moved = time_shift.shift_events(connection, step, self._first_row_since_tick)
+        time_shift.shift_runs(connection, step, moved)
+        time_shift.shift_blind_periods(connection, step)
+        for shift in self.in_transaction:
+            shift(connection, step)
