@@ -205,6 +205,15 @@ def test_catching_up_pages_only_for_what_is_still_open_and_holds_up_nothing_live
     )
 
 
+def test_the_backlog_of_a_short_downtime_is_waited_for_too(alerting):
+    story = Story().at("5s").start("a").asks()
+    alerting.restart("20s")
+    alerting.store(alerting.unheard(story))
+    assert alerting.titles("21s") == []
+    alerting.store(alerting.unheard(story.at("15s").stops_waiting("you")))
+    assert alerting.titles("30s") == []
+
+
 def test_a_source_that_is_always_late_delays_an_alert_by_five_minutes_at_most(alerting):
     late, sent = Story("late").start("late", window_s=3600), {}
     alerting.wait_until("10m")

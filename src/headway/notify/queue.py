@@ -21,7 +21,7 @@ from headway.notify.channels import Unanswered, traits_of
 from headway.notify.messages import Alert, Message
 from headway.notify.outbox import NO_INCIDENT, OutboxEntry
 from headway.recovery import repository as recoveries
-from headway.server.downtime import BLIND_AFTER_S, LATE_AFTER_S
+from headway.server.downtime import BLIND_AFTER_S
 from headway.server.pipeline import Pipeline
 from headway.storage import fleet, key_value
 
@@ -108,7 +108,7 @@ class AlertQueue:
         downtime, involved = self._pipeline.downtime, outbox.operations_due(connection, channel.id, now)
         held = {id for id, name, _ in involved if name in self._evaluator.half_read}
         if downtime.is_catching_up(now):
-            held |= {id for id, _, _ in involved} - {id for id, _, at in involved if at > now - LATE_AFTER_S}
+            held |= {id for id, _, _ in involved} - {id for id, _, at in involved if not downtime.is_late(at)}
         recent = (gap for gap in downtime.blind[-1:] if now < gap.observed_at + RUNS_WAKE_WITHIN_S)
         if any((gap.elapsed_s or 0) > BLIND_AFTER_S for gap in recent):
             due = repository.get_incidents(connection, {id for id, _, _ in involved}).values()

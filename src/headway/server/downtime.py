@@ -15,7 +15,6 @@ BLIND_AFTER_S = 15.0
 SAVED_EVERY_S = 5.0
 SOURCES_KEPT = 200
 LATE_AFTER_S = 30.0
-"""Evidence that is older than this when it arrives is part of a backlog."""
 BACKLOG_PAUSES_AT_MOST_S = 3.0
 CATCHES_UP_AT_MOST_S = 300.0
 
@@ -47,6 +46,10 @@ class Downtime:
         """The end of the latest blind period."""
         return self.blind[-1].observed_at if self.blind else 0.0
 
+    def is_late(self, observed_at: Instant) -> bool:
+        """Return whether evidence that arrives now is part of a backlog."""
+        return observed_at < max(self.ticked_at - LATE_AFTER_S, self.watching_since)
+
     def is_catching_up(self, now: Instant) -> bool:
         """Return whether, as of the last tick, more of a backlog may be on its way from a spool, log or collector."""
         # A source that is always late must not hold things up for ever.
@@ -55,7 +58,7 @@ class Downtime:
     def on_append(self, appended: Appended) -> None:
         self.clock_steps.on_append(appended)
         self._merge_sources({event.source: event.observed_at for event in appended.events})
-        self._has_backlog |= min(event.observed_at for event in appended.events) < self.ticked_at - LATE_AFTER_S
+        self._has_backlog |= self.is_late(min(event.observed_at for event in appended.events))
 
     def tick(self, now: Instant) -> None:
         """Note that the server is awake. A long gap between ticks means that the host slept, or Headway was behind."""
