@@ -178,8 +178,9 @@ def compare(
     owed = {each["run"] for each in pages(server, "runs", state=["failed", "waiting"], attention=True)}
 
     def alerted() -> Counter[str]:
-        alerts = (alert for message in webhook.messages for alert in message["alerts"])
-        return Counter(alert["incident"]["run"] for alert in alerts if alert["kind"] == "opened")
+        told = [id for each in webhook.messages if each["kind"] in ("opened", "summary") for id in each["incidents"]]
+        run_of = {each["id"]: each["run"] for each in pages(server, "incidents")}
+        return Counter(run_of[id] for id in told)
 
     with suppress(AssertionError):
         until(lambda: owed <= alerted().keys(), 90)

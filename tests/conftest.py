@@ -84,3 +84,10 @@ def stepped(database):
     from tests.server.harness import SteppedServer
 
     return SteppedServer(database)
+
+
+@pytest.fixture
+def alerting(database):
+    from tests.notify.harness import AlertServer
+
+    return AlertServer(database)

@@ -216,7 +216,7 @@ def _story(run: RunRecord) -> str:
 def _latest_runs(runs: Sequence[RunRecord]) -> set[RunKey]:
     """Return the latest top-level run of each job, and of each other conversation."""
     ordered = sorted((run for run in runs if not run.parent), key=lambda run: run.started_at)
-    return set({(run.job, None if run.job else run.operation): run.key for run in ordered}.values())
+    return set({(run.job, run.project if run.job else run.operation): run.key for run in ordered}.values())
 
 
 def _shortest_name(run: RunRecord, runs: Sequence[RunRecord]) -> str:
@@ -231,7 +231,9 @@ def _shortest_name(run: RunRecord, runs: Sequence[RunRecord]) -> str:
 def _job_entries(runs: dict[RunKey, RunRecord]) -> dict[RunKey, RunKey]:
     """Map each ended run of a job that needs attention to the latest such run, under which they are listed."""
     ended = sorted(
-        (run.started_at, key, run.job) for key, run in runs.items() if run.job and run.state in ENDED and run.attention
+        (run.started_at, key, (run.job, run.project))
+        for key, run in runs.items()
+        if run.job and run.state in ENDED and run.attention
     )
     latest = {job: key for _, key, job in ended}
     return {key: latest[job] for _, key, job in ended}

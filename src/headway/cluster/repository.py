@@ -12,6 +12,7 @@ from headway.storage import key_value
 from headway.storage.codec import decode_event
 from headway.storage.queries import decode_terminal
 from headway.storage.schema import events, notes, operations
+from headway.storage.time_shift import ClockStep
 
 RUNTIME = "headway collect"
 """The runtime of the run that represents a host's outage."""
@@ -47,6 +48,11 @@ def all_hosts(connection: sa.Connection) -> list[Host]:
 
 def save(connection: sa.Connection, host: Host) -> None:
     key_value.write(connection, _PREFIX + host.name, host)
+
+
+def shift(connection: sa.Connection, step: ClockStep) -> None:
+    for host in all_hosts(connection):
+        save(connection, replace(host, seen_at=host.seen_at + step.by_s))
 
 
 def delete(connection: sa.Connection, name: str) -> None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from headway.engine import calls
 from headway.engine.calls import POLL_WAIT
-from headway.engine.order import Entry
+from headway.engine.order import Entry, is_later
 from headway.engine.summary import OpenCall, OpenWait, ReportedCheck, Summary, merge_usage
 from headway.model import events as ev
 
@@ -315,7 +315,7 @@ class Fold:
         run = self.run
         # A finished wait's name starts a new wait if the same source reuses it. From another source, it is a duplicate.
         is_first_from_source = self._mark_seen(event, "wait", event.wait, event.source)
-        is_known = not self._mark_seen(event, "wait", event.wait)
+        is_known = not self._mark_seen(event, "wait", event.wait) or self._was_overtaken(event)
         if event.wait in run.waits or (is_known and is_first_from_source) or run.closed:
             return
         if ("result", event.call) in self.seen or (event.group and not self._join_group(event, event.group)):
@@ -329,8 +329,13 @@ class Fold:
         if event.lapses:
             run.next_lapse = min(run.next_lapse, since + run.window_s)
 
+    def _was_overtaken(self, start: ev.WaitStarted) -> bool:
+        """Return whether an end of this wait came first, and the start may have happened before it."""
+        end = self.seen.get(("wait ended", start.wait))
+        return end is not None and not is_later(self._entry, end, self.run.window_s)
+
     def _on_wait_ended(self, event: ev.WaitEnded) -> None:
-        self.seen.setdefault(("wait", event.wait), event)
+        self.seen.setdefault(("wait ended", event.wait), event)
         self._end_wait(event.wait, event.observed_at)
 
     def _end_wait(self, name: str, at: ev.Instant) -> None:

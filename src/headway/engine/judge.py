@@ -37,7 +37,7 @@ class Judge:
         """`window_s` applies to runs that state no window. `blind` lists the periods in which Headway was down."""
         self.aliases = Aliases()
         self._window_s = window_s
-        self._downtime = blind
+        self.blind = blind
         self._reset()
 
     def _reset(self) -> None:
@@ -189,7 +189,7 @@ class Judge:
         self.graph_due, self._graph_outdated = now.next_change, False
 
     def _record(self, run: RunState, found: Verdict, now: Moment) -> None:
-        if self._downtime and found.reason in RESTS_ON_SILENCE and self._downtime_explains(run, found, now):
+        if self.blind and found.reason in RESTS_ON_SILENCE and self._downtime_explains(run, found, now):
             found = verdict("monitor_was_blind")
         if run.record_verdict(found, self.clock):
             self._changed[run] = None
@@ -202,7 +202,7 @@ class Judge:
             return False
         return any(
             gap.observed_at - (gap.elapsed_s or 0) < now.at and run.summary.within_window(gap.observed_at, now)
-            for gap in self._downtime
+            for gap in self.blind
         )
 
     def _dismiss(self, event: ev.Dismissed | ev.Closed) -> None:

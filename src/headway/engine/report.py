@@ -24,6 +24,9 @@ from headway.model.verdicts import ENDED, MEANINGS, RULES_VERSION, Confidence, F
 
 MAX_EVIDENCE = 20
 
+Successes = dict[str, dict[str | None, Instant]]
+"""By job and then by project, when the latest run that succeeded started."""
+
 _NO_START = Started(id="-", run="-", operation="-", source="-", observed_at=0)
 _FINDING_RESPONSES = {
     "claim_contradicted": "Do not rely on its summary: look at its last commands.",
@@ -65,7 +68,7 @@ def report(
         operations += describe_operations(judge, judge.orders)
     successes = latest_successes(runs)
     for index, run in enumerate(runs):
-        if run.job in successes and is_cleared(run.started_at.timestamp(), successes[run.job], run.state):
+        if run.job in successes and is_cleared(run.started_at.timestamp(), run.project, run.state, successes[run.job]):
             runs[index] = replace(run, attention=False)
     runs.sort(key=report_order)
     return rec.Report(as_datetime(now), runs, sorted(operations, key=lambda operation: operation.operation))
@@ -81,17 +84,24 @@ def succeeded(run: RunRecord) -> bool:
     return run.state in ("verified", "unverified") and not (run.findings or run.reason == "nothing_changed")
 
 
-def latest_successes(runs: Iterable[RunRecord]) -> dict[str, Instant]:
-    """Return, for each job, when the latest of these runs that succeeded started."""
-    return dict(sorted((run.job, run.started_at.timestamp()) for run in runs if run.job and succeeded(run)))
+def latest_successes(runs: Iterable[RunRecord]) -> Successes:
+    found: Successes = {}
+    for run in runs:
+        if run.job and succeeded(run):
+            latest = found.setdefault(run.job, {})
+            latest[run.project] = max(latest.get(run.project, -inf), run.started_at.timestamp())
+    return found
 
 
-def is_cleared(started_at: Instant, success_started_at: Instant, state: State | None = None) -> bool:
+def is_cleared(started_at: Instant, project: str | None, state: State, successes: Mapping[str | None, Instant]) -> bool:
     """Return whether a successful run of a job takes another run of that job out of attention.
 
-    It clears the runs that started earlier, but none that is waiting: a question stands until it is answered.
+    It clears the runs of its project that started earlier, but none that is waiting: a question stands until it is
+    answered. The slot of a job that has never run may have no project, and then any clears it.
     """
-    return started_at < success_started_at and state != "waiting"
+    is_unplaced = project is None and state == "missed"
+    latest = max(successes.values(), default=-inf) if is_unplaced else successes.get(project, -inf)
+    return started_at < latest and state != "waiting"
 
 
 class Assessment(Struct, frozen=True):
@@ -140,7 +150,7 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         state=verdict.state,
         reason=verdict.reason,
         since=as_datetime(run.since),
-        attention=needs_attention(run, now),
+        attention=needs_attention(run, now, judge.blind),
         your_turn=False,
         confidence=_confidence(run),
         why=why(run, judge.graph),

@@ -1,16 +1,27 @@
 """One run's state: its events in causal order, their summary, its verdicts so far, and whether it needs attention."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from math import inf
 
 from msgspec import Struct
 
+from headway.engine import attention
 from headway.engine.fold import Fold, Seen
 from headway.engine.order import Entry
 from headway.engine.receipt import Work, preferred
 from headway.engine.summary import Summary
-from headway.model.events import COMMAND, NEXT_PROMPT, Acted, Claim, ClosingMessage, Event, Instant, RunKey
+from headway.model.events import (
+    COMMAND,
+    NEXT_PROMPT,
+    Acted,
+    Claim,
+    ClosingMessage,
+    Event,
+    Instant,
+    MonitorBlind,
+    RunKey,
+)
 from headway.model.records import Receipt
 from headway.model.time import Moment
 from headway.model.verdicts import ENDED, TROUBLED, Finding, Verdict
@@ -157,14 +168,16 @@ class RunState:
     def record_verdict(self, new: Verdict, at: Instant) -> bool:
         """Make this the run's verdict, update the history, and return whether it differs from the last one."""
         old = self.latest
+        if self.dismissed_at is not None:
+            earlier = (entry.verdict.reason for entry in reversed(self.history))
+            if attention.ends_dismissal(self.summary, new, earlier, self.dismissed_at):
+                self.dismissed_at = old = None
         if old and old.verdict == new:
             return False
         if old and old.verdict.reason == new.reason:
             self.latest = HistoryEntry(old.at, new, old.steps)
             return True
         self.latest = HistoryEntry(at, new, self.summary.steps)
-        if self.dismissed_at is not None and self.summary.evidence_at > self.dismissed_at:
-            self.dismissed_at = None
         # Every call takes a healthy run from `progress` to `tool_running` and back. List each once while it works.
         for entry in reversed(self._history):
             if entry.verdict.state != "working":
@@ -223,7 +236,7 @@ def warrants_attention(run: RunState) -> bool:
     return "spend_without_progress" in found
 
 
-def needs_attention(run: RunState, now: Moment) -> bool:
+def needs_attention(run: RunState, now: Moment, blind: Sequence[MonitorBlind] = ()) -> bool:
     """Return whether a person should look at the run now. A verdict is permanent, but attention expires."""
     summary = run.summary
     if (
@@ -235,4 +248,4 @@ def needs_attention(run: RunState, now: Moment) -> bool:
     # A parked run sends nothing until the person answers, however long that takes.
     if run.verdict.needs_person and any(w.event.parked and w.event.needs_person for w in summary.waits.values()):
         return True
-    return not now.reached(summary.evidence_at + ATTENTION_EXPIRES_S)
+    return not now.reached(attention.expires_at(summary, run.verdict, run.since, blind, ATTENTION_EXPIRES_S))

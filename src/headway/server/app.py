@@ -7,6 +7,7 @@ from pathlib import Path
 
 from headway.auth import ownership
 from headway.client import home
+from headway.cluster import repository as hosts
 from headway.cluster.forwarder import Upstream, forward
 from headway.cluster.hosts import watch_hosts
 from headway.cluster.leader import Leadership, follow_database_clock
@@ -15,7 +16,8 @@ from headway.config import Config
 from headway.incidents import repository as incidents
 from headway.incidents.grouping import Incidents
 from headway.model.events import Event, Instant
-from headway.notify import sender
+from headway.notify import outbox, sender
+from headway.outcomes import schedules
 from headway.outcomes.context import CallSoon
 from headway.outcomes.contracts import Contracts, apply_contracts
 from headway.recovery import repository as recoveries
@@ -57,7 +59,7 @@ class Features:
     ) -> None:
         self._pipeline = pipeline
         runtimes, _ = load_runtimes()
-        self.incidents = Incidents(lambda: pipeline.configs.latest, pipeline.downtime.first_started_at, runtimes)
+        self.incidents = Incidents(lambda: pipeline.configs.latest, pipeline.downtime, runtimes)
         self.reconciler = Reconciler(lambda: pipeline.configs.latest, pipeline.downtime, Router(runtimes))
         self.dispatcher = Dispatcher(pipeline, self.reconciler, self.incidents)
         self.contracts = Contracts(pipeline, call_soon, hash_key, data, watches_schedules=not is_collector)
@@ -68,9 +70,18 @@ class Features:
         subscribers.in_transaction["leader's queue"] = self.contracts.leave_to_leader
         subscribers.after_commit["checks"] = self.contracts.on_verdicts
         subscribers.after_commit["titles"] = self._follow_aliases
+        clock_steps = pipeline.downtime.clock_steps
+        clock_steps.in_transaction += [incidents.shift, outbox.shift, recoveries.shift, schedules.shift, hosts.shift]
+        clock_steps.after_commit.append(lambda _, now: self._restart_contracts(now))
         if not pipeline.database.is_shared:
             with pipeline.database.transaction() as connection:
                 verdicts.mark_terminals_unknown(connection)
+
+    def _restart_contracts(self, now: Instant) -> None:
+        """Start checks, probes and schedules again, since they hold times from before a step of the clock."""
+        if self._pipeline.evaluator.is_leader:
+            self.contracts.stop()
+            self.contracts.take_lead(now)
 
     def _follow_aliases(self, transitions: Transitions, _: Instant) -> list[Event]:
         self._pipeline.titles.learn_aliases(transitions.judge.aliases)

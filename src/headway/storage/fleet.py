@@ -96,7 +96,11 @@ def _section_conditions(now: Instant) -> dict[Section, Condition]:
             runs.c.follow_up.is_not(None),
             ~runs.c.attention,
             sa.or_(runs.c.last_evidence_at > now - ATTENTION_EXPIRES_S, is_alive),
-            ~sa.exists().where(later.c.job == runs.c.job, later.c.started_at > runs.c.started_at),
+            ~sa.exists().where(
+                later.c.job == runs.c.job,
+                later.c.project.is_not_distinct_from(runs.c.project),
+                later.c.started_at > runs.c.started_at,
+            ),
         ),
         "your_turn": sa.and_(is_alive, runs.c.awaits_prompt),
         "working": runs.c.state == "working",
@@ -167,6 +171,7 @@ def _attention_rows(connection: sa.Connection, filters: list[Condition], limit: 
             runs.c.id,
             runs.c.started_at,
             job.label("job"),
+            sa.case((_JOB_RESULT, runs.c.project)).label("project"),
             sa.case((job.is_(None), runs.c.operation_id)).label("operation_id"),
             sa.case((_ON_PERSON, 0), (runs.c.state == "uncertain", 2), else_=1).label("rank"),
         )
@@ -176,7 +181,7 @@ def _attention_rows(connection: sa.Connection, filters: list[Condition], limit: 
     latest = sa.func.max(marked.c.id)
     query = (
         sa.select(latest, sa.func.count(marked.c.job), sa.func.count().over())
-        .group_by(marked.c.job, marked.c.operation_id)
+        .group_by(marked.c.job, marked.c.project, marked.c.operation_id)
         .order_by(sa.func.min(marked.c.rank), sa.func.min(marked.c.started_at), latest)
     )
     rows = connection.execute(query.limit(limit).offset(skip)).all()
@@ -282,15 +287,20 @@ def named_runs(connection: sa.Connection, keys: Iterable[RunKey], now: Instant) 
     return {run.key: run for run in found}
 
 
-def jobs(connection: sa.Connection, limit: int) -> list[str]:
-    """Return the jobs that have runs, the most recently run first."""
-    query = sa.select(runs.c.job).where(runs.c.job.is_not(None)).group_by(runs.c.job)
-    return list(connection.scalars(query.order_by(sa.func.max(runs.c.started_at).desc()).limit(limit)))
+def jobs(connection: sa.Connection) -> list[tuple[str, str | None]]:
+    """Return the name and project of the jobs that have runs, the most recently run first."""
+    query = sa.select(runs.c.job, runs.c.project).where(runs.c.job.is_not(None)).group_by(runs.c.job, runs.c.project)
+    return [
+        (job, project) for job, project in connection.execute(query.order_by(sa.func.max(runs.c.started_at).desc()))
+    ]
 
 
-def latest_of_job(connection: sa.Connection, job: str, now: Instant, limit: int) -> list[RunRecord]:
+def latest_of_job(
+    connection: sa.Connection, job: str, project: str | None, now: Instant, limit: int
+) -> list[RunRecord]:
     """Return a job's latest runs, the oldest first."""
-    query = RUNS.where(runs.c.job == job).order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)
+    query = RUNS.where(runs.c.job == job, runs.c.project == project)
+    query = query.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)
     return [record_of(row, now) for row in reversed(connection.execute(query).all())]
 
 

@@ -136,8 +136,8 @@ def test_old_history_is_searched_only_on_request(stepped, monkeypatch):
 
 def test_a_jobs_latest_runs_come_oldest_first(stepped):
     stepped.know(*(Story(f"op-{n}").at(n).start(f"night-{n}", job="backup") for n in (2, 0, 1)))
-    assert stepped.query(fleet.jobs, 10) == ["backup"]
-    assert runs_of(stepped.query(fleet.latest_of_job, "backup", stepped.now, 2)) == ["night-1", "night-2"]
+    assert stepped.query(fleet.jobs) == [("backup", None)]
+    assert runs_of(stepped.query(fleet.latest_of_job, "backup", None, stepped.now, 2)) == ["night-1", "night-2"]
 
 
 def test_follow_ups_are_ranked_and_then_latest_first_in_whatever_order_they_were_stored(stepped):

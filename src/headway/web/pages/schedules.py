@@ -1,5 +1,6 @@
 """The schedules page: the latest runs of each recurring job."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -43,13 +44,17 @@ async def schedules_page(monitor: NamedDependency[Monitor]) -> rendering.Html:
 def _jobs(connection: sa.Connection, tasks: Sequence[Task]) -> list[Job]:
     now, jobs = clock.now(), []
     scheduled = [(task, task.schedule) for task in tasks if task.schedule]
-    names = dict.fromkeys([*(job_of(task) for task, _ in scheduled), *fleet.jobs(connection, MAX_JOBS)])
-    latest = {name: fleet.latest_of_job(connection, name, now, MAX_SLOTS) for name in names}
+    named = {job_of(task) for task, _ in scheduled}
+    shown = [job for place, job in enumerate(fleet.jobs(connection)) if place < MAX_JOBS or job[0] in named]
+    latest = {job: fleet.latest_of_job(connection, *job, now, MAX_SLOTS) for job in shown}
     for task, schedule in scheduled:
         # A task's runs may have other job names than the task's.
-        own = [name for name, runs in latest.items() if name == job_of(task) or (runs and runs[-1].task == task.name)]
-        runs = sorted((run for name in own for run in latest.pop(name)), key=lambda run: run.started_at)
+        own = [job for job, runs in latest.items() if runs[-1].task == task.name]
+        own = own or [job for job, runs in latest.items() if job[0] == job_of(task) and not runs[-1].task]
+        runs = sorted((run for job in own for run in latest.pop(job)), key=lambda run: run.started_at)
         slot = next(slots_after(schedule, now), None)
         jobs.append(Job(task.name, schedule, as_datetime(slot.at) if slot else None, runs[-MAX_SLOTS:]))
-    jobs += [Job(name, None, None, runs) for name, runs in latest.items()]
+    namesakes = Counter([*(job.name for job in jobs), *(name for name, _ in latest)])
+    for (name, project), runs in latest.items():
+        jobs.append(Job(f"{name} in {project}" if project and namesakes[name] > 1 else name, None, None, runs))
     return sorted(jobs, key=lambda job: (not job.needs_attention, job.name.casefold()))
