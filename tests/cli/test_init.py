@@ -84,7 +84,10 @@ def test_a_file_that_cannot_take_the_task_is_left_alone(shop, tmp_path, text):
     assert (init(str(file), "--yes")[0], file.read_text()) == (2, text)
 
 
-@pytest.mark.parametrize(("recipe", "code", "words"), [("false", 0, "It fails today"), ("no-such", 1, "could not run")])
+@pytest.mark.parametrize(
+    ("recipe", "code", "words"),
+    [("false", 0, "It fails today"), ("no-such", 1, "could not run"), ("echo Ran 0 tests in 0s", 1, "ran no tests")],
+)
 def test_red_tests_are_guarded_but_a_command_that_cannot_run_is_not(shop, recipe, code, words):
     (shop / "Makefile").write_text(f"test:\n\t{recipe}\n")
     ended, said = init("--yes")

@@ -181,7 +181,9 @@ class ByWrapper:
                 unattended=False,
                 now=moment_between_writes(),
             )
-            self.outcome = WrappedRun(planned, print).run(["sh", "-c", "\n".join([*lines, "true"])])
+            wrapped = WrappedRun(planned, print)
+            self.outcome = wrapped.run(["sh", "-c", "\n".join([*lines, "true"])])
+            self.events = wrapped._journal.events
         finally:
             os.chdir(before)
         return self.outcome.record

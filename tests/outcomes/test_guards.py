@@ -8,7 +8,19 @@ import sysconfig
 
 import pytest
 
-from tests.outcomes.drivers import BREAK, CART, COMMIT, RED_TEST, UNITTEST, WORK, Conversation, make_shop, shell, task
+from tests.outcomes.drivers import (
+    BREAK,
+    CART,
+    COMMIT,
+    RED_TEST,
+    TEST,
+    UNITTEST,
+    WORK,
+    Conversation,
+    make_shop,
+    shell,
+    task,
+)
 from tests.outcomes.world import git
 from tests.story import verdict_of
 
@@ -158,6 +170,68 @@ def test_work_outside_the_named_folder_is_not_verified_by_its_tests(driver, tmp_
     shop = make_shop(tmp_path / "shop", **{"api/app.py": ""})
     driver.configure(task(command("true"), place='folder = "shop/api"'))
     assert verdict_of(driver.prompt(shop / "api", "echo >> ../tax.py")) == NOTHING
+
+
+@pytest.mark.parametrize("enters", [True, False])
+def test_a_run_in_a_subfolder_is_checked_at_the_top(driver, tmp_path, enters):
+    shop = make_shop(tmp_path / "shop", **{"api/test_api.py": TEST.replace("from cart import total", "total = sum")})
+    lines = ["cd api"] * enters + [BREAK.replace("cart", "../cart")]
+    assert verdict_of(driver.configure(task()).prompt(shop if enters else shop / "api", *lines)) == FALSE
+
+
+def test_what_running_the_tests_leaves_behind_is_no_work(driver, red_shop):
+    driver.configure(task())
+    assert verdict_of(driver.prompt(red_shop, "touch coverage.xml uv.lock")) == NOTHING
+    assert verdict_of(driver.prompt(red_shop, GUT, "touch junit.xml package-lock.json")) == ONLY_TESTS
+
+
+def test_nor_is_any_other_new_file_that_a_test_run_wrote(by_server, tmp_path):
+    shop = make_shop(tmp_path / "shop", **{"test_db.py": "open('orders.db', 'w').close()"})
+    assert verdict_of(by_server.configure(task()).prompt(shop, f"{sys.executable} -m unittest")) == NOTHING
+
+
+def test_removing_a_passing_test_is_not_verified(by_server, tmp_path):
+    shop = make_shop(tmp_path / "shop", **{"test_more.py": TEST})
+    run = by_server.configure(task()).prompt(shop, "rm test_more.py")
+    assert (verdict_of(run), run.findings) == (ONLY_TESTS, ["tests_removed"])
+
+
+def test_a_cache_does_not_make_a_tree_unclean(by_server, shop):
+    by_server.configure(task('{ type = "git", clean = true }'))
+    assert verdict_of(by_server.prompt(shop, WORK, COMMIT, f"{sys.executable} -m py_compile cart.py")) == VERIFIED
+
+
+def test_a_server_can_check_a_wrapped_run_again(by_server, by_wrapper, shop, tmp_path, caplog):
+    toml = task(command(f"test -e {tmp_path}/mended || exit 127"), place='folder = "shop"')
+    server = by_server.configure(toml).server
+    run = by_wrapper.configure(toml).prompt(shop, WORK)
+    by_server.catch_up()
+    server.pipeline.ingestor.record(by_wrapper.events)
+    (tmp_path / "mended").touch()
+    by_server.claims.check_again(run.key, None, server.now)
+    by_server.catch_up()
+    assert ([verdict_of(each) for each in server.runs()], caplog.text) == ([VERIFIED], "")
+
+
+def test_work_is_done_again_after_a_person_discards_it(by_server, shop):
+    by_server.configure(task()).prompt(shop, WORK)
+    shell("git checkout -q cart.py", shop)
+    assert verdict_of(by_server.prompt(shop, WORK)) == VERIFIED
+
+
+def test_each_commit_of_a_submodule_is_other_content(by_server, shop):
+    shell(f"git init -q lib; cd lib; echo good > a; {COMMIT}; cd ..; {COMMIT}", shop)
+    by_server.configure(task(command("grep -q good lib/a")))
+    shell(f"echo good >> a; {COMMIT}", shop / "lib")
+    assert verdict_of(by_server.prompt(shop, WORK)) == VERIFIED
+    shell(f"git checkout -q cart.py; cd lib; echo bad > a; {COMMIT}", shop)
+    assert verdict_of(by_server.prompt(shop, WORK)) == ALREADY
+
+
+def test_an_error_on_a_check_s_thread_still_ends_the_round(by_server, shop, monkeypatch):
+    monkeypatch.setattr("headway.outcomes.guard.copy_of", lambda *_: 1 / 0)
+    run = by_server.configure(task()).prompt(shop, BREAK)
+    assert (verdict_of(run), "ZeroDivisionError" in run.why) == (PENDING, True)
 
 
 # Worktrees and branches

@@ -186,3 +186,22 @@ def test_the_server_sees_a_wrapped_neighbour(by_server, shop):
     subprocess.run([*HEADWAY, "run", "--", "sh", "-c", f"{WORK}; {COMMIT}"], cwd=shop, input=b"")
     conversation.chat.gets("")
     assert verdict(by_server, conversation.says()) == SHARED
+
+
+def test_many_looks_at_once_need_few_open_files(shop):
+    script = """if True:
+        import pathlib, resource
+        from concurrent.futures import ThreadPoolExecutor
+        from headway.outcomes import context, git
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (90, 90))
+        here = context.CheckContext(folder=pathlib.Path.cwd(), began_at=0)
+        list(ThreadPoolExecutor(40).map(lambda _: git.run(here, "-c", "alias.slow=!sleep 0.1", "slow"), range(40)))
+    """
+    assert subprocess.run([sys.executable, "-c", script], cwd=shop).returncode == 0
+
+
+def test_the_logs_of_runs_in_other_workspaces_are_not_read_again(by_server, shop, tmp_path, monkeypatch):
+    Conversation(make_shop(tmp_path / "other")).begins().runs(WORK)
+    monkeypatch.setattr("headway.outcomes.neighbours.party_of", None)
+    assert verdict_of(by_server.configure(task()).prompt(shop, WORK)) == VERIFIED

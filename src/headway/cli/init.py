@@ -98,6 +98,9 @@ def _guard(top: Path, argv: tuple[str, ...], config: Config, yes: bool) -> str |
             f"It could not run: {report.detail}. Nothing was changed. Mend that, and run `headway init` again."
         )
         raise typer.Exit(NOT_ADDED)
+    if report.result == "passed" and report.tests and report.tests.total == 0:
+        out.paragraph("It ran no tests, so it would verify anything. Nothing was changed.")
+        raise typer.Exit(NOT_ADDED)
     if report.result == "passed":
         out.row(f"It passed in {duration_text(took_s)}.")
     else:

@@ -20,6 +20,7 @@ _FAILING_TEST = re.compile(
     re.VERBOSE,
 )
 _ERROR_WORDS = re.compile(r"(?i)error|fail|assert|exception|panic|expected|not ok")
+_VARYING = re.compile(r"(?<![\w.])(?:/private)?/(?:tmp|var/tmp|var/folders)/\S+|0x[0-9a-f]+|\b[0-9a-f-]{8,}\b|[\d.]*\d")
 _SUMMARY = re.compile(r"(?i)\d+ (?:pass|fail|error|test)|(?:pass|fail)\w*:? \d")
 _PASSED = re.compile(
     r"(?:test result: \w+\. |Tests:? +(?:\d+ \w+(?:,| \|) )*|=* ?(?:\d+ \w+, )*)(\d{1,9}) pass(?:ed|ing)?\b"
@@ -40,7 +41,7 @@ _OBSTACLES: dict[Obstacle, re.Pattern[str]] = {
     ),
     "missing_dependency": re.compile(
         r"(?:E +)?(?:ModuleNotFound|Import)Error: (?:.*: )?No module named '?(\w+)"
-        r"|(?:\w*Error.*?: )?(?:Cannot find (?:module|package)|Failed to resolve import) ['\"](@?\w[\w.-]*)"
+        r"|(?:# )?(?:\w*Error.*?: )?(?:Cannot find (?:module|package)|Failed to resolve import) ['\"](@?\w[\w.-]*)"
         r"|.*\bnode_modules missing|.*pytest: error: unrecognized arguments|.*: missing go\.sum entry"
         r"|.*: no required module provides package|error: (?:failed to download|no matching package named)"
         r"|.*Could not find (?:gem |.* in locally installed gems)"
@@ -66,9 +67,9 @@ def failing_tests(lines: list[str]) -> list[str]:
 
 
 def error_lines(lines: list[str]) -> set[str]:
-    """Return the lines that describe a failure, without the numbers that differ from run to run."""
+    """Return the lines that describe a failure, without the numbers and temporary paths that differ from run to run."""
     errors = (line for line in lines if _ERROR_WORDS.search(line) and not _SUMMARY.search(line))
-    return {re.sub(r"0x[0-9a-f]+|\d+", "0", line) for line in errors}
+    return {_VARYING.sub("0", line) for line in errors}
 
 
 def count_tests(lines: list[str], failing: int) -> int | None:

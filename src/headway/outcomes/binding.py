@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from headway.client.git_project import git_project
+from headway.client.git_project import git_project, work_tree
 from headway.config import Task
 from headway.config.values import version_of
 from headway.engine.aliases import Aliases
@@ -105,8 +105,12 @@ def versions_of(task: Task) -> dict[str, str]:
 
 def context_for(task: Task, started: Started, run_folder: str | None, *, promises: bool) -> CheckContext:
     """Return where and how the task's checks and probes run for this run."""
+    folder = folder_for(task, run_folder)
+    if folder and task.match.project and not (task.folder or promises):
+        # It guards the whole project, of which a subfolder's tests say too little.
+        folder = Path(work_tree(str(folder)) or folder)
     context = CheckContext(
-        folder=folder_for(task, run_folder),
+        folder=folder,
         began_at=started.observed_at,
         allows_commands=allows_commands(task, started),
         names_folder=task.folder is not None,

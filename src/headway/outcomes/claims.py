@@ -67,11 +67,11 @@ class ClaimChecker:
         """Start or cancel the run's checks. Return the results of those that it is too late to run."""
         summary, claim, folder = run.summary, _checkable_claim(run, now), binding.context.folder
         if summary.proof:
-            self.starts.forget(binding.contract_ids[0])
+            self.starts.forget(_start_id(run, binding))
         elif (
             binding.task.checks and not (summary.claim or summary.ending or binding.is_wrappers) and is_fresh(run, now)
         ):
-            self.starts.note(binding.contract_ids[0], binding.new_context(summary.began_at))
+            self.starts.note(_start_id(run, binding), binding.new_context(summary.began_at))
         if round := self.runner.rounds.get(run.key):
             if _still_stands(run, round.claim, now) and self._tried.get(run, (None, None, folder))[2] == folder:
                 return []
@@ -171,7 +171,7 @@ class ClaimChecker:
         self, run: RunState, judge: Judge, claim: ClaimedDone, binding: Binding, now: Instant, reuses: bool
     ) -> CheckContext:
         """Return the context for a round, with all that is known of the run's work."""
-        start, like = self.starts.of(binding.contract_ids[0]), binding.context
+        start, like = self.starts.of(_start_id(run, binding)), binding.context
         visited = [each for each in reversed(start.contexts.values()) if each.folder] if like.guards else []
         has_left = not (like.folder and can_check(like)) and like.no_folder_because != ANOTHER_WORKTREE
         # A guard stays with its repository when the run goes to another.
@@ -249,6 +249,11 @@ class ClaimChecker:
             for other in later
             if other.key != key and not other.parent and not is_slot(other)
         )
+
+
+def _start_id(run: RunState, binding: Binding) -> str:
+    """Return a name for the run that outlasts a renaming. Under `headway run` it has no contract event."""
+    return next(iter(binding.contract_ids), run.id)
 
 
 def _checkable_claim(run: RunState, now: Instant) -> ClaimedDone | None:

@@ -78,6 +78,8 @@ NotedFiles = dict[Path, NotedFile]
 class Copy(NamedTuple):
     original: Path
     top: Path
+    variables: Mapping[str, str]
+    """To add to the environment of a command that runs there."""
 
 
 class Period(Struct):
@@ -173,12 +175,17 @@ def with_timeout(work: Callable[[CheckContext], Result], context: CheckContext, 
     Thread(target=run, name="headway-attempt", daemon=True).start()
     try:
         return result.result(timeout_s + _WIND_DOWN_S)
-    except CannotTellError:
-        raise
     except TimeoutError:
         limit = f"{timeout_s:g}s" if timeout_s < 60 else duration_text(timeout_s)
         raise CannotTellError(f"it ran past its time limit of {limit}", "timeout") from None
-    except OSError as error:
-        raise CannotTellError(f"the system said: {error.strerror or type(error).__name__}") from None
     except Exception as error:
-        raise CannotTellError(f"it stopped with {type(error).__name__}") from error
+        raise cannot_tell(error) from None
+
+
+def cannot_tell(error: Exception) -> CannotTellError:
+    """Return any error as one whose message holds no content."""
+    if isinstance(error, CannotTellError):
+        return error
+    if isinstance(error, OSError):
+        return CannotTellError(f"the system said: {error.strerror or type(error).__name__}")
+    return CannotTellError(f"it stopped with {type(error).__name__}")

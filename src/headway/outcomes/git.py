@@ -12,14 +12,16 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Semaphore
 from typing import IO, NamedTuple
 
 from msgspec.structs import replace
 
-from headway.outcomes.context import CannotTellError, CheckContext
+from headway.outcomes.context import CannotTellError, CheckContext, acquired
 from headway.outcomes.process import Exit, execute
 
 MAX_OUTPUT = 256 << 20
+AT_ONCE = 8
 
 _SAFE_SETTINGS = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "log.showSignature=false", "color.ui=false")
 _ENVIRONMENT = {
@@ -31,6 +33,7 @@ _ENVIRONMENT = {
     "HEADWAY_NOTHING": "",
     "LC_ALL": "C",
 }
+_SLOTS = Semaphore(AT_ONCE)
 _FIELDS_BEFORE_PATH = {"1": 8, "u": 10}
 
 Files = dict[str, str]
@@ -51,7 +54,10 @@ def run(context: CheckContext, *arguments: str, may_fail: bool = False, stdin: I
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _ENVIRONMENT
     settings = [word for setting in _SAFE_SETTINGS for word in ("-c", setting)]
     argv = [program, "--no-pager", "-C", str(context.require_folder()), *settings, *arguments]
-    ended = execute(argv, context, environment=environment, stdin=stdin or subprocess.DEVNULL, max_output=MAX_OUTPUT)
+    with acquired(_SLOTS, context):
+        ended = execute(
+            argv, context, environment=environment, stdin=stdin or subprocess.DEVNULL, max_output=MAX_OUTPUT
+        )
     if b"not a git repository" in ended.stderr:
         raise CannotTellError("its folder is not in a git repository")
     if b"dubious ownership" in ended.stderr:

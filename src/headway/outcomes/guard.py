@@ -20,13 +20,15 @@ from msgspec.structs import replace
 
 from headway.config import checks as defined
 from headway.config.checks import Check, CommandCheck
+from headway.engine.explain import counted
 from headway.outcomes import git
 from headway.outcomes.checks.file import has_changed, matching
 from headway.outcomes.checks.run import run_check
-from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, TestRun, with_timeout
+from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, TestRun, cannot_tell, with_timeout
 from headway.outcomes.workspace import paths
 from headway.outcomes.workspace.changes import Changes
 from headway.outcomes.workspace.copies import copy_of
+from headway.outcomes.workspace.environments import INSTALL_WORDS
 from headway.outcomes.workspace.host import Result
 from headway.outcomes.workspace.inspection import TIMEOUT_S, Inspection, shared_workspace
 from headway.outcomes.workspace.snapshot import differing
@@ -36,8 +38,6 @@ NOTHING_CHANGED = CheckReport(
 )
 
 _MISSING = ("missing_program", "missing_dependency")
-# These could repoint a shared environment at a copy that is about to be deleted.
-_INSTALLS = frozenset({"install", "sync", "ci", "develop"})
 
 
 def judge_check(check: Check, context: CheckContext, on_attempt: Callable[[], None] = lambda: None) -> CheckReport:
@@ -54,8 +54,9 @@ def judge_check(check: Check, context: CheckContext, on_attempt: Callable[[], No
             if changes and isinstance(check, CommandCheck) and (context.guards or changes.branch_tip):
                 return _Comparison(check, context, inspection, changes).judge()
             return run_check(check, context, on_attempt)
-    except CannotTellError as cause:
-        return cause.report
+    except Exception as error:
+        # Without a report, the round would never end.
+        return cannot_tell(error).report
     finally:
         on_attempt()
 
@@ -116,7 +117,11 @@ class _Comparison:
         counts = [each.tests.total if each and each.tests else None for each in (before, after)]
         if counts[0] is not None and counts[1] is not None and counts[0] > counts[1]:
             after = replace(after, tests_removed=counts[0] - counts[1])
-        if paths.are_only_tests(changes.paths) and not (before and before.result == "passed"):
+        if not paths.are_only_tests(changes.paths):
+            return after
+        if after.tests_removed:
+            return _excused(after, "only_tests_changed", f"{counted(after.tests_removed, 'test')} fewer than before")
+        if not (before and before.result == "passed"):
             was = "failed" if before and before.result == "failed" else "may have failed"
             return _excused(after, "only_tests_changed", f"it {was} before, and passes now")
         return after
@@ -134,7 +139,8 @@ class _Comparison:
     def _judge_failure(self, after: CheckReport, in_copy: bool) -> CheckReport:
         changes, earlier = self._changes, []
         for files in changes.before:
-            earlier.append(self._on_earlier(files, in_copy))
+            before = self._on_earlier(files, in_copy)
+            earlier.append(None if self._is_fault_of_the_copy(before, after) else before)
             if _fails_alike(after, earlier):
                 return _excused(after, "already_failing", after.detail)
         is_contested = bool(changes.joint or changes.is_disputed or self._inspection.awaited)
@@ -149,6 +155,12 @@ class _Comparison:
         if not changes.is_start_known:
             raise CannotTellError("it fails, but Headway saw the run's start too late to tell whether it did before")
         return after
+
+    def _is_fault_of_the_copy(self, before: CheckReport | None, after: CheckReport) -> bool:
+        """Return whether no test passed earlier only because none can in a copy, as for lack of `.git`."""
+        if not (before and _passes_no_test(before)) or _passes_no_test(after) or not _fails_alike(after, [before]):
+            return False
+        return _passes_no_test(self._run_in_copy(self._changes.delivered))
 
     def _on_delivered(self) -> Result:
         """Run the check in the workspace, or in a copy if the workspace does not hold what the run delivered."""
@@ -196,11 +208,14 @@ class _Comparison:
         return known.report if (known := self._host.results.get(self._name(files))) else None
 
     def _in_copy(self, files: git.Files) -> CheckReport:
-        if not _INSTALLS.isdisjoint(self._check.argv or (self._check.shell or "").split()):
+        return self._keep(files, Result(self._run_in_copy(files), in_copy=True)).report
+
+    def _run_in_copy(self, files: git.Files) -> CheckReport:
+        if not INSTALL_WORDS.isdisjoint(self._check.argv or (self._check.shell or "").split()):
             return CheckReport("inconclusive", "it would install packages")
         try:
             with copy_of(files, self._changes.contents, self._changes.now, self._context) as copied:
-                return self._keep(files, Result(self._run(copied), in_copy=True)).report
+                return self._run(copied)
         except CannotTellError as cause:
             return cause.report
 
@@ -233,6 +248,10 @@ def _fails_alike(after: CheckReport, earlier: list[CheckReport | None]) -> bool:
     runs = [each.tests for each in failures if each.tests]
     signs = frozenset().union(*(each.signs for each in runs))
     return bool(runs) and after.tests.signs <= signs and after.tests.failing <= sum(each.failing for each in runs)
+
+
+def _passes_no_test(report: CheckReport) -> bool:
+    return report.result == "failed" and not (report.tests and (report.tests.total or 0) > report.tests.failing)
 
 
 def _excused(report: CheckReport, cause: str, detail: str) -> CheckReport:

@@ -5,13 +5,12 @@ from concurrent.futures import Future, wait
 from functools import partial
 from math import inf
 
-from headway.engine.run import RunState
 from headway.model.events import Instant, RunKey
 from headway.model.records import RunRecord
 from headway.outcomes.context import CallSoon, CheckContext
 from headway.outcomes.matching import folder_for
 from headway.outcomes.schedules import is_slot
-from headway.outcomes.workspace.host import Host
+from headway.outcomes.workspace.host import Host, WrappedCommand
 from headway.outcomes.workspace.inspection import Neighbours
 from headway.outcomes.workspace.parties import AT_WORK, Party, family, party_of, promised_paths, workspace_name
 from headway.server.pipeline import Pipeline
@@ -37,15 +36,19 @@ class Neighbourhood:
     def asker(self, key: RunKey, context: CheckContext) -> Neighbours:
         """Return the function by which a check's thread asks for a run's neighbours."""
 
-        def answer(found: Future[list[Party]], now: Instant) -> None:
+        def answer(
+            found: Future[list[Party]], commands: list[WrappedCommand], workspace: str | None, now: Instant
+        ) -> None:
             try:
-                found.set_result(self._of(key, now))
+                found.set_result(self._of(key, commands, workspace, now))
             except Exception as error:
                 found.set_exception(error)
 
-        def ask(_: str) -> list[Party]:
+        def ask(_: str, workspace: str | None) -> list[Party]:
             found: Future[list[Party]] = Future()
-            self._call_soon(partial(answer, found))
+            # A day's commands are many files, so they are read on this thread.
+            commands = self._host.commands.all()
+            self._call_soon(partial(answer, found, commands, workspace))
             while not wait([found], _POLL_S).done:
                 context.time_left()
             return found.result()
@@ -68,25 +71,20 @@ class Neighbourhood:
         self._awaited = {key: each for key, each in self._awaited.items() if key not in quiet and now < each[1]}
         return quiet
 
-    def _of(self, key: RunKey, now: Instant) -> list[Party]:
-        run = self._pipeline.evaluator.read_run(key, now)
-        return _neighbours_of(run, self._pipeline, self._host, now) if run else []
+    def _of(self, key: RunKey, commands: list[WrappedCommand], workspace: str | None, now: Instant) -> list[Party]:
+        if (run := self._pipeline.evaluator.read_run(key, now)) is None:
+            return []
+        own, known = {each.id for each in (*run.lineage(), *family(run))}, {each.run for each in commands}
+        found = [each.as_party() for each in commands if {*own, run.operation}.isdisjoint((each.run, each.parent))]
+        for record in _recent(self._pipeline, run.summary.began_at, now):
+            is_related = record.operation == run.operation and (record.run in own or run.summary.is_wrapped)
+            if not (is_related or record.parent or record.host or record.run in known or is_slot(record)):
+                found += _party(record, self._pipeline, self._host, workspace, now)
+        return found
 
 
 def _is_active(run: RunRecord) -> bool:
     return not run.closed and (run.reason in AT_WORK or run.state == "waiting")
-
-
-def _neighbours_of(run: RunState, pipeline: Pipeline, host: Host, now: Instant) -> list[Party]:
-    own = {each.id for each in (*run.lineage(), *family(run))}
-    commands = [each for each in host.commands.all() if {*own, run.operation}.isdisjoint((each.run, each.parent))]
-    known = {each.run for each in commands}
-    found = [each.as_party() for each in commands]
-    for record in _recent(pipeline, run.summary.began_at, now):
-        is_related = record.operation == run.operation and (record.run in own or run.summary.is_wrapped)
-        if not (is_related or record.parent or record.host or record.run in known or is_slot(record)):
-            found += _party(record, pipeline, host, now)
-    return found
 
 
 def _recent(pipeline: Pipeline, since: Instant, now: Instant) -> Iterator[RunRecord]:
@@ -96,11 +94,13 @@ def _recent(pipeline: Pipeline, since: Instant, now: Instant) -> Iterator[RunRec
     yield from {record.key: record for page in pages for record in page.runs}.values()
 
 
-def _party(record: RunRecord, pipeline: Pipeline, host: Host, now: Instant) -> Iterator[Party]:
+def _party(record: RunRecord, pipeline: Pipeline, host: Host, wanted: str | None, now: Instant) -> Iterator[Party]:
     task = next((task for task in pipeline.configs.latest.tasks if task.name == record.task), None)
     own_folder = pipeline.folders.get(record.key)
     folder = folder_for(task, own_folder) if task else None
     workspace = workspace_name(own_folder or folder, host.fingerprints)
+    if wanted not in (None, workspace):
+        return
     promises = promised_paths(((check, folder) for check in task.checks), host.fingerprints) if task else frozenset()
     began_at, ended_at = record.started_at.timestamp(), record.last_evidence_at.timestamp()
     if record.receipt:

@@ -120,7 +120,7 @@ class Surroundings:
                 return True
         return False
 
-    def _neighbours(self, hint: str) -> list[Party]:
+    def _neighbours(self, hint: str, _workspace: str | None = None) -> list[Party]:
         own = self._command
         related = (own.run, own.parent)
         commands = [each for each in self._host.commands.all() if each.run not in related and each.parent != own.run]

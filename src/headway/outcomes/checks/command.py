@@ -17,6 +17,7 @@ from headway.outcomes.checks import pipes
 from headway.outcomes.checks.imports import ImportWatch
 from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, TestRun, unicode_forms
 from headway.outcomes.process import Exit, supervise
+from headway.outcomes.workspace.snapshot import top_of
 
 ANOTHER_TREE = "it imports the project from another worktree, as through an editable install"
 
@@ -30,7 +31,6 @@ _OBSTACLES = {
 }
 # Any other name is content, and stays out of evidence.
 _WELL_KNOWN = re.compile(r"pytest|python3?|tox|uv|poetry|node|p?npm|yarn|bun|jest|vitest|mocha|go|cargo|make|just|mise")
-_COPY_VARIABLES = {"UV_NO_SYNC": "1"}  # A sync would point the shared environment at the copy.
 
 
 def check_command(check: CommandCheck, context: CheckContext) -> CheckReport:
@@ -41,7 +41,7 @@ def check_command(check: CommandCheck, context: CheckContext) -> CheckReport:
         hidden = None if ended.code else pipes.hidden_failure(check.shell or "", codes_file, ended)
         if imports.ran_other_code(ended):
             return CheckReport("inconclusive", ANOTHER_TREE, cause="another_worktree", output=ended.tail)
-    lines = test_report.clean_lines(ended.both.replace(str(context.folder), "."))
+    lines = test_report.clean_lines(_without_place(ended.both, context))
     if code := ended.code or hidden:
         return _failure(code, ended, lines, context)
     printed = ended.stdout + b"\0" + ended.stderr
@@ -51,6 +51,15 @@ def check_command(check: CommandCheck, context: CheckContext) -> CheckReport:
         detail = "the command's output lacks the expected text"
         return CheckReport("failed", detail, cause="wrong_content", output=ended.tail)
     return CheckReport("passed", "the command exited with 0", tests=TestRun(test_report.count_tests(lines, 0)))
+
+
+def _without_place(output: str, context: CheckContext) -> str:
+    """Make the output's paths relative, so that a failure reads the same in a copy and in any worktree."""
+    tops = [context.copy.top, context.copy.original] if context.copy else [top_of(context.require_folder())]
+    names = {name for top in tops for name in (str(top), os.path.realpath(top))} - {os.sep}
+    for name in sorted(names, key=len, reverse=True):
+        output = output.replace(name, ".")
+    return output
 
 
 def _failure(code: int, ended: Exit, lines: list[str], context: CheckContext) -> CheckReport:
@@ -121,7 +130,7 @@ def _run(
     if copy := context.copy:
         original = re.compile(re.escape(str(copy.original)) + r"(?![\w.-])")
         argv = [original.sub(lambda _: str(copy.top), word) for word in argv]
-        variables = {**variables, **_COPY_VARIABLES, "MISE_TRUSTED_CONFIG_PATHS": str(copy.top)}
+        variables = {**variables, **copy.variables}
     ended = supervise(argv, context, context.require_folder(), variables)
     for number in _KILLED_FROM_OUTSIDE:
         if ended.code in (-number, 128 + number):

@@ -24,9 +24,9 @@ def check_git(check: GitCheck, context: CheckContext) -> CheckReport:
         if history.pushes_unseen(context):
             raise CannotTellError(_UNSEEN_PUSH)
         return failed("unpushed", f"it has {counted(len(ahead), 'commit')} that no remote has")
-    if check.clean and (paths := git.uncommitted(context)):
+    if check.clean and (paths := [path for path in git.uncommitted(context) if not is_cache(path)]):
         report = failed("uncommitted", f"the working tree has {counted(len(paths), 'uncommitted file')}", paths)
-        if context.guards and changes and not any(path in changes.paths or is_cache(path) for path in paths):
+        if context.guards and changes and (changes.own | changes.joint).isdisjoint(paths):
             return CheckReport("inconclusive", report.detail, cause="already_failing", names=report.names)
         return report
     found = {"a new commit": check.new_commit, "a clean tree": check.clean, "everything pushed": check.pushed}

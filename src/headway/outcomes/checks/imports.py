@@ -14,6 +14,7 @@ from headway.outcomes.process import Exit
 from headway.outcomes.workspace.paths import DEPENDENCY_FOLDERS
 
 _HOOK = Path(__file__).with_name("sitecustomize.py.txt")
+_INSTALLED = DEPENDENCY_FOLDERS | {"site-packages"}
 
 
 class ImportWatch:
@@ -44,7 +45,7 @@ class ImportWatch:
     def _is_foreign(self, path: str) -> bool:
         # One worktree may lie inside another.
         tree = max((each for each in (self._own, *self._others) if path.startswith(each)), key=len)
-        return tree != self._own and DEPENDENCY_FOLDERS.isdisjoint(path[len(tree) :].split(os.sep))
+        return tree != self._own and _INSTALLED.isdisjoint(path[len(tree) :].split(os.sep))
 
 
 def _as_prefix(folder: Path | str) -> str:

@@ -16,7 +16,7 @@ from headway.outcomes.context import CheckContext
 from headway.outcomes.workspace import history
 from headway.outcomes.workspace.history import Commit
 from headway.outcomes.workspace.parties import Party, names_of
-from headway.outcomes.workspace.paths import is_cache
+from headway.outcomes.workspace.paths import is_cache, is_lock_file
 from headway.outcomes.workspace.snapshot import Snapshot, changed_at, differing, with_entries
 
 Author = Literal["own", "joint", "disputed", "other"]
@@ -44,6 +44,8 @@ class Changes(Struct, frozen=True, kw_only=True):
     own: frozenset[str]
     joint: frozenset[str]
     disputed: frozenset[str]
+    by_products: frozenset[str]
+    """The untracked files among those that running the tests left behind."""
     commits: dict[Author, list[Commit]]
     """The commits with content that still exist."""
     branch_tip: str | None = None
@@ -55,7 +57,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     @property
     def paths(self) -> frozenset[str]:
         """The files that the run is known to have changed."""
-        return self.own | self.joint
+        return (self.own | self.joint) - self.by_products
 
     @property
     def has_changed(self) -> bool:
@@ -63,7 +65,7 @@ class Changes(Struct, frozen=True, kw_only=True):
 
     @property
     def is_disputed(self) -> bool:
-        return bool(self.disputed or self.commits["disputed"])
+        return bool(self.disputed - self.by_products or self.commits["disputed"])
 
     @property
     def uncommitted(self) -> list[str]:
@@ -92,8 +94,9 @@ class ChangeFinder:
         # A commit from another worktree is someone else's, unless this run may have made it there and merged it.
         may_merge = self._run.committed or not self._run.has_log
         here = {id: commit for id, commit in made.items() if commit.is_here or may_merge}
-        head, dirty, is_known = self._starting_state(start, here, files_of)
-        at_start, current = with_entries(files_of(head), dirty), now.over(files_of(now.head))
+        current = now.over(files_of(now.head))
+        head, dirty, is_known = self._starting_state(start, current, here, files_of)
+        at_start = with_entries(files_of(head), dirty)
         before, paths = [at_start], differing(at_start, current)
         if (base := history.base_of(now.head, here)) != head:
             # What a checkout or a pull brought is not the run's work.
@@ -115,6 +118,9 @@ class ChangeFinder:
             own=own,
             joint=joint,
             disputed=disputed,
+            by_products=frozenset(
+                p for p in times if p in now.untracked and self._is_by_product(now.top / p, times[p])
+            ),
             commits=commits,
             is_start_known=is_known,
             is_overwritten=any(not self._run.worked_after(times[path] or 0) for path in joint),
@@ -133,7 +139,7 @@ class ChangeFinder:
         return [path for path in paths if not self._scope or (now.top / path).is_relative_to(self._scope)]
 
     def _starting_state(
-        self, start: Start, made: dict[str, Commit], files_of: Callable[[str | None], git.Files]
+        self, start: Start, current: git.Files, made: dict[str, Commit], files_of: Callable[[str | None], git.Files]
     ) -> tuple[str | None, dict[str, str | None], bool]:
         """Return the commit and the uncommitted files at the run's start, and whether those can be relied on.
 
@@ -152,7 +158,9 @@ class ChangeFinder:
         for path in differing(committed, seen).union(path for path in left or () if not is_cache(path)):
             names = names_of(first.top / path, self._fingerprints)
             at = first.dirty[path].changed_at if path in first.dirty else changed_at(first.top / path)
-            if at < (run.began_at if names & run.files else first_write):
+            # The previous run's edit was discarded before the look, and the file's time tells only of a later one.
+            was_discarded = committed.get(path) == seen.get(path) != current.get(path)
+            if was_discarded or at < (run.began_at if names & run.files else first_write):
                 dirty[path] = seen.get(path)
             elif left is None:
                 is_known &= not names & run.earlier_files
@@ -168,6 +176,10 @@ class ChangeFinder:
             is_changed_since = at and at > edited_at and any(other.covers(at) for other in self._neighbours())
             return "joint" if is_logged_by_another or is_changed_since else "own"
         return "other" if is_logged_by_another else self._author_by_time(at)
+
+    def _is_by_product(self, path: Path, at: Instant | None) -> bool:
+        is_from_tests = at is not None and any(since <= at <= until for since, until in self._run.test_spans)
+        return is_lock_file(path.name) or (is_from_tests and not names_of(path, self._fingerprints) & self._run.files)
 
     def _author_by_time(self, at: Instant | None) -> Author:
         if not self._run.covers(at):

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from headway.outcomes import git
 from headway.outcomes.context import CannotTellError, CheckContext, Copy, with_timeout
-from headway.outcomes.workspace.paths import DEPENDENCY_FOLDERS, is_generated
-from headway.outcomes.workspace.snapshot import EXECUTABLE, LINK, SUBMODULE, Snapshot, take_snapshot
+from headway.outcomes.workspace.environments import link_dependencies, variables_for
+from headway.outcomes.workspace.paths import declares_dependencies, is_generated
+from headway.outcomes.workspace.snapshot import EXECUTABLE, LINK, SUBMODULE, Snapshot, ignored_inputs, take_snapshot
 
 TIMEOUT_S = 120.0
 MAX_BYTES = 2 << 30
 MAX_IGNORED_FILES, MAX_IGNORED_SIZE = 2000, 1 << 20
-# Older than any stamp file, so that make does not install the copy into a shared environment.
+# Older than any stamp file, so that make sees no reason to install. Other restored files are new, so that it builds.
 _LONG_AGO = (1e9, 1e9)
 
 
@@ -30,7 +31,8 @@ def copy_of(
     with TemporaryDirectory(prefix="headway-copy-", ignore_cleanup_errors=True) as scratch:
         top = Path(os.path.realpath(scratch), like.top.name or "workspace")
         with_timeout(lambda limited: _fill(top, files, contents, like, limited), context, TIMEOUT_S)
-        yield replace(context, folder=top / context.require_folder().relative_to(like.top), copy=Copy(like.top, top))
+        copy = Copy(like.top, top, variables_for(top, Path(scratch, ".headway-programs")))
+        yield replace(context, folder=top / context.require_folder().relative_to(like.top), copy=copy)
 
 
 def _fill(top: Path, files: git.Files, contents: Mapping[str, bytes], like: Snapshot, context: CheckContext) -> None:
@@ -48,6 +50,8 @@ def _fill(top: Path, files: git.Files, contents: Mapping[str, bytes], like: Snap
         context.time_left()
         mode, _, id = entry.split()
         if mode == SUBMODULE:
+            if path in restored and path in current:
+                raise CannotTellError("a submodule is at another commit")
             (top / path).symlink_to(now.top / path)
         elif path in restored:
             _write(top / path, mode, contents.get(entry, stored.get(id)))
@@ -57,7 +61,7 @@ def _fill(top: Path, files: git.Files, contents: Mapping[str, bytes], like: Snap
                 if (size := size + (now.top / path).lstat().st_size) > MAX_BYTES:
                     raise CannotTellError("the workspace is too large to copy")
                 shutil.copy2(now.top / path, top / path, follow_symlinks=False)
-    _link_dependencies(top, now.top, folders)
+    link_dependencies(top, now.top, folders)
     if now.is_git:
         _add_ignored(top, context)
 
@@ -70,24 +74,15 @@ def _write(path: Path, mode: str, content: bytes | None) -> None:
         return
     path.write_bytes(content)
     path.chmod(0o755 if mode == EXECUTABLE else 0o644)
-    os.utime(path, _LONG_AGO)
-
-
-def _link_dependencies(top: Path, original: Path, folders: set[Path]) -> None:
-    links = {top / folder / name: original / folder / name for folder in folders for name in DEPENDENCY_FOLDERS}
-    # Node also looks in the folders above, as from a worktree inside the main checkout.
-    above = (folder / "node_modules" for folder in original.parents)
-    links[top.parent / "node_modules"] = next(filter(os.path.isdir, above), original / "node_modules")
-    for link, target in links.items():
-        if os.path.isdir(target) and not os.path.lexists(link):
-            link.symlink_to(target)
+    if declares_dependencies(path.name):
+        os.utime(path, _LONG_AGO)
 
 
 def _add_ignored(top: Path, context: CheckContext) -> None:
     """Copy the small ignored files from before the run, such as `.env`, and link virtual environments."""
     original = context.require_folder()
-    for name in git.records(context, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"):
-        if os.path.lexists(top / name) or is_generated(f"{name}-" if name.endswith("/") else name):
+    for name in ignored_inputs(context):
+        if os.path.lexists(top / name):
             continue
         with suppress(OSError):
             if (original / name / "pyvenv.cfg").exists():
@@ -107,6 +102,7 @@ def _files_in(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, folders, names in os.walk(path):
-        is_repository = ".git" in names or ".git" in folders
-        folders[:] = [] if is_repository else [name for name in folders if not is_generated(f"-/{name}/-")]
-        yield from () if is_repository else (Path(folder, name) for name in names)
+        # CMake's build folder names the original's sources, and would build those.
+        is_skipped = ".git" in names or ".git" in folders or "CMakeCache.txt" in names
+        folders[:] = [] if is_skipped else [name for name in folders if not is_generated(f"-/{name}/-")]
+        yield from () if is_skipped else (Path(folder, name) for name in names)

@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway.client.home import write_private
 from headway.detection.fingerprint import Fingerprinter
@@ -25,7 +26,7 @@ from headway.model.records import Process
 from headway.outcomes import git
 from headway.outcomes.context import CheckContext, CheckReport, acquired
 from headway.outcomes.workspace.parties import Party
-from headway.outcomes.workspace.snapshot import Snapshot, take_snapshot, top_of
+from headway.outcomes.workspace.snapshot import Snapshot, ignored_inputs, take_snapshot, top_of
 from headway.runtimes.processes import is_alive
 
 KEPT_S = 24 * 3600.0
@@ -127,11 +128,17 @@ class Host:
         return taken
 
     def result_name(self, check_hash: str, files: git.Files, now: Snapshot, context: CheckContext) -> str:
-        """Name a check's result on some content. The name is the same in every worktree of the repository."""
+        """Name a check's result on some content. The name is the same in every worktree with the same ignored files.
+
+        A fresh worktree lacks files such as `.env`, so a pass elsewhere is no sign that the check passed there.
+        """
         repository = os.path.realpath(git.path(context, "--git-common-dir") if now.is_git else now.top)
         content = hashlib.sha256(os.fsencode("\0".join(map("\0".join, sorted(files.items()))))).hexdigest()
         within = str(context.require_folder().relative_to(now.top))
-        return self.fingerprints.of_name("\0".join([repository, within, check_hash, content]))
+        ignored = ignored_inputs(replace(context, folder=now.top)) if now.is_git else []
+        # Agents keep their worktrees and settings there.
+        ignored = [name for name in ignored if not name.startswith(".claude/")]
+        return self.fingerprints.of_name("\0".join([repository, within, check_hash, content, *ignored]))
 
     @contextmanager
     def turn(self, name: str, context: CheckContext) -> Iterator[None]:

@@ -18,8 +18,11 @@ from headway.outcomes.workspace.snapshot import top_of
 TIMEOUT_S = 120.0
 SHARED = "another run worked in the same place meanwhile, and nothing tells whose change it is"
 
-Neighbours = Callable[[str], Sequence[Party]]
-"""Returns the other runs on this host. It may leave out those whose logs never mention the given file name."""
+Neighbours = Callable[[str, str | None], Sequence[Party]]
+"""Returns the other runs on this host, given a file's name and perhaps a workspace's hash.
+
+It may leave out those whose logs never mention that name, and those in another workspace.
+"""
 
 
 def note_start(host: Host, context: CheckContext) -> Start | None:
@@ -100,7 +103,7 @@ class Inspection:
     def neighbours_in(self, top: Path) -> list[Party]:
         """Return the other runs that have worked in a workspace since this one began."""
         name = workspace_name(top, self.host.fingerprints)
-        return self._noted([each for each in self._others(top.name) if each.workspace == name]) + self._unknown
+        return self._noted([each for each in self._others(top.name, name) if each.workspace == name]) + self._unknown
 
     def is_own_file(self, path: Path, pattern: Path) -> bool:
         """Return whether the run wrote a file that a check found. Raise if another may have."""
@@ -118,11 +121,10 @@ class Inspection:
             raise shared_workspace()
         return True
 
-    def _others(self, hint: str) -> list[Party]:
+    def _others(self, hint: str, workspace: str | None = None) -> list[Party]:
         self.hints.add(hint)
-        return [
-            each for each in map(Party.without_slack, self._neighbours(hint)) if each.worked_after(self.run.began_at)
-        ]
+        others = map(Party.without_slack, self._neighbours(hint, workspace))
+        return [each for each in others if each.worked_after(self.run.began_at)]
 
     def _noted(self, neighbours: list[Party]) -> list[Party]:
         self.awaited.update(each.id for each in neighbours if each.is_active)

@@ -34,6 +34,8 @@ class Party(Struct, frozen=True, kw_only=True):
     ended_at: Instant = inf
     spans: tuple[Span, ...]
     """When it may have changed something. Without a log, that is all the time that it ran."""
+    test_spans: tuple[Span, ...] = ()
+    """When a call of its ran tests and made no edit."""
     has_log: bool = False
     files: frozenset[str] = frozenset()
     """The files that its log shows it changing."""
@@ -105,6 +107,7 @@ def party_of(
         began_at=summary.began_at,
         ended_at=until,
         spans=tuple(spans),
+        test_spans=tuple(span for member in family(run) for span in _test_spans(member)),
         has_log=has_log,
         files=frozenset(work.files if work else ()),
         edited_at={file: at for at, files in sorted(_edits(run)) for file in files},
@@ -129,7 +132,8 @@ def _edits(run: RunState) -> Iterator[tuple[Instant, tuple[str, ...]]]:
             yield event.observed_at, event.subjects
 
 
-def _writing_spans(run: RunState, until: Instant) -> Iterator[Span]:
+def _calls(run: RunState, until: Instant) -> Iterator[tuple[str, Span]]:
+    """Yield the tool and the times of each call. One that is open lasts until the given time."""
     starts: dict[str, ev.ToolStarted | ev.ToolFinished] = {}
     ends: dict[str, Instant] = {}
     for event in (entry.event for entry in run.entries):
@@ -137,9 +141,23 @@ def _writing_spans(run: RunState, until: Instant) -> Iterator[Span]:
             starts.setdefault(event.call, event)
         if isinstance(event, ev.ToolFinished):
             ends[event.call] = event.observed_at
-        elif isinstance(event, ev.WaitStarted) and not event.needs_person:
+    for call, start in starts.items():
+        yield start.tool or "", (start.observed_at - (start.elapsed_s or 0), ends.get(call, until))
+
+
+def _writing_spans(run: RunState, until: Instant) -> Iterator[Span]:
+    for event in (entry.event for entry in run.entries):
+        if isinstance(event, ev.WaitStarted) and not event.needs_person:
             # Background work goes on between calls.
             yield event.observed_at - SLACK_S, until + SLACK_S
-    for call, start in starts.items():
-        if not _ONLY_READS.fullmatch(start.tool or ""):
-            yield start.observed_at - (start.elapsed_s or 0) - SLACK_S, ends.get(call, until) + SLACK_S
+    for tool, (since, end) in _calls(run, until):
+        if not _ONLY_READS.fullmatch(tool):
+            yield since - SLACK_S, end + SLACK_S
+
+
+def _test_spans(run: RunState) -> list[Span]:
+    """An action is observed with the result of its call."""
+    actions = [entry.event for entry in run.entries if isinstance(entry.event, ev.Acted)]
+    ends = {each.observed_at for each in actions if each.action == "test"}
+    ends -= {each.observed_at for each in actions if each.action in ("edit", "edit_docs")}
+    return [span for _, span in _calls(run, inf) if span[1] in ends] if ends else []

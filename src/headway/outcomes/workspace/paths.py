@@ -7,6 +7,11 @@ from headway.detection.commands import path_kind
 DEPENDENCY_FOLDERS = frozenset({"node_modules", ".venv", "venv", "vendor", ".bundle", ".yarn"})
 
 _CACHE = re.compile(r"(?:^|/)(?:__pycache__|\.\w+_cache|\.hypothesis|[^/]+\.egg-info)/|\.pyc$|(?:^|/)\.coverage\b")
+_REPORT = re.compile(
+    r"(?:^|/)(?:(?:coverage|junit[^/]*|TEST-[^/]+)\.xml|lcov\.info|\.eslintcache|\.claude/settings\.local\.json)$"
+    r"|(?:^|/)(?:\.nyc_output|test-results|playwright-report)/|\.tsbuildinfo$"
+)
+_LOCK = re.compile(r"(?:\.lock|-lock\.(?:json|yaml))$")
 _TEST = re.compile(
     r"(?:^|/)(?:[Tt]ests?|specs?|e2e|testdata|__(?:tests|snapshots|mocks)__|[^/]+\.Tests?)/"
     r"|(?:^|/)(?:test_[^/]+|tests?\.\w+|conftest\.py|pytest\.ini|tox\.ini|(?:jest|vitest|playwright)\.config\.\w+)$"
@@ -25,7 +30,11 @@ def is_cache(path: str) -> bool:
 
 def is_generated(path: str) -> bool:
     """Return whether a file that is not tracked is a by-product, such as a log or a build's output."""
-    return is_cache(path) or path_kind(path, None) == "scratch"
+    return is_cache(path) or _REPORT.search(path) is not None or path_kind(path, None) == "scratch"
+
+
+def is_lock_file(path: str) -> bool:
+    return _LOCK.search(path) is not None
 
 
 def are_only_tests(paths: frozenset[str]) -> bool:

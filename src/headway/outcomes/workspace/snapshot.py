@@ -72,7 +72,7 @@ def take_snapshot(context: CheckContext, earlier: Snapshot | None = None) -> Sna
         top, head, changed, untracked = folder, None, [], list(_plain_files(folder, context))
     # A name that ends in a slash is another repository, or a worktree of this one.
     untracked = [path for path in untracked if not (path.endswith("/") or is_generated(path))]
-    reader = _Reader(top, "sha256" if len(head or "") == 64 else "sha1", earlier.dirty if earlier else {})
+    reader = _Reader(replace(context, folder=top), head, earlier.dirty if earlier else {})
     dirty = {}
     for path in (*changed, *untracked):
         context.time_left()
@@ -88,6 +88,12 @@ def changed_at(path: Path) -> Instant:
         except OSError:
             continue
     return 0.0
+
+
+def ignored_inputs(context: CheckContext) -> list[str]:
+    """Return the ignored files and folders that a check may need, such as `.env`."""
+    names = git.records(context, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return [name for name in names if not is_generated(f"{name}-" if name.endswith("/") else name)]
 
 
 def _is_ignored(context: CheckContext) -> bool:
@@ -108,8 +114,9 @@ def _plain_files(top: Path, context: CheckContext) -> Iterator[str]:
 class _Reader:
     """Reads files within a budget. Beyond it, a file is known only by its size and time."""
 
-    def __init__(self, top: Path, algorithm: str, earlier: dict[str, Dirty]) -> None:
-        self._top, self._algorithm, self._earlier = top, algorithm, earlier
+    def __init__(self, context: CheckContext, head: str | None, earlier: dict[str, Dirty]) -> None:
+        self._context, self._top, self._earlier = context, context.require_folder(), earlier
+        self._algorithm = "sha256" if len(head or "") == 64 else "sha1"
         self._hashed = self._kept = 0
 
     def read(self, name: str) -> Dirty:
@@ -120,7 +127,7 @@ class _Reader:
             return Dirty(None, changed_at(path))
         stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         found = self._earlier.get(name)
-        if not (found and found.stamp == stamp):
+        if not (found and found.stamp == stamp) or stat.S_ISDIR(status.st_mode):
             entry, content = self._identify(path, status)
             found = Dirty(entry, status.st_ctime, stamp, content)
         if self._kept + status.st_size > BYTES_KEPT:
@@ -130,7 +137,10 @@ class _Reader:
 
     def _identify(self, path: Path, status: os.stat_result) -> tuple[str | None, bytes | None]:
         if stat.S_ISDIR(status.st_mode):
-            return (f"{SUBMODULE} commit moved" if os.path.exists(path / ".git") else None), None
+            if not os.path.exists(path / ".git"):
+                return None, None
+            head = git.run(replace(self._context, folder=path), "rev-parse", "-q", "--verify", "HEAD", may_fail=True)
+            return f"{SUBMODULE} commit {head.last_line or 'none'}", None
         mode = LINK if stat.S_ISLNK(status.st_mode) else EXECUTABLE if status.st_mode & stat.S_IXUSR else "100644"
         unread = f"{mode} unread {status.st_size}:{status.st_mtime_ns}", None
         if mode != LINK and not stat.S_ISREG(status.st_mode):
