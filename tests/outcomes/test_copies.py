@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.outcomes.drivers import BREAK, COMMIT, WORK, make_shop, shell, task
-from tests.outcomes.test_guards import ALREADY, FALSE, VERIFIED, command
+from tests.outcomes.test_guards import ALREADY, FALSE, PENDING, VERIFIED, command
 from tests.story import verdict_of
 
 
@@ -23,6 +23,29 @@ def test_a_package_of_the_repository_itself_is_the_copy_s_own(by_server, tmp_pat
     shell("mkdir -p node_modules/@shop; ln -s ../../core node_modules/@shop/core", shop)
     by_server.configure(task(command("grep -q 1 node_modules/@shop/core/rate")))
     assert verdict_of(by_server.prompt(shop, "echo 2 > core/rate")) == FALSE
+
+
+def test_a_package_that_is_linked_from_elsewhere_is_found_in_the_copy(by_server, tmp_path):
+    shop = make_shop(tmp_path / "shop", **{".gitignore": "node_modules\n"})
+    shell("mkdir ../lib node_modules; ln -s ../../lib node_modules/lib", shop)
+    by_server.configure(task(command("cd node_modules/lib || exit 127; false")))
+    assert verdict_of(by_server.prompt(shop, WORK)) == ALREADY
+
+
+def test_a_failure_elsewhere_is_no_sign_that_a_worktree_had_its_packages(by_server, tmp_path):
+    shop = make_shop(tmp_path / "shop", **{".gitignore": "node_modules\n", "node_modules/a": ""})
+    by_server.configure(task(command("cd node_modules || exit 127; false")))
+    assert verdict_of(by_server.prompt(shop, WORK, COMMIT)) == ALREADY
+    shell("git worktree add -q ../tree", shop)
+    assert verdict_of(by_server.prompt(tmp_path / "tree", "echo >> tax.py")) == PENDING
+
+
+def test_a_test_that_fails_only_in_a_copy_is_not_held_against_a_commit_on_another_branch(by_server, tmp_path):
+    shop = make_shop(tmp_path / "shop")
+    by_server.configure(task(command("echo 'not ok 1 - a'; [ -e .git ] || echo 'not ok 2 - b'; false")))
+    assert verdict_of(by_server.prompt(shop, WORK, COMMIT)) == ALREADY
+    lines = ("git checkout -qb topic", "echo >> tax.py", COMMIT, "git checkout -q main")
+    assert verdict_of(by_server.prompt(shop, *lines)) == ALREADY
 
 
 def test_an_install_that_a_script_hides_leaves_the_shared_packages_alone(by_server, tmp_path, monkeypatch):

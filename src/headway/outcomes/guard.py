@@ -107,7 +107,7 @@ class _Comparison:
         if after.result == "passed":
             return self._judge_pass(after, in_copy)
         if after.result == "inconclusive":
-            after = self._as_fault_of_the_run(after, in_copy)
+            after = self._as_fault_of_the_run(after)
         return self._judge_failure(after, in_copy) if after.result == "failed" else after
 
     def _judge_pass(self, after: CheckReport, in_copy: bool) -> CheckReport:
@@ -126,15 +126,15 @@ class _Comparison:
             return _excused(after, "only_tests_changed", f"it {was} before, and passes now")
         return after
 
-    def _as_fault_of_the_run(self, after: CheckReport, in_copy: bool) -> CheckReport:
+    def _as_fault_of_the_run(self, after: CheckReport) -> CheckReport:
         """Return a failure if something is missing only since the run, which declared no new dependency."""
-        if after.cause in _MISSING and not any(map(paths.declares_dependencies, self._changes.paths)):
-            # A result from another worktree says nothing of what is installed here.
-            before = self._on_earlier(self._changes.without_own, in_copy=True)
-            if before and before.result != "inconclusive":
-                detail = "it needs a module or program that does not exist"
-                return replace(after, result="failed", detail=detail, tests=TestRun(signs=frozenset({"missing"})))
-        return after
+        if after.cause not in _MISSING or any(map(paths.declares_dependencies, self._changes.paths)):
+            return after
+        # A result from another worktree says nothing of what is installed here.
+        if self._run_in_copy(self._changes.without_own).result == "inconclusive":
+            return after
+        detail = "it needs a module or program that does not exist"
+        return replace(after, result="failed", detail=detail, tests=TestRun(signs=frozenset({"missing"})))
 
     def _judge_failure(self, after: CheckReport, in_copy: bool) -> CheckReport:
         changes, earlier = self._changes, []
@@ -197,9 +197,9 @@ class _Comparison:
         return bool(found) and (not is_only_new or bool(self._inspection.neighbours_in(self._changes.now.top)))
 
     def _on_earlier(self, files: git.Files, in_copy: bool) -> CheckReport | None:
-        """Return the result on an earlier state. If the later one ran in a copy, only a copy's pass compares."""
+        """Return the result on an earlier state. If the later one ran in a copy, only a copy's result compares."""
         known = self._host.results.get(self._name(files))
-        if known and (known.in_copy or not in_copy or known.report.result == "failed"):
+        if known and (known.in_copy or not in_copy):
             return known.report
         report = self._in_copy(files)
         return None if report.result == "inconclusive" else report

@@ -26,7 +26,7 @@ def link_dependencies(top: Path, original: Path, folders: Iterable[Path]) -> Non
     for path in (folder / name for folder in folders for name in DEPENDENCY_FOLDERS):
         if os.path.isdir(original / path) and not os.path.lexists(top / path):
             if path.name == "node_modules":
-                _link_packages(top / path, original / path)
+                _link_packages(top / path, original / path, original.resolve())
             else:
                 (top / path).symlink_to(original / path)
     # Node also looks in the folders above, as from a worktree inside the main checkout.
@@ -34,14 +34,16 @@ def link_dependencies(top: Path, original: Path, folders: Iterable[Path]) -> Non
         (top.parent / "node_modules").symlink_to(above)
 
 
-def _link_packages(folder: Path, original: Path) -> None:
+def _link_packages(folder: Path, original: Path, workspace: Path) -> None:
     """Link each package singly, so that `npm ci` removes only links and a workspace's packages are the copy's."""
     folder.mkdir()
     for entry in original.iterdir():
-        if entry.is_symlink() or entry.is_file():
+        if entry.is_symlink() and not entry.resolve().is_relative_to(workspace):
+            (folder / entry.name).symlink_to(entry.resolve())
+        elif entry.is_symlink() or entry.is_file():
             shutil.copy2(entry, folder / entry.name, follow_symlinks=False)
         elif entry.name.startswith("@") or entry.name == ".bin":
-            _link_packages(folder / entry.name, entry)
+            _link_packages(folder / entry.name, entry, workspace)
         elif entry.name not in _PACKAGE_CACHES:
             (folder / entry.name).symlink_to(entry)
 
