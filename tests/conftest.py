@@ -34,6 +34,14 @@ def senders_end_with_their_test(home):
                 thread.join(5)
 
 
+@pytest.fixture(autouse=True)
+def own_clock():
+    """A server on PostgreSQL has the whole process follow the database's clock."""
+    yield
+    if clock := sys.modules.get("headway.server.clock"):
+        clock._offset_s = None
+
+
 def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

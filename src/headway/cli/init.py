@@ -105,7 +105,7 @@ def _guard(top: Path, argv: tuple[str, ...], config: Config, yes: bool) -> str |
         out.row(f"It passed in {duration_text(took_s)}.")
     else:
         out.paragraph(
-            f"It fails today ({report.detail}). No run is blamed for that, and none is verified until it passes."
+            f"It fails today ({report.detail}). Headway looks for new failures, and verifies no run until it passes."
         )
     names = (f"{project}-{number}" if number > 1 else project for number in count(1))
     name = next(each for each in names if each not in {task.name for task in config.tasks})
