@@ -116,20 +116,21 @@ class AlertQueue:
         return held
 
     def finish(self, channel: Channel, taken: Taken, error: Exception | None, now: Instant) -> None:
-        """Record that a message was delivered, or the error with which it was not."""
+        """Record that a message was delivered, or the error with which it was not. If this raises, call it again."""
         (message, entries), limiter = taken, self._limiters.get(channel) or RateLimiter()
-        if error:
-            limiter.failed(now)
-        else:
-            # Closing a page disturbs nobody.
-            limiter.sent(now, counts=not (message.kind == "resolved" and traits_of(channel).is_pager))
+        # Closing a page disturbs nobody.
+        counted = [] if message.kind == "resolved" and traits_of(channel).is_pager else [now]
         with self._database.transaction() as connection:
             key_value.lock(connection)
             if not error:
                 outbox.mark_sent(connection, entries, now)
-                key_value.write(connection, _rate_key(channel), list(limiter.sent_at))
+                key_value.write(connection, _rate_key(channel), [*limiter.sent_at, *counted])
             elif not isinstance(error, Unanswered):
                 outbox.mark_failed(connection, entries)
+        if error:
+            limiter.failed(now)
+        else:
+            limiter.sent(now, counts=bool(counted))
 
 
 def _rate_key(channel: Channel) -> str:

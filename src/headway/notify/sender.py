@@ -3,16 +3,18 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from headway.config.schema import Channel, expanded
 from headway.notify.channels import Undelivered, configuration_problem, request, send_or_shorten, traits_of
 from headway.notify.digests import enqueue_digest
-from headway.notify.queue import AlertQueue
+from headway.notify.queue import AlertQueue, Taken
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.server.threads import Confined, on_own_thread
 from headway.storage import key_value
+from headway.storage.database import StoreUnavailable
 
 POLL_S = 1.0
 
@@ -31,13 +33,16 @@ async def send_alerts(monitor: Monitor) -> None:
             await asyncio.sleep(POLL_S)
             channels = {channel.id: channel for channel in monitor.config.channels}
             _check_channels(monitor, channels)
-            if monitor.database.is_shared and (problems := monitor.diagnostics.problems("channel")) != published:
-                await monitor.write(key_value.write, _PROBLEMS_KEY, published := problems)
-            for name in [name for name, task in sending.items() if task.done()]:
-                sending.pop(name).result()
-            for channel in await queue.call(AlertQueue.channels_due) if channels else ():
-                if channel.id not in sending:
-                    sending[channel.id] = asyncio.create_task(_send_due(monitor, queue, channel))
+            # Starting this job again would repeat the messages in flight, and end every channel's backoff.
+            with suppress(StoreUnavailable):
+                if monitor.database.is_shared and (problems := monitor.diagnostics.problems("channel")) != published:
+                    await monitor.write(key_value.write, _PROBLEMS_KEY, problems)
+                    published = problems
+                for name in [name for name, task in sending.items() if task.done()]:
+                    sending.pop(name).result()
+                for channel in await queue.call(AlertQueue.channels_due) if channels else ():
+                    if channel.id not in sending:
+                        sending[channel.id] = asyncio.create_task(_send_due(monitor, queue, channel))
     finally:
         for task in sending.values():
             task.cancel()
@@ -71,7 +76,15 @@ async def _send_due(monitor: Monitor, queue: Confined[AlertQueue], channel: Chan
     while taken := await queue.call(lambda each, now: each.take(channel, link, now)):
         attempts = min(entry.attempts for entry in taken[1])
         error = await _attempt(monitor, channel.id, partial(send_or_shorten, channel, taken[0], link, attempts))
-        await queue.call(lambda each, now: each.finish(channel, taken, error, now))  # noqa: B023 (it is awaited here)
+        await _finish(queue, channel, taken, error)
+
+
+async def _finish(queue: Confined[AlertQueue], channel: Channel, taken: Taken, error: Exception | None) -> None:
+    """Record how a message went, waiting for the database if need be."""
+    while True:
+        with suppress(StoreUnavailable):
+            return await queue.call(lambda each, now: each.finish(channel, taken, error, now))
+        await asyncio.sleep(POLL_S)
 
 
 async def _attempt(monitor: Monitor, name: str, deliver: Callable[[], None]) -> Exception | None:
