@@ -80,6 +80,32 @@ def test_a_host_that_starts_in_1980_and_then_learns_the_date_loses_nothing(alert
     assert alerting.titles(3 * DAY + 200) == []
 
 
+def test_a_clock_that_swings_back_and_forth_does_not_push_times_into_the_past(alerting):
+    alerting.hear(Story().start("a", window_s=3600))
+    for at in range(30, 300, 30):
+        alerting.wait_until(at)
+        alerting.wake_at(at + 0.5 - 20)
+        alerting.wait_until(at - 10)
+        alerting.wake_at(at + 10.5)
+    assert [run.started_at.timestamp() for run in alerting.runs()] == [EPOCH]
+
+
+def test_a_weekend_off_does_not_undo_a_step_back(alerting):
+    alerting.wake_at(-2 * DAY)
+    alerting.hear(Story().at(60 - 2 * DAY).start("a").claims_done())
+    alerting.restart(DAY)
+    assert [run.started_at.timestamp() for run in alerting.runs()] == [EPOCH + 60 - 2 * DAY]
+
+
+def test_a_log_that_is_read_again_after_the_step_is_stored_once(alerting):
+    events = Story().start("a").at("1m").fails().events()
+    alerting.wait_until("1m")
+    alerting.store(events, derived=True)
+    assert alerting.titles("1m") == ["a failed"]
+    alerting.wake_at(60 - HOUR)
+    assert (alerting.store(events, derived=True), alerting.titles(120 - HOUR)) == ([], [])
+
+
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_replicas_move_the_stored_times_once(database):
     first, second = SteppedServer(database), SteppedServer(database, leads=False)

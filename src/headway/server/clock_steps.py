@@ -1,10 +1,12 @@
 """Follow a clock that is set back, by moving Headway's recent times back with it.
 
 Otherwise every deadline would be late by the size of the step, and new evidence would sort before old. The server's
-time stays the host's, which logs, files, commits and cron all go by. A step forward looks like sleep, and is downtime.
+time stays the host's, which logs, files, commits and cron all go by. A step forward looks like sleep, and is downtime,
+unless it undoes the last step back.
 """
 
 from collections.abc import Callable
+from math import inf
 
 import sqlalchemy as sa
 
@@ -15,6 +17,9 @@ from headway.storage.event_log import Appended
 from headway.storage.time_shift import RECENT_S, ClockStep
 
 IGNORED_S = 5.0
+SAME_WITHIN_S = 2.0
+WRONG_DATE_S = 14 * 24 * 3600.0
+"""A shorter jump ahead may well be downtime, such as a weekend's."""
 REPLICAS_FOLLOW_WITHIN_S = 60.0
 
 _KEY = "clock_step"
@@ -38,12 +43,14 @@ class ClockSteps:
         """Return the step between two readings of the clock, if stored times must follow it."""
         if before - now > IGNORED_S:
             return ClockStep(before, now - before)
-        # A host that started with a date far in the past has learned the right one. Retention must not take its runs.
-        if (last := self._latest) and -last.by_s > RECENT_S:
-            was_brief = before - (last.at + last.by_s) < RECENT_S
-            if was_brief and now - before > -last.by_s - IGNORED_S:
-                return ClockStep(before, -last.by_s)
-        return None
+        last = self._latest
+        if not (last and last.by_s < 0 and before - (last.at + last.by_s) < RECENT_S):
+            return None
+        # Undo the last step if the clock does. Two time services that disagree would otherwise push times ever back.
+        overshoot_s = now - before + last.by_s
+        # A host that started with a date far in the past overshoots by as long as it was off.
+        is_undone = -SAME_WITHIN_S < overshoot_s < (inf if -last.by_s > WRONG_DATE_S else SAME_WITHIN_S)
+        return ClockStep(before, -last.by_s) if is_undone else None
 
     def tick(self, before: Instant, now: Instant) -> ClockStep | None:
         """Follow and return the step since the last tick, if there was one."""
