@@ -207,6 +207,50 @@ def test_what_was_spooled_days_before_the_server_came_back_is_told(alerting, tro
     assert alerting.needing_attention() == []
 
 
+@pytest.mark.parametrize("is_cached", [True, False])
+@pytest.mark.parametrize(("trouble", "title"), [(Story.fails, "nightly failed"), (Story.asks, "nightly needs you")])
+def test_what_reaches_a_running_server_days_late_is_told_once(alerting, trouble, title, is_cached):
+    story = Story().start("nightly")
+    alerting.hear(story)
+    alerting.wait_until("3d")
+    if is_cached:
+        alerting.evaluator.read_judge("op", alerting.now)
+    late = alerting.unheard(trouble(story.at("1m")))
+    alerting.store(late)
+    assert alerting.titles("3d 1s") + alerting.titles("3d 5s") == [title]
+    alerting.restart("3d 10s")
+    alerting.wait_until("3d 23h")
+    alerting.evaluator.invalidate(["op"])
+    assert (alerting.store(late), alerting.titles("3d 23h"), alerting.needing_attention()) == ([], [], ["nightly"])
+    assert (alerting.titles("4d 1s"), alerting.needing_attention()) == ([], [])
+
+
+def test_old_failures_in_a_log_or_from_over_a_week_ago_are_no_news(alerting):
+    alerting.wait_until("9d")
+    alerting.store(Story("log").at("7d").start("log").fails().events(), derived=True)
+    alerting.store(Story("old").at("1d").start("old").fails().events())
+    assert (alerting.titles("9d 1s"), alerting.titles("9d 10m"), alerting.needing_attention()) == ([], [], [])
+
+
+def test_of_runs_that_lost_their_activity_only_those_in_trouble_need_attention_and_are_told(alerting):
+    def thinned(name, last, **fields):
+        return last(Story(name).start(name, source_seq=1, **fields), source_seq=9)
+
+    alerting.hear(
+        thinned("done", Story.claims_done).event("closed", source_seq=10),
+        thinned("unchecked", Story.claims_done, checks=["t"]).event("closed", source_seq=10),
+        thinned("failing", Story.fails).event("closed", source_seq=10),
+        thinned("asking", Story.asks),
+    )
+    assert set(alerting.verdicts().values()) == {"uncertain/sequence_gap"}
+    assert alerting.needing_attention() == ["asking", "failing", "unchecked"]
+    told = {message.alerts[0].incident.run: message.text for message in alerting.told("5m 1s")}
+    assert (sorted(told), "otherwise it would be failed" in told["failing"]) == (
+        ["asking", "failing", "unchecked"],
+        True,
+    )
+
+
 def test_a_job_that_died_while_the_server_was_away_for_days_is_told_and_an_abandoned_conversation_is_not(alerting):
     chat = Story("chat").start("chat", runtime="claude-code")
     alerting.hear(Story().start("backup", heartbeat_s=30), chat)

@@ -6,7 +6,7 @@ from headway.storage.codec import COMMON, LAYOUTS, decode_event, encode_event
 from tests.story import Story
 
 
-@pytest.mark.parametrize("kind", [kind for kind in ev.KINDS.values() if kind is not ev.MonitorBlind])
+@pytest.mark.parametrize("kind", ev.KINDS.values())
 def test_every_field_of_every_kind_is_stored(kind):
     stored = f"operation observed_at {COMMON} {LAYOUTS[kind]}".replace("|", "").split()
     assert sorted(stored) == sorted(kind.__struct_fields__)

@@ -19,7 +19,7 @@ from headway.cluster import repository
 from headway.cluster.hosts import HostReply, HostReport
 from headway.detection.fingerprint import to_text
 from headway.engine.explain import counted
-from headway.model.events import Dismissed, Event, Instant, Started
+from headway.model.events import Dismissed, Event, Instant, MonitorBlind, Started
 from headway.server import clock
 from headway.server.diagnostics import error_detail
 from headway.server.monitor import Monitor
@@ -118,7 +118,7 @@ class _Forwarder:
         if self._behind_s is None:
             await self._report(HostReport())
         events, reached = await self._monitor.query(repository.log_after, self._sent, EVENTS_AT_ONCE)
-        await self._send([event for event in events if not isinstance(event, Dismissed)])
+        await self._send([event for event in events if not isinstance(event, Dismissed | MonitorBlind)])
         if reached != self._sent:
             self._sent = reached
             await self._monitor.write(self._save)

@@ -1,4 +1,4 @@
-"""Decide when a run's attention starts to expire, and when a dismissal no longer covers its trouble."""
+"""Decide which doubt needs no attention, when attention expires, and when a dismissal no longer covers a trouble."""
 
 from collections.abc import Iterable, Sequence
 
@@ -23,6 +23,12 @@ def expires_at(
             if began_at <= since and began_at < start + lasts_s:
                 start = max(start, gap.observed_at)
     return start + lasts_s
+
+
+def is_harmless_gap(run: Summary, verdict: Verdict) -> bool:
+    """Return whether events are missing, as after a full spool, from a closed run that had nothing to prove."""
+    is_done = verdict.leaning == "unverified" and run.started is not None and run.closed is not None
+    return verdict.reason == "sequence_gap" and is_done and not (run.promised_checks or run.checks)
 
 
 def ends_dismissal(run: Summary, new: Verdict, earlier: Iterable[Reason], dismissed_at: Instant) -> bool:

@@ -94,7 +94,9 @@ def _alert_delay_s(run: RunState, conversational: Container[str]) -> float | Non
         return LOG_LAGS_S
     if verdict.state == "uncertain":
         has_contract = started and (started.checks or started.metrics or "contract" in (started.versions or ()))
-        return summary.window_s if has_contract and verdict.reason not in _PASSING else None
+        # Missing events, as after a full spool, must not silence a failure or a question that did arrive.
+        hides_trouble = verdict.leaning == "failed" or (verdict.leaning == "waiting" and questions(run))
+        return summary.window_s if (has_contract or hides_trouble) and verdict.reason not in _PASSING else None
     return summary.window_s if verdict.reason in ("loop", "no_progress") and not summary.declares_progress else 0.0
 
 

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from headway.model.events import Event, Instant
+from headway.model.events import Event, Instant, MonitorBlind
+from headway.server import late_evidence
 from headway.server.clock_steps import IGNORED_S
+from headway.server.downtime import Downtime
 from headway.server.threads import Confined
 from headway.storage import event_log, verdicts
 from headway.storage.database import Database
@@ -28,10 +30,10 @@ class Overloaded(Exception):
 
 
 class Ingestor:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, downtime: Downtime) -> None:
         self.listeners: list[Callable[[Appended], None]] = []
         """Called after each commit that stored a new event."""
-        self._database = database
+        self._database, self._downtime = database, downtime
 
     def append(self, batches: Sequence[Append], *, defer_until: Instant | None = None) -> list[Event]:
         """Commit events, and return those that were new. Their operations are due now, or at `defer_until`."""
@@ -39,12 +41,24 @@ class Ingestor:
             return []
         with self._database.transaction() as connection:
             appended = event_log.append(connection, batches)
+            if periods := self._late(batches, appended.events):
+                appended = appended._replace(
+                    events=appended.events + event_log.append(connection, [Append(periods, derived=True)]).events
+                )
             if defer_until is not None:
                 operations = event_log.named(connection, {event.operation for event in appended.events})
                 verdicts.set_due(connection, operations, defer_until)
         for listener in self.listeners if appended.events else ():
             listener(appended)
         return appended.events
+
+    def _late(self, batches: Sequence[Append], new: list[Event]) -> list[MonitorBlind]:
+        """Return the blind periods that senders' new events show. A log's old rows were readable all along."""
+        now, first_started_at = self._downtime.ticked_at, self._downtime.first_started_at
+        if not (periods := late_evidence.blind_periods(new, now, first_started_at)):
+            return []
+        sent = {event.operation for batch in batches if not batch.derived for event in batch.events}
+        return [each for each in periods if each.operation in sent]
 
     def record(self, events: Sequence[Event]) -> list[Event]:
         """Commit events that Headway made itself. One whose id is already stored is a repeat, and is dropped."""

@@ -48,6 +48,7 @@ class CachedJudge:
         self.operations, self.name = operations, next(iter(operations.values()))
         self.pending = events
         self.judge = Judge(blind=blind)
+        self._downtime, self._own_blind = blind, list[MonitorBlind]()
         self.changed: dict[RunState, None] = {}
         self.read_up_to = dict.fromkeys(operations, 0)
         """On a shared database: by operation, the number of the last event that was loaded."""
@@ -65,6 +66,11 @@ class CachedJudge:
     def advance(self, now: Instant) -> None:
         """Judge the pending events and the time that has passed, in memory only."""
         judge, events, self.pending = self.judge, self.pending, []
+        if own := [event for event in events if type(event) is MonitorBlind]:
+            events = [event for event in events if type(event) is not MonitorBlind]
+            self._own_blind += own
+        if self._own_blind:
+            judge.blind = sorted([*self._downtime, *self._own_blind], key=lambda gap: gap.observed_at)
         runs_before = len(judge.runs)
         self.changed |= dict.fromkeys(judge.advance(events, now))
         self.weight += len(events) + EVENTS_PER_RUN_OVERHEAD * (len(judge.runs) - runs_before)
@@ -149,7 +155,10 @@ class JudgeCache:
             return self._load_shared(connection, replicas.claim(connection, operations, due_by))
         if absent := {id: name for id, name in operations.items() if name not in self._by_operation}:
             groups = event_log.linked_groups(connection, absent)
-            logs = event_log.load(connection, {id: name for group in groups for id, name in group.items()})
+            names = {id: name for group in groups for id, name in group.items()}
+            logs: dict[str, list[Event]] = {name: [] for name in names.values()}
+            for _, event in event_log.events_after(connection, names, 0):
+                logs[event.operation].append(event)
             for group in groups:
                 self._add(group, [event for name in group.values() for event in logs[name]])
         return list(dict.fromkeys(self._by_operation[name] for name in operations.values()))

@@ -23,6 +23,6 @@ class Pipeline:
         """The operations whose own log is read."""
         self.downtime = Downtime(database, now)
         self.judges = JudgeCache(self.downtime.blind, is_shared=database.is_shared)
-        self.ingestor = Ingestor(database)
+        self.ingestor = Ingestor(database, self.downtime)
         self.ingestor.listeners += [self.judges.on_append, self.downtime.on_append]
         self.evaluator = Evaluator(database, self.ingestor, self.judges, self.downtime, configs, diagnostics)

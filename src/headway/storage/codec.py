@@ -46,6 +46,7 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Moved: "project worktree branch number",
     ev.ClaimRefuted: "claim",
     ev.Replied: "input output",
+    ev.MonitorBlind: "",
 }
 
 _FIELDS: list[tuple[type[ev.Event], list[str]]] = [

@@ -124,10 +124,11 @@ def linked_groups(connection: sa.Connection, some: Operations) -> list[Operation
 
 
 def load(connection: sa.Connection, wanted: Operations) -> dict[str, list[Event]]:
-    """Return each operation's events, in the order of their arrival."""
+    """Return each operation's events in the order of their arrival, without its blind periods."""
     found: dict[str, list[Event]] = {name: [] for name in wanted.values()}
     for _, event in events_after(connection, wanted, 0):
-        found[event.operation].append(event)
+        if type(event) is not MonitorBlind:
+            found[event.operation].append(event)
     return found
 
 
