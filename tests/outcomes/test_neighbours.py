@@ -13,6 +13,11 @@ from tests.story import verdict_of
 from tests.wrapper.shell import HEADWAY
 
 SHARED = "uncertain/shared_workspace"
+IMPATIENT = """
+import runpy, headway.wrapper.surroundings as surroundings
+surroundings.QUIET_WITHIN_S = 0
+runpy.run_module("headway", run_name="__main__")
+"""
 IMPORTS_TAX = CART + "import tax\n"
 
 
@@ -149,7 +154,7 @@ def test_a_wrapped_command_is_not_verified_by_another_one_s_commit_or_file(
     by_wrapper, shop, tmp_path, check, work, expect
 ):
     def neighbour():
-        subprocess.run([*HEADWAY, "run", *expect, "--", "sh", "-c", work], cwd=shop, input=b"")
+        subprocess.run([sys.executable, "-c", IMPATIENT, "run", *expect, "--", "sh", "-c", work], cwd=shop, input=b"")
 
     by_wrapper.configure(task(check))
     with pytest.MonkeyPatch.context() as patch:

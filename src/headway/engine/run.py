@@ -223,7 +223,8 @@ def findings(run: RunState) -> list[Finding]:
 
 def warrants_attention(run: RunState) -> bool:
     """Return whether the verdict or the findings call for attention, whether or not anyone has seen them."""
-    if run.verdict.state in TROUBLED or run.verdict.needs_person:
+    is_troubled = run.verdict.state in TROUBLED and not attention.is_harmless_gap(run.summary, run.verdict)
+    if is_troubled or run.verdict.needs_person:
         return True
     found, started = findings(run), run.summary.started
     # Until the run has ended, what it waits on may still fix the failure.

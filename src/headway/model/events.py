@@ -302,7 +302,10 @@ class Dismissed(Event, frozen=True, kw_only=True):
 
 
 class MonitorBlind(Event, frozen=True, kw_only=True):
-    """Headway was down for the `elapsed_s` before this event. It applies to every run, and belongs to none."""
+    """Headway was down for the `elapsed_s` before this event. It applies to every run, and belongs to none.
+
+    One that the server stores in an operation's log is that operation's alone: its evidence arrived this late.
+    """
 
 
 def is_hook(source: str) -> bool:
