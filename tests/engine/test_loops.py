@@ -1,5 +1,6 @@
 """What counts as one attempt, as a pause and as a loop of replies or of contexts, and how long evidence must hold."""
 
+from itertools import cycle, islice
 from random import Random
 
 import pytest
@@ -78,36 +79,59 @@ def test_one_request_excuses_no_calls_that_had_time_for_replies_between_them(sto
     assert story.verdict("r") == LOOP
 
 
+LATENCY = (2.1, 3.4, 2.7, 4.9, 1.8)
+
+
 @pytest.mark.parametrize(
-    ("gap", "asks_model", "ok", "is_poll"),
+    ("tool", "output", "ok", "gaps", "asks_model", "is_poll"),
     [
-        ("2s", False, True, True),
-        ("2s", False, False, True),
-        ("30s", True, True, True),
-        ("100ms", False, True, False),
-        ("5s", True, True, False),
-        ("30s", True, False, False),
+        ("fetch", "pending", True, [2], False, True),
+        ("get_status", "pending", True, LATENCY, False, True),
+        ("check_health", "refused", False, [2], False, True),
+        ("fetch", "refused", False, [30], False, True),
+        ("fetch", "pending", True, [30], True, True),
+        ("fetch", "pending", True, [0.1], False, False),
+        ("fetch", "pending", True, [5], True, False),
+        ("fetch", "pending", False, [30], True, False),
+        ("fetch", "pending", True, LATENCY, False, False),
+        ("fetch", "refused", False, [22, 41, 30], False, False),
+        ("get_status", "no key", False, [3], False, False),
+        ("fetch", "Error: no key", True, [3], False, False),
+        ("fetch", [], True, [3], False, False),
+        ("search_orders", "no results", True, [3], False, False),
     ],
 )
-def test_an_sdk_call_that_is_repeated_after_a_pause_is_a_poll_within_the_patience(story, gap, asks_model, ok, is_poll):
+def test_a_repeated_sdk_call_has_a_polls_patience_only_if_it_looks_like_one(
+    story, tool, output, ok, gaps, asks_model, is_poll
+):
     def poll(times):
-        for _ in range(times):
-            story.after(gap).calls("job 7", "pending", ok=ok, source="sdk")
+        for gap in islice(cycle(gaps), times):
+            story.after(gap).calls("job 7", output, tool=tool, ok=ok, source="sdk")
             if asks_model:
                 story.spends(0.01, source="sdk")
 
     story.start("r", source="sdk")
-    poll(PAUSES - 2)
+    poll(PAUSES - 2 if is_poll else 5)
     assert ("stuck" not in states(story)) == is_poll
     poll(10)
     assert story.verdict("r") == LOOP
 
 
-def test_a_check_between_polls_of_a_live_process_is_part_of_the_wait(story):
+def test_a_few_checks_between_polls_of_a_live_process_are_part_of_the_wait(story):
     story.start("r")
     for _ in range(20):
         story.after("30s").calls("session 7", "", polling=True).after("2s").calls("ls dist", "")
+        story.after("2s").calls("pgrep -l make", "make")
     assert (story.verdict("r"), "stuck" in states(story)) == ("waiting/on_external", False)
+    assert story.repeats(5, "ls dist", "").verdict("r") == LOOP
+
+
+def test_an_sdk_poll_may_make_several_calls_between_its_sleeps(story):
+    story.start("r", source="sdk")
+    for _ in range(20):
+        story.after("5s").calls("job 7", "pending", tool="get_status", source="sdk")
+        story.after("50ms").calls("job 7", "queued by ada", tool="get_log", source="sdk")
+    assert "stuck" not in states(story)
 
 
 @pytest.mark.parametrize("gap", ["4m 50s", "5m 10s", "20m"])
@@ -167,6 +191,61 @@ def test_repeated_or_blank_replies_stay_stuck_across_their_claims(story, text):
     assert (ended.state, ended.findings) == ("unverified", ["ended_on_failure"])
 
 
+REWORDED = [
+    "The import is still running, so there is nothing for me to do yet.",
+    "Still waiting on the import. I will continue once it finishes.",
+    "No change: the import is still in progress.",
+    "I am still waiting for the import to finish.",
+    "Nothing new to report. Waiting on the import.",
+    "The import has not finished, so I cannot continue yet.",
+    "There is nothing to do until the import is done.",
+    "Holding off until it finishes.",
+    "Same as before: still in progress, nothing to do.",
+    "I cannot continue until the import has finished.",
+    "No change since my last message. Still waiting.",
+    "Waiting for the import, with nothing new to do.",
+]
+
+
+def test_replies_that_only_reword_each_other_are_a_loop_if_they_answer_the_same_message():
+    forced, unknown, writing = (Story().start("r") for _ in range(3))
+    assert turns(forced, REWORDED, input="Go on").verdict("r") == LOOP
+    turns(unknown, REWORDED)
+    turns(writing, [f"Here is the next part of the text. {words(number)}" for number in range(20)], input="Go on")
+    assert ["stuck" in states(each) for each in (unknown, writing)] == [False, False]
+
+
+def test_a_new_plan_between_the_same_replies_is_no_work(story):
+    story.start("r")
+    for number in range(6):
+        turns(story.after("1s").calls(words(number), "Plan updated", tool="update_plan"), ["I need the key."])
+    assert story.verdict("r") == LOOP
+
+
+@pytest.mark.parametrize(
+    ("command", "reply", "is_loop"),
+    [
+        ("status", "Still waiting on it.", True),
+        ("status", "It is at {} now.", False),
+        ("sleep 60; status", "Still waiting on it.", False),
+    ],
+)
+def test_the_same_reply_to_a_moving_counter_is_a_loop_after_a_polls_patience(story, command, reply, is_loop):
+    def check(numbers):
+        for number in numbers:
+            story.after("1s").opens_call(f"c{number}", input=command)
+            story.after("1s").calls(command, f"attempt {number}: pending", call=f"c{number}")
+            turns(story, [reply.format(number)], input="Go on")
+
+    story.start("r")
+    check(range(PAUSES))
+    assert "stuck" not in states(story)
+    check(range(PAUSES, PAUSES + 5))
+    reasons = [change.reason for change in story.record("r").history]
+    assert (reasons.count("loop"), reasons[-1] == "loop") == (is_loop, is_loop)
+    assert story.after("1s").event("resumed").calls("fix", words(1)).verdict("r") == "working/progress"
+
+
 def test_a_reply_with_something_new_ends_a_loop_of_replies_in_a_claim(story):
     run = turns(story.start("r"), ["Still waiting on it."] * 9 + [words(1)]).record("r")
     assert (run.state, run.findings) == ("unverified", [])
@@ -194,12 +273,12 @@ def test_a_reply_that_two_sources_report_counts_once(story):
     assert "stuck" not in states(story)
 
 
-def contexts(story, count, read, edits=0):
+def contexts(story, count, read, edits=0, tool="edit"):
     for context in range(count):
         for number in range(60):
             story.after("2s").calls(*read(context, number), tool="read")
         for number in range(edits):
-            story.after("2s").calls(words(f"{context} {number}", 5), "ok", tool="edit")
+            story.after("2s").calls(words(f"{context} {number}", 5), "ok", tool=tool)
         story.event("compacted")
     return story
 
@@ -217,6 +296,17 @@ def test_reading_the_same_files_in_each_context_is_a_loop_until_the_run_changes_
     story.after("1s").calls("note", "ok", tool="edit")
     assert story.verdict("r") == LOOP
     assert story.after("1s").calls("fix", "ok", tool="edit").verdict("r") == "working/progress"
+
+
+def test_writing_its_plan_anew_in_each_context_changes_nothing(story):
+    assert contexts(story.start("r"), 6, the_same_files, 2, "update_plan").verdict("r") == LOOP
+
+
+def test_edits_that_answer_with_a_line_of_error_handling_are_work(story):
+    story.start("r")
+    for number in range(12):
+        story.after("5s").calls(edit(number), f'{number} raise Error("failed to load")', tool="Edit")
+    assert "stuck" not in states(story)
 
 
 @pytest.mark.parametrize(("read", "edits"), [(one_long_file, 0), (the_same_files, 1), (the_same_files, 3)])

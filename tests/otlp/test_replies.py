@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64encode
+from itertools import cycle
 
 import pytest
 
@@ -9,17 +10,20 @@ import headway
 from tests.otlp.telemetry import Sink, agent, chat, export, tool
 
 DONE = "no_check_declared"
+ROLES = ("user", "assistant")
 
 
 def conventions(prompts, reply):
     def messages(texts):
-        return json.dumps([{"parts": [{"type": "text", "content": text}]} for text in texts])
+        parts = ([{"type": "text", "content": text}] for text in texts)
+        return json.dumps([{"role": role, "parts": each} for role, each in zip(cycle(ROLES), parts)])
 
     return {"gen_ai.input.messages": messages(prompts), "gen_ai.output.messages": messages([reply])}
 
 
 def flattened(prompts, reply):
     inputs = {f"llm.input_messages.{index}.message.content": text for index, text in enumerate(prompts)}
+    inputs |= {f"llm.input_messages.{index}.message.role": ROLES[index % 2] for index in range(len(prompts))}
     return inputs | {"llm.output_messages.0.message.content": reply, "input.value": " ".join(prompts)}
 
 
@@ -39,6 +43,15 @@ def test_a_conversation_that_only_repeats_itself_is_a_loop(dialect, reply, proto
 @pytest.mark.parametrize("prompt", ["Review file {}", "__REDACTED__"])
 def test_the_same_answer_to_different_requests_is_no_loop(dialect, prompt):
     assert requests([dialect([prompt.format(number)], "fine") for number in range(20)]).reasons() == ["starting"]
+
+
+@pytest.mark.parametrize("dialect", [conventions, flattened])
+def test_reworded_replies_are_a_loop_to_the_same_nudge_but_not_as_samples_of_one_request(dialect):
+    replies = [f"The import is still running, at step {step}." for step in "abcdefghi"]
+    history = ["Import it", *(each for reply in replies for each in (reply, "Go on"))]
+    nudged = [dialect(history[: 2 * turn + 1], reply) for turn, reply in enumerate(replies)]
+    assert requests(nudged).reasons() == ["loop"]
+    assert requests([dialect(["Import it"], reply) for reply in replies]).reasons() == ["starting"]
 
 
 @pytest.mark.parametrize(("output_tokens", "reason"), [(0, "loop"), (10, "starting")])

@@ -25,14 +25,17 @@ RULE_VERSION = 2
 IDENTICAL_CALLS = 3
 IDENTICAL_TEST_FAILURES = 8
 PAUSES = 40
+CHECKS_PER_POLL = 3
 BAD_ITEMS = 8
 CALLS_KEPT = 48
+FULL_SKETCH = 24  # The samples of a text with more words than a one-line error has.
 _HISTORY_MASK = (2 << CALLS_KEPT) - 1
 _INPUT_SAMPLES_KEPT = 256
 _OUTPUT_SAMPLES_KEPT = 512
 _RECORD = 6 * 8  # The bytes of one call in the history: six hashes.
-_PAGE_SAMPLES = 24  # A full sketch: more words than a one-line error has.
-_FILE_TOOL = re.compile("read|view|grep|edit|write|patch|replace|file", re.IGNORECASE)
+_FILE_TOOL = re.compile("read|view|grep|edit|write|patch|replace|file|symbol|definition", re.IGNORECASE)
+# Their status is always right, and they answer with the edited code.
+_EDIT_TOOLS = frozenset({"Edit", "MultiEdit", "NotebookEdit", "Write"})
 _SLEEP_TOOLS = frozenset({"sleep", "wait", "pause"})
 
 
@@ -142,6 +145,8 @@ class LoopDetector(Struct, eq=False):
 
     thresholds: Thresholds = Thresholds()
     loop: Loop | None = None
+    only_numbers_moved: bool = False
+    """The latest call was an old one, and its result differed from an old one in nothing but numbers."""
     _history: CallHistory = field(default_factory=CallHistory)
     _score: int = 0
     _ceiling: int = 0  # The most that scoring calls can raise the score to, if that is above the limit.
@@ -164,6 +169,7 @@ class LoopDetector(Struct, eq=False):
     _identical_calls: int = 0
     _good_items: int = 0
     _pauses: int = 0
+    _checks_left: int = 0  # How many more calls the latest poll excuses.
     _fewest_failing: int = 0
     _last_test_failure: bytes = b""
     _last_failing: int = 0
@@ -179,21 +185,25 @@ class LoopDetector(Struct, eq=False):
         *,
         reads: bool = False,
         same_attempt: bool = False,
-        was_paused: bool = False,
+        was_paused: bool | None = None,
     ) -> Yield:
         """Score a finished call, update `loop`, and return its yield.
 
         `failing` counts a test run's failures. `reads` says that the call only read files, `same_attempt` that it was
-        sent along with the call before, and `was_paused` that the agent slept before it.
+        sent along with the call before, and `was_paused` whether a gap before it, if there was one, was a sleep.
         """
         match = self._history.add(tool, input, output)
+        self.only_numbers_moved = bool(input and match.call_and_outline and not match.call_and_output)
         self._since_work += 1
         self._since_compaction += 1
         self._since_loop += 1
         is_page = self._track_paging(match, input, output)
-        is_content = ok and (reads or is_page or _shows_a_file(tool, match, output))
+        is_content = ok and (reads or is_page or tool in _EDIT_TOOLS or _shows_a_file(tool, match, output))
         failed = ok is False or bool(failing or (output[TRAITS] & FAILURE and not is_content))
-        self._after_pause |= was_paused and bool(match.call) and self._count_pause()
+        if was_paused and match.call:
+            self._count_poll()
+        elif was_paused is False:
+            self._checks_left = 0
         self._failed_bits = (self._failed_bits << 1 | failed) & _HISTORY_MASK
         self._penalised_bits = self._penalised_bits << 1 & _HISTORY_MASK
         category = self._classify(match, failed, failing is not None, output) if input else _classify_by_output(match)
@@ -214,7 +224,7 @@ class LoopDetector(Struct, eq=False):
             return Yield.NOTHING if self.loop else category.yields
         self._attempt_is_penalised = category.weight > 0 or (same_attempt and self._attempt_is_penalised)
         if category.is_work:
-            self._since_work = self._pauses = 0
+            self._since_work = self._pauses = self._checks_left = 0
             # One test that keeps failing is often a known one. With more, changing only a number is still guessing.
             if not (failed or reads) and failing is None and (self._last_failing == 1 or not match.input_outline):
                 self._identical_failures = 0
@@ -226,9 +236,9 @@ class LoopDetector(Struct, eq=False):
         return Yield.NOTHING if self.loop and category.weight > 0 else category.yields
 
     def polled(self) -> Yield:
-        """Record a poll of something that is known to be alive. Like a sleep, it excuses the check that follows."""
+        """Record a poll of something that is known to be alive. It excuses the few checks that follow."""
         self._identical_calls = 0
-        self._after_pause = self._after_pause or self._count_pause()
+        self._count_poll()
         return Yield.WAITING
 
     def compacted(self) -> None:
@@ -278,7 +288,7 @@ class LoopDetector(Struct, eq=False):
         """
         before, self._last_input_outline = self._last_input_outline, input[OUTLINE] if input else b""
         is_next = bool(before) and before == self._last_input_outline and not (match.call or match.output)
-        return is_next and len(samples_of(output)) >= _PAGE_SAMPLES
+        return is_next and len(samples_of(output)) >= FULL_SKETCH
 
     def _track_batch(self, match: CallMatch, failed: bool) -> bool:
         """Track a batch of similar new calls, and return whether this is a failure that an earlier success offsets."""
@@ -303,7 +313,8 @@ class LoopDetector(Struct, eq=False):
 
     def _track_pause(self, tool: str, ok: bool | None, input: bytes | None, output: bytes, category: Category) -> bool:
         """Count a pause, and return whether the call is one or the check that follows one, up to `PAUSES` of them."""
-        after_pause, self._after_pause = self._after_pause, False
+        after_pause = self._after_pause or self._checks_left > 0
+        self._after_pause, self._checks_left = False, max(self._checks_left - 1, 0)
         if self.loop or self._pauses >= PAUSES:
             return False
         traits = output[TRAITS] | (input[TRAITS] if input else 0)
@@ -317,10 +328,10 @@ class LoopDetector(Struct, eq=False):
             return True
         return after_pause and learned_nothing
 
-    def _count_pause(self) -> bool:
-        """Count a pause that was no scored call, and return whether it is within `PAUSES`."""
-        self._pauses += 1
-        return self._pauses < PAUSES
+    def _count_poll(self) -> None:
+        """Count a pause that was no scored call. Several in a row are one."""
+        self._pauses += not self._after_pause
+        self._after_pause, self._checks_left = True, CHECKS_PER_POLL
 
     def _add_to_score(self, category: Category) -> None:
         # Any work counts in full towards leaving a loop, or a series of edits would stay stuck for long.
@@ -360,7 +371,7 @@ class LoopDetector(Struct, eq=False):
 
 def _shows_a_file(tool: str, match: CallMatch, output: bytes) -> bool:
     """Return whether a tool for files gave a long text of its own. Its error messages are short, or all alike."""
-    return not match.outline and len(samples_of(output)) >= _PAGE_SAMPLES and bool(_FILE_TOOL.search(tool))
+    return not match.outline and len(samples_of(output)) >= FULL_SKETCH and bool(_FILE_TOOL.search(tool))
 
 
 def _classify_by_output(match: CallMatch) -> Category:

@@ -3,15 +3,24 @@
 The calls of one model reply are one *attempt*. The model had seen none of their results, so it ignored none.
 """
 
+import re
 from math import inf
 
 from msgspec import Struct
 
+from headway.detection.fingerprint import TRAITS
+from headway.detection.normalize import BLANK, FAILURE
 from headway.model import events as ev
 
 NO_TIME_FOR_A_REPLY_S = 2.0
 PAUSE_S = 1.0
-PAUSE_BESIDE_A_REQUEST_S = 20.0  # The model's own time is part of such a gap.
+LONG_PAUSE_S = 20.0  # Longer than a model takes to repeat a call.
+TIMER_ERROR = 0.05
+
+# What a tool's name says. A probe is expected to fail or be empty until its target is there.
+_PROBE = re.compile(r"poll|health|(?<![a-z])(?:wait|ping|ready)", re.IGNORECASE)
+_STATUS = re.compile("status|state|progress|job", re.IGNORECASE)
+_LOOKUP = re.compile("search|find|grep|look|(?<![a-z])read", re.IGNORECASE)
 
 
 class Attempts(Struct):
@@ -22,18 +31,31 @@ class Attempts(Struct):
     first_ended_at: ev.Instant = -inf
     last_ended_at: ev.Instant = -inf
     last_input: bytes | None = None
+    last_gap_s: float = 0.0
     follows_request: bool = False
     has_new_request: bool = False
     """A model request has been reported since the last call."""
 
-    def was_paused(self, call: ev.ToolFinished, took_s: float) -> bool:
-        """Return whether a program slept before the call. Only the SDK's calls come from code that can."""
-        if call.source != ev.SDK or call.source != self.source:
-            return False
+    def track_pause(self, call: ev.ToolFinished, tool: str, took_s: float) -> bool | None:
+        """Return whether the gap before the call was a poll's sleep, or None if there was no gap that could be.
+
+        Only the SDK's calls come from code that can sleep. A model's reply leaves the same gap, and may go unreported,
+        so the call or its timing must suggest a poll too.
+        """
         gap_s = _ended_at(call) - took_s - self.last_ended_at
+        if call.source != ev.SDK or call.source != self.source or gap_s < PAUSE_S:
+            return None
+        before_s, self.last_gap_s = self.last_gap_s or gap_s, gap_s
         if self.has_new_request:
-            return call.ok is not False and gap_s >= PAUSE_BESIDE_A_REQUEST_S
-        return gap_s >= PAUSE_S
+            return call.ok is not False and gap_s >= LONG_PAUSE_S
+        if _PROBE.search(tool):
+            return True
+        is_timed = abs(gap_s - before_s) <= TIMER_ERROR * before_s
+        if gap_s >= LONG_PAUSE_S:
+            return call.ok is not False or is_timed
+        if call.ok is False or (call.output and call.output[TRAITS] & (FAILURE | BLANK)):
+            return False
+        return bool(_STATUS.search(tool)) or (is_timed and not _LOOKUP.search(tool))
 
     def includes(self, call: ev.ToolFinished, input: bytes | None, steps_at_start: int | None) -> bool:
         """Return whether a call that names no reply belongs to the latest attempt."""

@@ -299,8 +299,8 @@ class Summary(Struct):
 
     @property
     def loop(self) -> Loop | None:
-        # An open call may be the work that ends a loop of replies.
-        if self.replies and self.replies.loop and not self.calls:
+        # An open call may be the work that ends a loop of replies, unless calls are part of that loop.
+        if self.replies and self.replies.loop and (self.replies.has_calls or not self.calls):
             return self.replies.loop
         of_calls = self.detector.loop or (self.rereads.loop if self.rereads else None)
         return of_calls if self.hidden_calls < HIDDEN_CALLS_THAT_END_A_LOOP else None

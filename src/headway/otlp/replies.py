@@ -1,5 +1,6 @@
 """Read from a model span how its reply ended, and what it said if it called no tool."""
 
+import re
 from typing import Any, NamedTuple
 
 from headway.detection.fingerprint import is_redacted
@@ -9,7 +10,9 @@ from headway.runtimes.tail import dig
 
 _MAX_MESSAGES = 64
 _CUT_OFF = frozenset({"length", "max_tokens", "max_output_tokens"})
-_PROMPT_FIELDS = tuple(f"prompt.{index}" for index in range(_MAX_MESSAGES))
+_PROMPT_FIELDS = tuple((f"role.{index}", f"prompt.{index}") for index in range(_MAX_MESSAGES))
+_MODEL_ROLES = ("assistant", "model", "ai")
+_NUMBER = re.compile(r"\d+")
 
 ATTRIBUTES = {
     "finish_reason": [
@@ -27,8 +30,9 @@ ATTRIBUTES = {
         "llm.output_messages.0.message.tool_calls.0.tool_call.function.name",
     ],
     **{
-        field: [f"gen_ai.prompt.{index}.content", f"llm.input_messages.{index}.message.content"]
-        for index, field in enumerate(_PROMPT_FIELDS)
+        field: [f"gen_ai.prompt.{index}.{name}", f"llm.input_messages.{index}.message.{name}"]
+        for index, fields in enumerate(_PROMPT_FIELDS)
+        for field, name in zip(fields, ("role", "content"), strict=True)
     },
 }
 
@@ -76,12 +80,31 @@ def _finish_reasons(span: Span) -> list[str]:
 
 
 def _prompts(span: Span, reply: str) -> list[str] | None:
+    messages = _messages(span)
+    texts = [text for _, text in messages if text and not is_redacted(text)]
+    told = [text for role, text in messages if role not in _MODEL_ROLES]
+    if told and all(told) and told[-1] in told[:-1] and told[-1] in texts:
+        # It is told the same again, so its own earlier replies are no news, however they were worded.
+        texts = told
+    elif reply.strip() and reply not in texts:
+        # A flattened message with an image has no `content`, so only the whole request tells two of them apart.
+        whole = str(span.fields.get("input") or "")
+        texts += [whole] if whole and not is_redacted(whole) else []
+        # A request may be sampled many times for similar answers, so only the same answer repeats it.
+        texts += [_NUMBER.sub("", reply)] if texts else []
+    return sorted({*texts, str(span.fields.get("instructions"))}) if texts else None
+
+
+def _messages(span: Span) -> list[tuple[object, str]]:
+    """Return the role and the text of each part of the request, in any of the three layouts."""
     fields = span.fields
-    parts = (part for each in items(parse_json(fields.get("input_messages"))) for part in items(dig(each, "parts")))
-    messages = [dig(part, "content") or part for part in parts]
-    messages += [*map(fields.get, _PROMPT_FIELDS), *(event.get("content") for _, event in span.events)]
-    # A flattened message with an image has no `content`, so only the whole request tells two of them apart.
-    if reply.strip() and reply not in messages:
-        messages.append(fields.get("input"))
-    texts = {str(each) for each in messages if each and not is_redacted(str(each))}
-    return sorted({*texts, str(fields.get("instructions"))}) if texts else None
+    messages = [
+        (dig(message, "role"), dig(part, "content") or part)
+        for message in items(parse_json(fields.get("input_messages")))
+        for part in items(dig(message, "parts"))
+    ]
+    messages += [(fields.get(role), fields.get(text)) for role, text in _PROMPT_FIELDS]
+    messages += [
+        (name.split(".")[-2], event.get("content")) for name, event in span.events if name.endswith(".message")
+    ]
+    return [(role, str(text or "")) for role, text in messages if role or text]

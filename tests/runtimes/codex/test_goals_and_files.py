@@ -1,5 +1,7 @@
 """Turns that Codex begins by itself, and rollouts that it moves or compresses."""
 
+import json
+
 import pytest
 import zstandard
 
@@ -26,6 +28,14 @@ def test_blank_goal_turns_are_a_loop(thread):
     thread.prompt().complete()
     for _ in range(6):
         told(thread.begin(), GOAL).complete(None)
+    assert outline(thread.check()) == "loop*!"
+
+
+def test_asking_for_the_goal_is_no_work_though_its_spend_moves(thread):
+    thread.prompt().complete()
+    for turn in range(6):
+        goal = {"status": "active", "tokensUsed": 9000 * turn, "timeUsedSeconds": 7 * turn}
+        told(thread.begin(), GOAL).call("get_goal").output(json.dumps({"goal": goal})).complete("Blocked.")
     assert outline(thread.check()) == "loop*!"
 
 

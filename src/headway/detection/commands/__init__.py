@@ -14,14 +14,22 @@ __all__ = ["Action", "is_service", "only_reads_files", "patch_paths", "path_kind
 
 _READERS = frozenset({"cat", "cd", "echo", "grep", "head", "jq", "ls", "nl", "pwd", "rg", "sort", "tail", "tree", "wc"})
 _READING_PAIRS = ("sed -n ", "git status", "git diff", "git log", "git show", "git branch", "git rev-parse", "gh ")
-# These print what the agent or a server says, which may well be an error.
-_NOT_FILES = ("echo", "gh ")
+_FILE_READER = (
+    r"(?:cat|bat|cd|echo|printf|e?grep|rg|head|tail|jq|ls|nl|pwd|sort|uniq|cut|tr|tree|wc|stat|diff|awk|true"
+    r"|find(?!.* -(?:delete|exec))|sed(?!.* -(?:\w*i|-in-place))|Get-Content|Get-ChildItem|Select-String|Select-Object"
+    r"|git (?:--no-pager |-C \S+ )*(?:status|diff|log|show|grep|blame|ls-files|rev-parse))(?: |$)"
+)
+# Quoted text that runs nothing, and redirections that write nothing.
+_INERT = r"""'[^']*'|"(?:[^"\\`$]|\\.|\$(?!\())*"|2>&1|2> ?/dev/null"""
 _SERVICE = (
     r"(?<![\w/.-])(?:[\w./-]*[/:._-])?(?:dev|serve|(?:run|dev)?server|start|preview|watch|storybook)(?:\.\w+)?(?![\w/:-])"
     r"|\b(?:uvicorn|gunicorn|nodemon|ngrok|jupyter|port-forward|(?:flask|streamlit) run|compose up|tail -\w*[fF])\b"
     r"|\b(?:node|python3?) (?:\S*/)?app\.\w+|\bvite\b"
+    r"|\b(?:rails s|php -S|mongod|postgres -D|sleep infinity|ssh -\w*N\w*|bootRun|spring-boot:run)\b"
 )
-_FINITE = r"\b(?:gh (?:run|pr)|pytest|build|install)\b[^;&|\n]*$"
+# In these, a service's word is only the name of a folder or an environment.
+_NAMES = r"(?:\bcd| -C|\benv|--stage|--profile|--prefix|--filter)[ =]\S+"
+_FINITE = r"\bgh (?:run|pr)\b|\b(?:pytest|(?<= )test(?= |$)|build|install)\b(?![^;&|\n]*watch)[^;&|\n]*$"
 _SEPARATORS = str.maketrans(";|&(`", "\n\n\n\n\n")
 
 
@@ -47,12 +55,17 @@ def read_command(
 
 def only_reads_files(command: object) -> bool:
     """Return whether a command does nothing but show files, so that its output is their content."""
-    return isinstance(command, str) and _only_reads(command) and not command.lstrip().startswith(_NOT_FILES)
+    if not isinstance(command, str) or ">" in (bare := re.sub(_INERT, "", command[:4000])):
+        return False
+    parts = list(filter(None, map(str.strip, bare.translate(_SEPARATORS).split("\n"))))
+    # `echo` may head a file, but alone it prints what the agent says, which may well be an error.
+    shows_files = any(not part.startswith(("echo", "printf", "cd")) for part in parts)
+    return shows_files and all(re.match(_FILE_READER, part) for part in parts)
 
 
 def is_service(command: object) -> bool:
     """Return whether a command looks like a server or a watcher, which is not meant to finish."""
-    text = str(command)[:2000]
+    text = re.sub(_NAMES, "", str(command)[:2000])
     return bool(re.search(_SERVICE, text)) and not re.search(_FINITE, text)
 
 

@@ -26,6 +26,7 @@ _HEADER = re.compile(
     r"(?:(?:Chunk ID|Wall time|Exit code|Original token count|Total output lines|Process|Script)\b.*\n)+(?:Output:\n?)?"
 )
 _COMMAND_ECHO = re.compile(r"Command: .*?\n(?=Chunk ID: |Wall time: )", re.DOTALL)
+_GOAL_SPEND = re.compile(r"""(?i:tokens_?used|time_?used_?seconds|remaining_?tokens|updated_?at)["']?: ?\d+""")
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,12})$", re.MULTILINE)
 _SESSION = re.compile(r" running with \w+ ID (\w+)")
 _REFUSAL = re.compile(
@@ -157,6 +158,8 @@ def refined(
     `ended` are the commands that were reported while a script ran. The last command decides, as it does among calls.
     """
     is_script = tool in scripts.TOOLS or "cell_id" in arguments
+    if {call.tool for call in scripts.calls_in(script)} | {tool} <= {"get_goal", *scripts.TOOLS}:
+        result = _without_goal_spend(result)
     if not is_script:
         echo = _COMMAND_ECHO.match(result.text) if tool in SHELL_TOOLS and result.exit_code is None else None
         return result_of(tool, arguments, result.text[echo.end() :], None) if echo and not result.session else result
@@ -171,6 +174,12 @@ def refined(
     counts = [count_failing_tests(each) for each in (text, *(command.output for command in (*ended, *printed)))]
     failing = max((count for count in counts if count is not None), default=None)
     return Result(ok, text, failing, polling, None, None, printed)
+
+
+def _without_goal_spend(result: Result) -> Result:
+    """Remove a goal's own counts of tokens and time, which move with every turn whether or not it does anything."""
+    text = _GOAL_SPEND.sub("", result.text)
+    return result if text == result.text else result._replace(text=text)
 
 
 def text_of(content: object) -> str:
