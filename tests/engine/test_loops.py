@@ -215,6 +215,13 @@ def test_replies_that_only_reword_each_other_are_a_loop_if_they_answer_the_same_
     assert ["stuck" in states(each) for each in (unknown, writing)] == [False, False]
 
 
+def test_a_few_equal_hashes_among_many_replies_are_no_loop(story):
+    story.start("r")
+    for number in range(40):
+        story.after("5s").event("replied", input="Go on", output_hash=str(number % 3 and number))
+    assert "stuck" not in states(story)
+
+
 def test_a_new_plan_between_the_same_replies_is_no_work(story):
     story.start("r")
     for number in range(6):

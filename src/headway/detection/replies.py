@@ -65,8 +65,8 @@ class ReplyTracker(Struct, eq=False):
             return _REPEAT
         if (match.outline or match.known_output >= _FAMILIAR) and (input or samples >= _SENTENCE_SAMPLES):
             return _REPEAT
-        # Without the input, similar replies may be answers to similar requests.
-        if input is None:
+        # Without the input, similar replies may be answers to similar requests. A sender's hash has no samples.
+        if input is None or not samples:
             return -_REPEAT
         if samples < FULL_SKETCH:
             return _REWORDING if match.known_output >= _REWORDED_IF_SHORT else -1

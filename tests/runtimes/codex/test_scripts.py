@@ -104,3 +104,26 @@ def test_an_output_that_begins_with_its_command_is_read_like_any_other(thread):
 def test_a_headless_run_that_leaves_a_command_unfinished_needs_attention(sessions, command, attention):
     thread = script(Rollout(sessions, source="exec").prompt(), run_of(command), {"session_id": 7, "output": ""})
     assert only_run(thread.complete()).attention == attention
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [
+        ('await tools.exec_command({cmd: "sleep 30"});', "on_external"),
+        ("await new Promise(done => setTimeout(done, 30000));", "on_external"),
+        ("await tools.sleep({duration_ms: 30000});", "on_external"),
+        ('await tools.write_stdin({session_id: 41, chars: ""});', "on_external"),
+        ("""await tools.exec_command({cmd: 'rg "setTimeout(" src'});""", "loop"),
+    ],
+)
+def test_a_script_that_waits_before_it_checks_is_a_pause(thread, before, reason):
+    thread.prompt()
+    for _ in range(8):
+        thread.at += 30
+        script(thread, before + run_of("gh run view"), {"exit_code": 0, "output": "in_progress"})
+    assert only_run(thread).reason == reason
+
+
+def test_a_result_is_found_after_a_label():
+    printed = "tests: " + json.dumps({"chunk_id": "ab12", "exit_code": 1, "output": RED})
+    assert scripts.unwrap(printed) == (f"tests: {RED}", [(RED, 1, None)])

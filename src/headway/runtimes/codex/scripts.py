@@ -16,7 +16,9 @@ _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _ESCALATION = re.compile(r"""sandbox_permissions["']?\s*:\s*["'`](?:require_escalated|with_additional_permissions)""")
 _YIELD_TIME = re.compile(r"""\s*// *@exec:[^\n]*"yield_time_ms"\s*:\s*(\d{1,12})""")
-_JSON_START = re.compile(r"^[\[{]", re.MULTILINE)
+_JSON_START = re.compile(r'^[\[{]|\{(?=\s*"chunk_id")', re.MULTILINE)
+_TIMER = re.compile(r"\bsetTimeout\(|\btools\.\w*sleep\(")
+_SLEEPS_FIRST = re.compile(r"\s*(?:cd \S+ ?(?:&&|;) ?)?sleep \d")
 _decode_prefix = json.JSONDecoder().raw_decode
 
 
@@ -52,7 +54,18 @@ def unescaped(text: str) -> str:
 
 
 def ends_with_a_poll(calls: list[InnerCall]) -> bool:
-    return bool(calls) and calls[-1].tool == "write_stdin" and calls[-1].arguments.get("chars", "") == ""
+    return bool(calls) and _is_poll(calls[-1])
+
+
+def waits_first(script: str) -> bool:
+    """Return whether a script sleeps, or polls a process before it does something else."""
+    calls = calls_in(script)
+    sleeps = any(_SLEEPS_FIRST.match(call.arguments.get("cmd") or "") for call in calls)
+    return sleeps or any(map(_is_poll, calls[:-1])) or bool(_TIMER.search(re.sub(_STRING, "", script)))
+
+
+def _is_poll(call: InnerCall) -> bool:
+    return call.tool == "write_stdin" and call.arguments.get("chars", "") == ""
 
 
 def asks_to_escalate(script: str) -> bool:

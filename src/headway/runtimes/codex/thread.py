@@ -6,6 +6,7 @@ nothing.
 """
 
 from headway.detection.commands import is_service
+from headway.detection.fingerprint import Fingerprinter
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
@@ -292,7 +293,7 @@ class Thread:
         elif item.type in records.HOSTED_CALL_ITEMS:
             # The provider runs these, and keeps their results.
             id = label(item.id) or f"{item.type}@{run.now:.3f}"
-            _open_call(run, id, item.type.removesuffix("_call"), item.action)
+            _open_call(run, id, item.type.removesuffix("_call"), item.action, self._batch.environment.fingerprints)
             self._finish_call(run, id, None)
         elif item.type in records.MESSAGE_ITEMS:
             self._answered |= is_work
@@ -309,7 +310,7 @@ class Thread:
             return
         self._answered, self._reply = False, ""
         given = next((value for value in (item.arguments, item.input, item.action) if value is not None), None)
-        call, context = _open_call(run, id, tool, given), self._context
+        call, context = _open_call(run, id, tool, given, self._batch.environment.fingerprints), self._context
         asks_person = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
         if asks_person and self._meta.source != "exec" and calls.asks_to_escalate(call):
             self._may_prompt.add(call)
@@ -339,16 +340,20 @@ class Thread:
         self.subagents.on_result(run, call, output)
 
 
-def _open_call(run: RunBuilder, id: str, tool: str, given: object) -> Call:
+def _open_call(run: RunBuilder, id: str, tool: str, given: object, fingerprints: Fingerprinter) -> Call:
     arguments = calls.object_in(given)
     essential, script = calls.essential_input(tool, arguments) or given, _script(tool, given)
+    id_fields: dict[str, object] = {"timeout_s": calls.timeout_s(arguments)}
+    if script and scripts.waits_first(script):
+        # A fingerprint knows a pause only as a shell writes it.
+        id_fields["input"], essential = fingerprints.of_input(essential), f"sleep 1; {script}"
     call = run.tool_started(
         call=id,
         tool=tool,
         input=arguments or given,
         compare_as=essential,
         timeout_s=calls.sleep_s(tool, arguments) or calls.timeout_s(arguments, script),
-        id_fields={"timeout_s": calls.timeout_s(arguments)},
+        id_fields=id_fields,
     )
     if question := calls.QUESTION_TOOLS.get(tool):
         run.wait(**_on_person(call, question))
