@@ -9,7 +9,8 @@ from math import isfinite
 
 from headway.engine.rules import MISSED_HEARTBEATS, OVERRUN
 from headway.engine.run import RunState
-from headway.engine.summary import Summary, total_usd
+from headway.engine.spend import total_usd
+from headway.engine.summary import Summary
 from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import NEXT_PROMPT, Closed, Instant, Progress, SlotMissed, WaitStarted
 from headway.model.records import Receipt, RunRecord, Signal, Signals

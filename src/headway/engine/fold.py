@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from headway.engine import calls
 from headway.engine.calls import POLL_WAIT
 from headway.engine.order import Entry, is_later
-from headway.engine.summary import OpenCall, OpenWait, ReportedCheck, Summary, merge_usage
+from headway.engine.spend import merge_usage
+from headway.engine.summary import OpenCall, OpenWait, ReportedCheck, Summary
 from headway.model import events as ev
 
 MAX_OPEN_CALLS = 256

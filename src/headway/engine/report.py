@@ -13,7 +13,8 @@ from headway.engine.follow_up import follow_up_of, rank
 from headway.engine.graphs import connected_components
 from headway.engine.judge import Judge, linked_operation
 from headway.engine.run import RunState, findings, needs_attention
-from headway.engine.summary import Slice, Summary, cost_per_progress, total_usd
+from headway.engine.spend import Slice, cost_per_progress, total_usd
+from headway.engine.summary import Summary
 from headway.engine.titles import Titles
 from headway.engine.waits import Edge
 from headway.model import records as rec

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway.engine.explain import blocker_name, cost_text, dollars, listing, state_text
 from headway.engine.run import RunState
-from headway.engine.summary import total_usd
+from headway.engine.spend import total_usd
 from headway.engine.waits import Edge, WaitGraph
 from headway.model.events import RECOVERY_MARK, Instant
 from headway.model.time import Moment, duration_text
