@@ -42,6 +42,11 @@ def own_clock():
         clock._offset_s = None
 
 
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a server or a browser, so one worker for each core would leave cores idle."""
+    return (os.cpu_count() or 1) + 1
+
+
 def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:

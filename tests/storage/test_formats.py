@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from headway.storage.codec import decode_event
 from headway.storage.database import Database
 from tests import live
 from tests.finished import finished
@@ -45,12 +46,15 @@ def test_a_released_data_folder_opens_whole(folder, tmp_path):
     with live.Server(data, "--config", config, "--require-token") as server:
         server.http.headers.update(live.bearer(served["token"]))
         live.until(lambda: server.verdicts().get("spooled") == "failed/failed")
-        assert server.get("stats")["events"] == served["events"] + 2
+        counted = server.get("stats")["events"]
         for kind in TIMELESS:
             assert timeless(kind, server.get(kind)[kind]) == timeless(kind, served[kind])
 
     # Verdicts can be rebuilt from the log alone, and new fingerprints still compare with the stored ones.
     with closing(Database(data / "headway.db")) as database, database.transaction() as connection:
+        kinds = [decode_event(body, "-", 0).kind for (body,) in connection.exec_driver_sql("select body from events")]
+        # Whether the spool is late enough for a blind period of its own depends on the date.
+        assert counted == len(kinds) == served["events"] + 2 + kinds.count("monitor_blind")
         connection.exec_driver_sql("delete from runs")
         connection.exec_driver_sql("update operations set due_at = 0")
     with live.Server(data, "--config", config) as server:

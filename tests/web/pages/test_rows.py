@@ -95,8 +95,8 @@ def test_a_forgotten_question_and_its_queue_are_set_aside(stepped):
     stepped.know(
         Story("old").start("asker").asks().start("queued").waits_on("asker"),
         Story("slow").start("patient").waits_on("customs", "external", due_in_s=7 * 86400),
-        at="25h",
     )
+    stepped.wait_until("25h")
     assert stepped.leads() == {"waiting": ["patient"], "finished": ["queued"]}
 
 
