@@ -167,13 +167,13 @@ class ByWrapper:
         self.config_path.write_text(toml)
         return self
 
-    def prompt(self, folder, *lines, says="Done.", **expect):
+    def prompt(self, folder, *lines, says="Done.", command="claude", **expect):
         before = os.getcwd()
         os.chdir(folder)
         try:
             planned = plan(
                 load(self.config_path),
-                command="claude",
+                command=command,
                 task_name=None,
                 agent=None,
                 expectations=Expectations(**expect),

@@ -8,6 +8,7 @@ import sysconfig
 
 import pytest
 
+import headway
 from tests.outcomes.drivers import (
     BREAK,
     CART,
@@ -402,3 +403,15 @@ def test_a_late_look_goes_by_the_previous_run_s_end(by_server, shop):
     by_server.configure(task()).is_late = True
     assert verdict_of(by_server.prompt(shop, "echo 'total = len' >> cart.py")) == FALSE
     assert verdict_of(by_server.prompt(shop, WORK)) == ALREADY
+
+
+def test_only_a_success_of_the_same_command_clears_a_wrapped_failure(by_wrapper, shop):
+    def needing_attention():
+        return [run.run for run in headway.check().runs if run.attention]
+
+    broken = by_wrapper.configure(task()).prompt(shop, "echo 'total = len' >> cart.py")
+    assert verdict_of(by_wrapper.prompt(shop, WORK)) == ALREADY
+    assert verdict_of(by_wrapper.prompt(shop, "git checkout -q cart.py", command="other")) == VERIFIED
+    assert needing_attention() == [broken.run]
+    by_wrapper.prompt(shop, WORK)
+    assert needing_attention() == []

@@ -88,7 +88,7 @@ def not_reopened_without_approval(rig):
 
 def server_killed_during_the_hold(rig):
     slow = 'checks = [{ name = "slow", type = "command", shell = "touch began; sleep 100" }]\nhold_stop = true'
-    set_up(rig, slow, {REPORT: [bash("ls"), DONE]})
+    set_up(rig, slow, {REPORT: [bash("date > report.md"), DONE]})
     agent = rig.headless(REPORT)
     until((rig.shop / "began").exists, "the check", 60)
     time.sleep(2)
@@ -101,7 +101,7 @@ def server_killed_during_the_hold(rig):
 
 def slow_check(rig):
     slow = 'checks = [{ name = "slow", type = "command", shell = "touch began; sleep 100" }]\nhold_stop = true'
-    set_up(rig, slow, {REPORT: [bash("ls"), DONE]})
+    set_up(rig, slow, {REPORT: [bash("date > report.md"), DONE]})
     agent = rig.headless(REPORT)
     until((rig.shop / "began").exists, "the check", 60)
     began = time.monotonic()

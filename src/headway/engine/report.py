@@ -82,7 +82,7 @@ def report_order(run: RunRecord) -> tuple[object, ...]:
 
 
 def succeeded(run: RunRecord) -> bool:
-    return run.state in ("verified", "unverified") and not (run.findings or run.reason == "nothing_changed")
+    return run.reason in ("checks_passed", "no_check_declared") and not run.findings
 
 
 def latest_successes(runs: Iterable[RunRecord]) -> Successes:

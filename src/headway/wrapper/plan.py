@@ -83,7 +83,9 @@ def plan(
         if context.folder is None:
             raise ValueError(f"this folder does not fit the `folder` of the task {quoted(task.name)}")
         started = with_contract(started, contract(task, started))
-    started = replace(started, job=job_of(task) if task else started.task)
+    job = job_of(task) if task else started.task
+    # A guard meets every command in its repository, and one's success must not clear another's failure.
+    started = replace(started, job=_name(f"{job}: {name}") if context.guards else job)
     expected = dict(_expected(expectations, set(started.checks)))
     if len(started.checks) + len(expected) > MAX_DEFINITIONS:
         raise ValueError(f"a run may have {MAX_DEFINITIONS} checks at most")
