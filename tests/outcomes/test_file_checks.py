@@ -7,6 +7,7 @@ import shutil
 import time
 
 import pytest
+import zstandard
 from msgspec.structs import replace
 
 from headway.config.checks import FileCheck, JunitCheck
@@ -28,8 +29,11 @@ def context(tmp_path):
         (b" \r\n", {}, "failed"),
         pytest.param(bytes(3 << 20), {}, "failed", id="nul"),
         pytest.param(bytes(3 << 20) + b"x", {}, "passed", id="nul-then-content"),
-        *(pytest.param(each.compress(b"\n"), {}, "failed", id=f"blank-{each.__name__}") for each in (gzip, bz2, lzma)),
-        *(pytest.param(each.compress(b"x"), {}, "passed", id=each.__name__) for each in (gzip, bz2, lzma)),
+        *(
+            pytest.param(each.compress(b"\n"), {}, "failed", id=f"blank-{each.__name__}")
+            for each in (gzip, bz2, lzma, zstandard)
+        ),
+        *(pytest.param(each.compress(b"x"), {}, "passed", id=each.__name__) for each in (gzip, bz2, lzma, zstandard)),
         pytest.param(gzip.compress(b"x" * 99)[:11], {}, "failed", id="cut-gzip"),
         pytest.param(bytes.fromhex("28b52ffd2400010000 99e9d851"), {}, "failed", id="empty-zstd"),
         pytest.param(b"\n" * 5000, {}, "failed", id="blank-lines"),

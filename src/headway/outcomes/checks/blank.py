@@ -7,19 +7,24 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable
-from typing import IO, Any
+from io import BufferedReader
+from typing import Any
 
 from headway.outcomes.context import CheckContext
-from headway.runtimes.tail import without_bom
+from headway.runtimes.tail import decompressed, without_bom
 
 _CHUNK = 1 << 20
 _BLANK = b"\0 \t\r\n\v\f"
-_COMPRESSED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ\0": lzma.open}
-_ZSTD, _EMPTY_ZSTD_SIZES = b"\x28\xb5\x2f\xfd", (9, 13)
+_COMPRESSED: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"\x28\xb5\x2f\xfd": decompressed,
+}
 _DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile)
 
 
-def holds_nothing(file: IO[bytes], context: CheckContext) -> bool:
+def holds_nothing(file: "BufferedReader[Any]", context: CheckContext) -> bool:
     """Return whether the file is blank. An archive that is damaged before its first content holds nothing either."""
     try:
         return _holds_nothing(file, context, may_be_compressed=True)
@@ -27,16 +32,13 @@ def holds_nothing(file: IO[bytes], context: CheckContext) -> bool:
         return True
 
 
-def _holds_nothing(file: IO[bytes], context: CheckContext, *, may_be_compressed: bool) -> bool:
-    start = file.read(512)
-    file.seek(0)
+def _holds_nothing(file: "BufferedReader[Any]", context: CheckContext, *, may_be_compressed: bool) -> bool:
+    start = file.peek(512)
     for magic, opened in _COMPRESSED.items():
         if may_be_compressed and start.startswith(magic):
             with opened(file) as inner:
-                return _holds_nothing(inner, context, may_be_compressed=False)
-    if start.startswith(_ZSTD):
-        return len(start) in _EMPTY_ZSTD_SIZES
-    if start.startswith((b"PK\3\4", b"PK\5\6")):
+                return _holds_nothing(BufferedReader(inner), context, may_be_compressed=False)
+    if start.startswith((b"PK\3\4", b"PK\5\6")) and file.seekable():
         with zipfile.ZipFile(file) as archive:
             return not any(member.file_size for member in archive.infolist())
     if start[257:262] == b"ustar":

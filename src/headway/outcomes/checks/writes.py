@@ -6,9 +6,10 @@ import struct
 import sys
 from contextlib import suppress
 from functools import cache
+from io import BufferedReader
 from pathlib import Path
 from threading import Lock
-from typing import IO
+from typing import Any
 
 _IN_MODIFY, _IN_OVERFLOW, _IN_ONESHOT = 0x2, 0x4000, 0x80000000
 _EVENT = struct.Struct("iIII")
@@ -79,7 +80,7 @@ def created_at(path: Path) -> float | None:
     return seconds + nanoseconds / 1e9 if struct.unpack_from("I", found)[0] & _STATX_BTIME else None
 
 
-def open_quietly(path: Path) -> IO[bytes]:
+def open_quietly(path: Path) -> "BufferedReader[Any]":
     """Open a file without changing its access time, which only its owner may do."""
     is_owner = path.stat().st_uid == os.geteuid()
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NOATIME", 0) * is_owner))
