@@ -7,7 +7,7 @@ import re
 
 _TAIL = 1500  # Room for what a wrapper or a coverage note prints after the summary.
 _DEPTH = 4
-_COLOURS = r"\x1b\[[\d;]*m"
+COLOURS = r"\x1b\[[\d;]*m"
 _COUNT = r"(?<![\d.])(\d{1,9}) (?:failed|failures?|failing|errors?)\b"
 _NAMED_COUNT = r"(?i)(?<!\bexpected )\b(?:failures|errors|failed|successes)[=:] *(\d{1,9})"
 
@@ -72,7 +72,7 @@ def _count_in_text(text: str) -> int | None:
         # A result sent as a string of JSON: put its texts on lines of their own.
         tail = tail.replace("\\n", "\n").replace("\\t", "\t").replace("\\u001b", "\x1b").replace('"', "\n")
     if "\x1b" in tail:
-        tail = re.sub(_COLOURS, "", tail)
+        tail = re.sub(COLOURS, "", tail)
     lines = f"\n{tail}\n"
     counts = _cargo_counts(lines) + _go_counts(lines)
     for cues, summary, count in _RUNNERS:

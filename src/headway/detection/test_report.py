@@ -3,9 +3,10 @@
 import re
 from typing import Literal, NamedTuple
 
+from headway.detection.test_output import COLOURS
+
 MAX_LINE = 300
 
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _FAILING_TEST = re.compile(
     r"""
     (?:FAILED|ERROR)\ (\S+\.py(?:::.+?)?)(?:\ -\ .*)?$                   # pytest
@@ -58,7 +59,7 @@ class Blocked(NamedTuple):
 
 
 def clean_lines(output: str) -> list[str]:
-    return [line.strip()[:MAX_LINE] for line in _COLOURS.sub("", output).splitlines() if line.strip()]
+    return [line.strip()[:MAX_LINE] for line in re.sub(COLOURS, "", output).splitlines() if line.strip()]
 
 
 def failing_tests(lines: list[str]) -> list[str]:

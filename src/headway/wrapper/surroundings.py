@@ -66,7 +66,10 @@ class Surroundings:
             noted = self._starts[context.folder] = Future()
             Thread(target=lambda: noted.set_result(note_start(self._host, context)), daemon=True).start()
         checks = [(check, each) for check, each in self._plan.checks if each.guards or not is_manual(check)]
-        self._checks = [(check, replace(each, before=files_before(each.checks, each))) for check, each in checks]
+        # A task's checks share one context.
+        contexts = {id(each): each for _, each in checks}
+        contexts = {key: replace(each, before=files_before(each.checks, each)) for key, each in contexts.items()}
+        self._checks = [(check, contexts[id(each)]) for check, each in checks]
         wait(self._starts.values(), HEAD_START_S)
         began_at = time.time() if self._attempts == 1 else self._command.began_at
         self._announce(began_at=began_at, ended_at=None, only_waited=False)
