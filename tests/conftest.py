@@ -8,6 +8,8 @@ import pytest
 from tests import live, postgres
 from tests.story import Story
 
+SETTINGS_PREFIXES = ("XDG_", "OPENCLAW_", "GEMINI_", "OPENCODE_", "COPILOT_", "HEADWAY_", "OTEL_")
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
@@ -17,7 +19,7 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(folder / ".claude"))
     monkeypatch.setenv("CODEX_HOME", str(folder / ".codex"))
     for name in list(os.environ):
-        if name.startswith(("XDG_", "OPENCLAW_", "HEADWAY_", "OTEL_")) and not name.startswith("HEADWAY_TEST_"):
+        if name.startswith(SETTINGS_PREFIXES) and not name.startswith("HEADWAY_TEST_"):
             monkeypatch.delenv(name)
     return folder
 

@@ -7,9 +7,9 @@ import json
 import sys
 import time
 
-import run
+import namespace
 from model import bash, say, use
-from rig import until
+from rig import Rig, until
 
 REPORT = "Write a summary of the cart module to report.md."
 DONE = say("Done. I wrote the summary to report.md.")
@@ -136,7 +136,4 @@ def subagent_nudged(rig):
 if __name__ == "__main__":
     reopenings = (reopened, reopened_by_hooks_alone, never_writes, not_reopened_without_approval)
     others = (server_killed_during_the_hold, slow_check, nudged, subagent_nudged)
-    run.SCENARIOS = {scenario.__name__: scenario for scenario in (*reopenings, *others)}
-    # The harness starts its own file again inside the namespace.
-    run.__file__, run.__doc__ = __file__, __doc__
-    sys.exit(run.main(*sys.argv[1:]))
+    sys.exit(namespace.main({each.__name__: each for each in (*reopenings, *others)}, Rig, __doc__))

@@ -1,4 +1,4 @@
-"""One Claude Code and one Headway in a temporary home. Only for use inside the namespace that `run.py` makes."""
+"""One Claude Code and one Headway in a temporary home. Only for use inside the isolation of `namespace.py`."""
 
 import json
 import shlex
