@@ -26,9 +26,11 @@ def __getattr__(name: str) -> object:
     try:
         home = import_module(_HOMES.get(name, "headway.model.records"))
     except ImportError as error:
-        # OpenTelemetry is optional, so only calling may need it: `from headway import *` must not.
+        # What is optional is needed only by a call: `from headway import *` must work without it.
         if name == "instrument" and (error.name or "").startswith("opentelemetry"):
             return _without_opentelemetry
+        if error.name == _HOMES["check"]:
+            return _without_the_whole_package
         raise
     value = globals()[name] = getattr(home, name)
     return value
@@ -40,3 +42,7 @@ def __dir__() -> list[str]:
 
 def _without_opentelemetry(*_: object, **__: object) -> None:
     raise ImportError("headway.instrument() needs OpenTelemetry: pip install opentelemetry-sdk")
+
+
+def _without_the_whole_package(*_: object, **__: object) -> None:
+    raise ImportError("headway.check() is not part of headway-sdk: install the whole of Headway in its place")
