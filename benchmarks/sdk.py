@@ -13,6 +13,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import resource
 import shutil
 import socket
 import statistics
@@ -27,6 +28,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 EVENTS_PER_STEP = 4
+LARGE_ROWS = 500_000
 IMPORTS = ("pass", "import headway", "import headway; headway.run")
 
 
@@ -56,6 +58,26 @@ def agent(steps: int) -> None:
         f"  processor time, all threads: {(time.process_time() - used) / steps / EVENTS_PER_STEP * 1e6:.0f} us an event"
     )
     print(time.time())
+
+
+def large_result(field: str) -> None:
+    """Print the agent's longest pause, at the call or while the sender works, and how far its memory rises."""
+    import headway
+
+    rows = [{"id": number, "name": f"customer {number}", "total": number / 7} for number in range(LARGE_ROWS)]
+    began = time.perf_counter()
+    json.dumps(rows[: LARGE_ROWS // 10])
+    encoding_s = 10 * (time.perf_counter() - began)
+    with headway.run(agent="benchmark") as run:
+        time.sleep(0.5)
+        before, longest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, 0.0
+        last = began = time.perf_counter()
+        run.tool("query", **{"input": "select", "output": "done", field: rows})
+        while last < began + 3:
+            now = time.perf_counter()
+            longest, last = max(longest, now - last), now
+    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1000
+    print(f"  as {field}: {longest * 1000:.0f} ms ({longest / encoding_s:.3f} of encoding them), {grown:.0f} MB more")
 
 
 def short_runs(runs: int) -> float:
@@ -147,7 +169,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--short-runs-in", help=argparse.SUPPRESS)
+    parser.add_argument("--large", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.large:
+        large_result(options.large)
+        return
     if options.short_runs_in:
         print_short_runs(options.short_runs_in, options.runs)
         return
@@ -157,6 +183,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(HOME=home, CLAUDE_CONFIG_DIR=f"{home}/.claude", CODEX_HOME=f"{home}/.codex")
         os.environ.pop("HEADWAY_URL", None)
+        os.environ["HEADWAY_DATA"] = str(data := Path(home, "large"))
+        print(f"The agent's longest pause when a call has {LARGE_ROWS:,} rows:", flush=True)
+        with serving(data):
+            for field in ("output", "input") * 3:
+                subprocess.run([sys.executable, __file__, "--large", field], check=True)
         for title, server in (("up", serving), ("down", nullcontext), ("hanging", hanging)):
             os.environ["HEADWAY_DATA"] = str(data := Path(home, title))
             with server(data):

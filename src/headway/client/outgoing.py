@@ -4,18 +4,16 @@ A rejected event would leave a gap in its run's sequence numbers. So an invalid 
 event that means nothing without that value is sent as a heartbeat.
 """
 
-import json
 import logging
-import marshal
 import re
-from dataclasses import asdict, is_dataclass
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import SupportsFloat, SupportsIndex
 
 import msgspec
 
 from headway.client import JsonObject
+from headway.client.content import to_json
 from headway.detection.fingerprint import IDENTITY, Fingerprinter, to_text
 from headway.detection.test_output import count_failing_tests
 from headway.model.events import KINDS, MAX_NAME, Event
@@ -23,20 +21,6 @@ from headway.model.events import KINDS, MAX_NAME, Event
 _CONTENT = ("input", "output", "artifact")
 _ENVELOPE = frozenset({"kind", *Event.__struct_fields__})
 _INVALID_FIELD = re.compile(r"at `\$\.(\w+)")
-
-
-class _Snapshot(bytes):
-    """Marshalled content."""
-
-
-def snapshot(content: object) -> object:
-    """Copy content that the agent may change before it is fingerprinted. Marshalling is the cheapest deep copy."""
-    if type(content) not in (dict, list, tuple):
-        return content
-    try:
-        return _Snapshot(marshal.dumps(content))  # type: ignore[arg-type]
-    except ValueError:
-        return content.copy() if isinstance(content, dict | list) else content
 
 
 def to_name(value: object) -> str:
@@ -47,13 +31,14 @@ def to_name(value: object) -> str:
 def prepare(event: JsonObject, fingerprints: Fingerprinter) -> JsonObject:
     """Return a valid native event, with fingerprints in place of `input`, `output` and `artifact`."""
     fields = {key: _to_field(value) for key, value in event.items() if value is not None and key not in _CONTENT}
-    if (content := _to_json(event.get("input"))) is not None and (fingerprint := fingerprints.of_input(content)):
+    if (content := to_json(event.get("input"))) is not None and (fingerprint := fingerprints.of_input(content)):
         fields["input_hash"] = to_text(fingerprint)
-    if (content := _to_json(event.get("output"))) is not None and (fingerprint := fingerprints.of_output(content)):
+    content = to_json(event.get("output"), is_output=True)
+    if content is not None and (fingerprint := fingerprints.of_output(content)):
         fields["output_hash"] = to_text(fingerprint)
         if (failing := count_failing_tests(content)) is not None:
             fields.setdefault("failing_tests", failing)
-    if (content := _to_json(event.get("artifact"))) is not None and (fingerprint := fingerprints.of_input(content)):
+    if (content := to_json(event.get("artifact"))) is not None and (fingerprint := fingerprints.of_input(content)):
         fields["artifact_hash"] = fingerprint[IDENTITY].hex()
     return _make_valid(fields)
 
@@ -99,29 +84,3 @@ def _make_valid(fields: JsonObject) -> JsonObject:
                 fields = {key: value for key, value in fields.items() if key in _ENVELOPE} | {"kind": "heartbeat"}
             else:
                 raise
-
-
-def _to_json(content: object) -> object:
-    """Return the content as JSON values, or None if it cannot be converted. The call then has no fingerprint."""
-    if content is None or isinstance(content, str):
-        return content
-    try:
-        value = marshal.loads(content) if isinstance(content, _Snapshot) else content
-        return json.loads(json.dumps(value, default=_serialize))
-    except Exception:  # The agent's own classes may raise anything.
-        return None
-
-
-def _serialize(value: Any) -> object:
-    if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    for method in ("model_dump", "tolist"):
-        if callable(unpack := getattr(value, method, None)):
-            return unpack()
-    text = str(value)
-    if re.fullmatch(r"<.* at 0x[0-9a-fA-F]+>", text):
-        # Fingerprints mask addresses, so all such objects would look alike, and their calls like a loop.
-        raise TypeError("the object's text is only its address")
-    return text

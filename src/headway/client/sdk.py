@@ -11,9 +11,10 @@ from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, Self
 
 from headway.client import sender
+from headway.client.content import snapshot
 from headway.client.git_project import git_project
 from headway.client.inbox_poller import RunInbox
-from headway.client.outgoing import snapshot, to_name, warn_once
+from headway.client.outgoing import to_name, warn_once
 
 SOURCE = "sdk"
 VERSION = "sdk/1"
@@ -149,7 +150,7 @@ class Run(_Block):
             self._report("tool_started", timeout_s=timeout_s, **fields)
         else:
             call._is_open = False
-            content = None if output is _UNSET else snapshot(output)
+            content = None if output is _UNSET else snapshot(output, is_output=True)
             self._report("tool_finished", ok=ok is None or bool(ok), output=content, **fields)
         return call
 
@@ -178,7 +179,7 @@ class Run(_Block):
 
     def replied(self, *, output: object, input: object = None) -> None:
         """Report a model reply that called no tool. `input` is the last new thing that the model was told."""
-        self._report("replied", input=snapshot(input), output=snapshot(output))
+        self._report("replied", input=snapshot(input), output=snapshot(output, is_output=True))
 
     def waiting_on(
         self,
@@ -322,7 +323,7 @@ class ToolCall(_Block):
                 call=self._id,
                 tool=self._tool,
                 ok=error is None and bool(self.ok),
-                output=snapshot(self.output) if error is None else _error_text(error),
+                output=snapshot(self.output, is_output=True) if error is None else _error_text(error),
                 elapsed_s=time.monotonic() - self._started_at,
             )
 

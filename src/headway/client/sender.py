@@ -1,7 +1,7 @@
 """Send an agent's events from a background thread, so that reporting one only adds it to a queue.
 
 `shared().put(event)` takes a native event as a dict, with `observed_at` from `time.time()`. It may hold raw `input`,
-`output` and `artifact`, copied with `outgoing.snapshot`: the thread fingerprints them and drops the content.
+`output` and `artifact`, copied with `content.snapshot`: the thread fingerprints them and drops the content.
 
 An event is spooled at most once: when the server does not take it, or earlier if its process may be killed at any
 moment. That early copy is deleted when the server takes the event after all.
