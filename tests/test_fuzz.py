@@ -18,11 +18,10 @@ from hypothesis import strategies as st
 
 from headway import api, config
 from headway.model.events import KINDS
-from headway.otlp.receiver import Receiver
-from headway.runtimes.api import Environment
 from headway.storage.codec import encode_event
 from tests import live
 from tests.otlp import telemetry
+from tests.otlp.telemetry import Receiver
 
 TESTS = Path(__file__).parent
 CASES = int(os.environ.get("HEADWAY_FUZZ", 0))
@@ -144,7 +143,7 @@ def test_a_damaged_export_gives_events_that_can_be_stored_or_a_cause(random):
     signal, body, is_json = damaged_export(random)
     events = []
     with suppress(ValueError):
-        _, events = Receiver(Environment(), ()).receive(signal, body, is_json=is_json, received_at=1.8e9)
+        _, events = Receiver().receive(signal, body, is_json=is_json, received_at=1.8e9)
     assert all(map(encode_event, events))
 
 

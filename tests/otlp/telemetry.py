@@ -1,6 +1,7 @@
 """Write OTLP exports, deliver them, and judge what comes of them."""
 
 import json
+import pickle
 from base64 import b64encode
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from headway.engine.order import same_event
 from headway.engine.report import judge_all
-from headway.otlp.receiver import Receiver
+from headway.otlp.receiver import FrameworkReceiver, RuntimeReceiver
 from headway.runtimes.api import Environment
 
 CAPTURES = Path(__file__).with_name("captures")
@@ -101,17 +102,32 @@ def as_protobuf(request):
     return ParseDict(plain, message, ignore_unknown_fields=True).SerializeToString()
 
 
+class Receiver:
+    """Both stages of receiving. With `moves`, the first goes to another process, as it were, before each request."""
+
+    def __init__(self, followed=(), waits=(), *, moves=False):
+        self._runtimes, self._moves = RuntimeReceiver(Environment(), followed), moves
+        self._frameworks = FrameworkReceiver(b"", self._runtimes.tables, waits)
+
+    def receive(self, signal, body, *, is_json, received_at):
+        if self._moves:
+            self._frameworks = pickle.loads(pickle.dumps(self._frameworks))
+        export, events = self._frameworks.receive(signal, body, is_json, received_at)
+        reply, more = self._runtimes.receive(signal, export, is_json, received_at)
+        return reply, events + more
+
+
 class Sink:
     """A server in small: it keeps the first event under each id, and its receiver can be restarted."""
 
     def __init__(self, *exports):
         self.followed, self.stored, self.now = set(), {}, T0
-        self.receiver = Receiver(Environment(), self.followed)
+        self.receiver = Receiver(self.followed)
         self.send(*exports)
 
     def restart(self, *, recall=True):
         waits = [wait.event for run in self.runs() for wait in run.summary.waits.values()] if recall else []
-        self.receiver = Receiver(Environment(), self.followed, waits)
+        self.receiver = Receiver(self.followed, waits)
         return self
 
     def send(self, *exports, protobuf=False, after=1, lost=False):

@@ -9,17 +9,29 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 import headway
-from headway.otlp.receiver import Receiver, status_response
+from headway.otlp.receiver import status_response
 from headway.otlp.router import Router
 from headway.runtimes.api import BatchBuilder, Environment
-from tests.otlp.telemetry import CAPTURES, Sink, agent, as_protobuf, attributes, chat, export, exports_in, span, tool
+from tests.otlp.telemetry import (
+    CAPTURES,
+    Receiver,
+    Sink,
+    agent,
+    as_protobuf,
+    attributes,
+    chat,
+    export,
+    exports_in,
+    span,
+    tool,
+)
 
 TABLES = Router(BatchBuilder(Environment()), ()).tables
 HEALTHY = [export(chat(2, 1, 1), tool(3, 1, 2)), export(agent(1, 0, 3))]
 
 
 def receive(body, *, is_json, signal="traces"):
-    return Receiver(Environment(), ()).receive(signal, body, is_json=is_json, received_at=1.0)[0]
+    return Receiver().receive(signal, body, is_json=is_json, received_at=1.0)[0]
 
 
 @pytest.mark.parametrize("signal", ["traces", "logs", "metrics"])

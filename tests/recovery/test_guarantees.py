@@ -6,7 +6,7 @@ import pytest
 from headway.cluster import hosts
 from headway.cluster.repository import live_terminals
 from headway.model.records import AddressedTerminal, Terminal
-from headway.server.judge_cache import CachedJudge
+from headway.server.cached_judge import CachedJudge
 from headway.storage import verdicts
 from tests.recovery.harness import OneSourceStory, RecoveryServer
 from tests.recovery.test_recoveries import deadlock, gets_on, looping

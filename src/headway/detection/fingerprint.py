@@ -49,12 +49,15 @@ class Fingerprinter:
     """Makes fingerprints under one key. Any two keys give the same answers to the same comparisons."""
 
     def __init__(self, key: bytes = b"") -> None:
-        secret = blake2b(key).digest()
+        self.key, secret = key, blake2b(key).digest()
         key_id = blake2b(key=secret, person=b"key id", digest_size=3).digest()
         self._family = bytes([SCHEME]) + key_id
         self._opaque_family = bytes([_OPAQUE]) + key_id
         self._hasher = blake2b(key=secret, person=b"digest", digest_size=8)
         self._substitution = _substitution(secret)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Fingerprinter, (self.key,)
 
     def of_name(self, name: str) -> str:
         """Return a keyed hash that tells only whether two names, such as paths, are the same."""

@@ -17,7 +17,7 @@ from headway.engine.follow_up import follow_up_of
 from headway.engine.order import CausalOrder, Entry
 from headway.engine.run import RunState, warrants_attention
 from headway.engine.summary import OpenWait
-from headway.engine.waits import WaitGraph, ended_before
+from headway.engine.waits import WaitGraph, ended_before, graph_inputs
 from headway.model import events as ev
 from headway.model.events import Event, Instant, RunKey
 from headway.model.time import Moment
@@ -50,6 +50,8 @@ class Judge:
         self._by_agent: dict[tuple[str, str], dict[RunState, None]] = {}  # By operation and agent name.
         self._deadlines: list[tuple[Instant, RunKey]] = []  # A heap.
         self._waiters: dict[RunState, int] = {}  # With each one's number of waits.
+        self._graph_inputs: dict[RunState, object] = {}  # What the graph last read of each run that is not working.
+        self._graph_views: dict[RunState, object] = {}  # What each waiter's record last took from the graph.
         self._edge_count = 0
         self._edge_budget = MAX_EDGE_BUDGET
         self._graph_outdated = False
@@ -159,26 +161,36 @@ class Judge:
         now = Moment(self.clock)
         before, run.own = run.own, rules.evaluate(run.summary, now)
         state = run.own.leaning or run.own.state
-        if self._waiters and (run in self._waiters or run.own.state != before.state or state != "working"):
-            self._graph_outdated = True
+        had_waiters = bool(self._waiters)
+        if had_waiters:
             self._edge_count -= self._waiters.pop(run, 0)
         if state == "waiting" or (state == "unreachable" and run.summary.open_waits(now)):
             self._waiters[run] = len(run.summary.waits)
             self._edge_count += len(run.summary.waits)
-            self._graph_outdated = True
         if state != "waiting":
             run.root_cause = None
             self._record(run, run.own, now)
+        if had_waiters or self._waiters:
+            self._note_graph_inputs(run, before, now)
         if now.next_change < run.due:
             run.due = now.next_change
             heappush(self._deadlines, (run.due, run.key))
+
+    def _note_graph_inputs(self, run: RunState, before: Verdict, now: Moment) -> None:
+        """Have the graph rebuilt if anything that it reads of this run has changed. A heartbeat changes nothing."""
+        known = self._graph_inputs.pop(run, None)
+        if run.own.state == "working":
+            self._graph_outdated |= before.state != "working"
+            return
+        self._graph_inputs[run] = inputs = graph_inputs(run, now)
+        # Any event may end a dismissal, and a waiter's verdict is recorded only with the graph's.
+        self._graph_outdated |= inputs != known or run.own != before or run.dismissed_at is not None
 
     def _evaluate_graph(self) -> None:
         """Rebuild the wait graph, and update the verdict and the root cause of each waiting run."""
         now = Moment(self.clock)
         self.graph = WaitGraph(self._waiters, self._blocker_of, now)
         for run in self.graph.edges:
-            self._changed[run] = None
             if run.own.state == "waiting":
                 self._record(run, self.graph.evaluate(run), now)
             elif run.own.leaning == "waiting":
@@ -186,6 +198,10 @@ class Judge:
         causes = self.graph.root_causes()
         for run in self._waiters:
             run.root_cause = causes.get(run)
+        before, self._graph_views = self._graph_views, {run: self.graph.view_of(run) for run in self.graph.edges}
+        self._changed |= {run: None for run, view in self._graph_views.items() if not view or view != before.get(run)}
+        if not self._waiters:
+            self._graph_inputs.clear()
         self.graph_due, self._graph_outdated = now.next_change, False
 
     def _record(self, run: RunState, found: Verdict, now: Moment) -> None:
@@ -216,6 +232,7 @@ class Judge:
             if not (warrants_attention(run) or (isinstance(event, ev.Dismissed) and follow_up_of(run))):
                 continue
             run.dismissed_at = self.clock
+            self._graph_outdated |= bool(self._waiters)
             self._changed[run] = None
 
     def _blocker_of(self, waiter: RunState, wait: OpenWait) -> RunState | None:

@@ -12,10 +12,10 @@ Adding events changes only the end of the order, from the first position that th
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable
-from itertools import count, islice
+from itertools import islice
 from math import inf
 from operator import attrgetter
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -51,6 +51,24 @@ class Entry:
         self.causes: tuple[Entry, ...] = ()
         self.faults: tuple[Fault, ...] = ()
         self.tainted = False  # It has a fault, or one of its direct or indirect causes has.
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # A tuple loads in a third of the time that the default takes, which names every slot.
+        return (
+            self.causes,
+            self.conflicts,
+            self.event,
+            self.faults,
+            self.position,
+            self.rank,
+            self.rejected,
+            self.tainted,
+        )
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.causes, self.conflicts, self.event, self.faults, self.position, self.rank, self.rejected, self.tainted = (
+            state
+        )
 
 
 class _Sequence:
@@ -109,7 +127,7 @@ class CausalOrder:
         self.by_id: dict[str, Entry] = {}
         self._sequences: dict[tuple[str, str | None], _Sequence] = {}
         self._dependents: dict[str, list[Entry]] = {}  # By the id of a cause that has not arrived.
-        self._arrivals = count()
+        self._arrivals = 0
 
     def add(self, events: Iterable[Event]) -> tuple[list[Entry], list[Entry]]:
         """Insert events. Return the entries removed from the end of the order, and those that replaced them."""
@@ -148,6 +166,7 @@ class CausalOrder:
     def _index(self, event: Event, affected: list[Entry]) -> Entry | None:
         """Index an event, unless it is a duplicate. Add to `affected` the entries whose causes or faults it changes."""
         number = event.source_seq
+        self._arrivals += 1
         sequence = None if number is None else self._sequence_of(event)
         first = self.by_id.get(event.id)
         if first is None and sequence and number is not None:
@@ -157,8 +176,8 @@ class CausalOrder:
                 return None
             first.conflicts += (event,)
             affected.append(first)
-            return Entry(event, next(self._arrivals), rejected=True)
-        entry = self.by_id[event.id] = Entry(event, next(self._arrivals))
+            return Entry(event, self._arrivals, rejected=True)
+        entry = self.by_id[event.id] = Entry(event, self._arrivals)
         if sequence and number is not None:
             sequence.add(number, entry)
             if successor := sequence.neighbour(number, 1):

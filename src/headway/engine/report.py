@@ -106,7 +106,10 @@ def is_cleared(started_at: Instant, project: str | None, state: State, successes
 
 
 class Assessment(Struct, frozen=True):
-    """A run's stored record, without the parts that depend on when and where it is read. It holds until `due`."""
+    """A run's stored record, without the parts that depend on when and where it is read.
+
+    It holds until `due`, unless the wait graph changes first.
+    """
 
     record: RunRecord
     slices: tuple[Slice, ...]
@@ -191,8 +194,7 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         follow_up=follow_up_of(run),
         command=started.agent if started.agent and started.agent != run.agent else None,
     )
-    due = min(run.due, now.next_change, judge.graph_due if edges else inf)
-    return Assessment(record, spend.slices if priced else (), due)
+    return Assessment(record, spend.slices if priced else (), min(run.due, now.next_change))
 
 
 def _response(run: RunState, found: list[Finding]) -> str | None:

@@ -79,6 +79,13 @@ class WaitGraph:
                 return edge.verdict("wait_without_deadline")
         return external[0].verdict("on_external") if external else edges[0].verdict("on_agent")
 
+    def view_of(self, run: RunState) -> object:
+        """Return what a waiter's record and incident say of other runs, or None if that is too much to compare."""
+        if run in self.cycle_of or run.verdict.reason == "blocker_ended":
+            return None
+        blockers = [(edge, edge.blocker and edge.blocker.agent) for edge in self.edges[run]]
+        return blockers, (cause := run.root_cause), cause and (cause.agent, cause.verdict)
+
     def _last_ended(self, run: RunState) -> Edge | None:
         """Return the edge to the blocker that ended last, if all of them ended over a window ago.
 
@@ -145,6 +152,14 @@ class WaitGraph:
                     causes[run] = cause
                     queue.append((run, cause))
         return causes
+
+
+def graph_inputs(run: RunState, now: Moment) -> object:
+    """Return all that the graph reads of a run, besides the rules' own verdict."""
+    summary = run.summary
+    times = summary.began_at, summary.progress_at, summary.window_s, summary.clock_error_s
+    waits = summary.open_waits(Moment(now.at)), summary.waits_ended.copy()
+    return run.verdict, run.agent, times, waits, bool(summary.faults), run.own.state in ENDED and _ended_at(run)
 
 
 def _blockers(edges: Mapping[RunState, list[Edge]]) -> dict[RunState, list[RunState]]:

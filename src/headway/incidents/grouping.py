@@ -23,8 +23,8 @@ from headway.model.time import as_datetime
 from headway.model.verdicts import RESTS_ON_SILENCE
 from headway.notify import planning
 from headway.runtimes.api import Runtime
+from headway.server.cached_judge import Transitions
 from headway.server.downtime import Downtime
-from headway.server.judge_cache import Transitions
 from headway.storage import key_value
 
 RECURS_WITHIN_S = 3600.0

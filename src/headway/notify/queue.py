@@ -106,7 +106,7 @@ class AlertQueue:
     def _held(self, connection: sa.Connection, channel: Channel, now: Instant) -> set[int]:
         """Return the incidents that evidence which is still on its way may show to be over."""
         downtime, involved = self._pipeline.downtime, outbox.operations_due(connection, channel.id, now)
-        held = {id for id, name, _ in involved if name in self._evaluator.half_read}
+        held = {id for id, name, _ in involved if self._evaluator.is_behind(name)}
         if downtime.is_catching_up(now):
             held |= {id for id, _, _ in involved} - {id for id, _, at in involved if not downtime.is_late(at)}
         recent = (gap for gap in downtime.blind[-1:] if now < gap.observed_at + RUNS_WAKE_WITHIN_S)

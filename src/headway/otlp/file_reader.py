@@ -7,7 +7,8 @@ import msgspec
 from headway.model.events import Instant
 from headway.otlp import from_json
 from headway.otlp.export import TOP_KEYS, Export, Tables, without_tempo_layout
-from headway.otlp.router import Router, RuntimeTelemetry
+from headway.otlp.mapper import SpanMapper
+from headway.otlp.router import Router, RuntimeTelemetry, map_frameworks
 from headway.otlp.runtime import LENGTH_BYTES, MAX_EXPORT_BYTES, is_binary
 from headway.runtimes import tail
 from headway.runtimes.api import Batch, Environment, File
@@ -18,7 +19,7 @@ _HEAD_BYTES = 4096
 class OtlpReader(tail.BoundedReader):
     def __init__(self, environment: Environment) -> None:
         super().__init__(environment)
-        self._router = Router(self._batch, environment.followed)
+        self._frameworks, self._router = SpanMapper(self._batch), Router(self._batch, environment.followed)
         self._files: list[tail.JsonLines | _Frames] = []
         self._deferred: list[tuple[Instant, list[RuntimeTelemetry], Export, File, int]] = []
         """For each export with runtimes' telemetry: its latest time, that telemetry, and where it was read."""
@@ -52,7 +53,8 @@ class OtlpReader(tail.BoundedReader):
     def _map(self, record: object, file: File, line: int) -> None:
         try:
             for export in _decode(record, self._router.tables):
-                if parts := self._router.map_frameworks(export, None):
+                map_frameworks(self._frameworks, export, self._router.tables, None)
+                if parts := self._router.split(export):
                     times = [span.end for part in parts for span in part.spans]
                     times += [each.at for part in parts for each in part.records]
                     self._batch.latest = max(self._batch.latest, *times)

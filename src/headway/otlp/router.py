@@ -41,10 +41,9 @@ class RuntimeTelemetry(Struct):
 
 
 class Router:
-    """Adds exports' events to a batch. `received_at` is None for a file, whose records are observed at their times."""
+    """Holds the runtimes' mappers, which add to a batch."""
 
     def __init__(self, batch: BatchBuilder, followed: Container[str]) -> None:
-        self.frameworks = SpanMapper(batch)
         senders = [runtime for runtime in load_runtimes()[0] if isinstance(runtime, SendsTelemetry)]
         self._mappers = [runtime.telemetry_mapper(batch, followed) for runtime in senders]
         log = {name: name for mapper in self._mappers for name in mapper.log_attributes}
@@ -52,26 +51,34 @@ class Router:
         prefixes = tuple(prefix for mapper in self._mappers for prefix in mapper.span_prefixes)
         self.tables = Tables(dialects.RESOURCE, dialects.SPAN, dialects.SPAN_EVENT, log, span, prefixes)
 
-    def map_frameworks(self, export: Export, received_at: Instant | None) -> list[RuntimeTelemetry]:
-        """Map the spans and metrics of agent frameworks. Empty the export, and return what belongs to runtimes."""
-        framework_spans: list[Span] = []
-        runtime_spans: list[Span] = []
-        prefixes, needs_time = self.tables.runtime_prefixes, received_at is None
-        for span in export.spans:
-            if error := _validate(span, needs_time):
-                export.reject("span", span.position, error)
-            else:
-                (runtime_spans if span.name.startswith(prefixes) else framework_spans).append(span)
-        self.frameworks.map_spans(framework_spans, export, received_at)
-        for resource, at in export.metrics:
-            self.frameworks.map_metrics(resource, at, received_at)
+    def split(self, export: Export) -> list[RuntimeTelemetry]:
+        """Empty an export that has been through `map_frameworks`, and return each runtime's part of it."""
         parts = []
-        for mapper in self._mappers if runtime_spans or export.records else ():
-            spans = [span for span in runtime_spans if span.name.startswith(mapper.span_prefixes)]
+        for mapper in self._mappers if export.spans or export.records else ():
+            spans = [span for span in export.spans if span.name.startswith(mapper.span_prefixes)]
             if (records := list(filter(mapper.owns, export.records))) or spans:
                 parts.append(RuntimeTelemetry(mapper, spans, records))
         export.spans, export.records = [], []
         return parts
+
+
+def map_frameworks(mapper: SpanMapper, export: Export, tables: Tables, received_at: Instant | None) -> None:
+    """Map the spans and metrics of agent frameworks, and leave in the export what belongs to runtimes.
+
+    `received_at` is None for a file, whose records are observed at their own times.
+    """
+    framework_spans: list[Span] = []
+    runtime_spans: list[Span] = []
+    prefixes, needs_time = tables.runtime_prefixes, received_at is None
+    for span in export.spans:
+        if error := _validate(span, needs_time):
+            export.reject("span", span.position, error)
+        else:
+            (runtime_spans if span.name.startswith(prefixes) else framework_spans).append(span)
+    mapper.map_spans(framework_spans, export, received_at)
+    for resource, at in export.metrics:
+        mapper.map_metrics(resource, at, received_at)
+    export.spans, export.metrics = runtime_spans, []
 
 
 def _cause(error: Exception) -> str:

@@ -6,10 +6,11 @@ cached, so a redelivered span gives the same event. When that parent turns out t
 """
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from headway.model.events import ToolFinished, WaitStarted
 from headway.otlp.cache import LruCache
@@ -26,7 +27,18 @@ _MAX_PAUSES_PER_KEY = 64
 _NO_SPAN = (b"", bytes(8))
 
 
-class Trace(Struct, eq=False):
+class _Linked(Struct, eq=False):
+    """A struct that may refer back to itself. Pickle can restore a cycle only through state that is set later."""
+
+    def __reduce__(self) -> Any:
+        return type(self), (None,) * (len(self.__struct_fields__) - len(self.__struct_defaults__)), astuple(self)
+
+    def __setstate__(self, values: tuple[object, ...]) -> None:
+        for name, value in zip(self.__struct_fields__, values, strict=True):
+            setattr(self, name, value)
+
+
+class Trace(_Linked):
     id: str
     suffix: str
     """Ends its spans' names. A span id is unique only within its trace, and one operation holds many traces."""
@@ -54,7 +66,7 @@ class Node:
         self.parent = self.name if self.is_root else span.parent_id.hex() + trace.suffix
 
 
-class SpanRun(Struct, eq=False):
+class SpanRun(_Linked):
     """What the mapper knows so far of a run that is made of spans."""
 
     name: str

@@ -22,7 +22,7 @@ from headway.outcomes.refuter import Refuter
 from headway.outcomes.schedules import ScheduleMonitor
 from headway.outcomes.workspace.host import Host
 from headway.server import clock
-from headway.server.judge_cache import CachedJudge, Transitions
+from headway.server.cached_judge import CachedJudge, Transitions
 from headway.server.pipeline import Pipeline
 from headway.server.threads import Confined
 from headway.storage import verdicts

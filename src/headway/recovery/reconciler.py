@@ -21,8 +21,8 @@ from headway.recovery import actions, lifecycle, repository, routing
 from headway.recovery.actions import PlannedAction
 from headway.recovery.deadlock import edge_to_break
 from headway.recovery.model import Recovery
+from headway.server.cached_judge import Transitions
 from headway.server.downtime import Downtime
-from headway.server.judge_cache import Transitions
 from headway.storage import key_value
 
 WaitKey = tuple[str, str, str]

@@ -15,6 +15,10 @@ from headway.model.records import Problem, Process, Terminal
 from headway.runtimes.prices import Prices
 
 
+def _cannot_tell(_: Process) -> None:
+    return None
+
+
 class Environment:
     """What readers need from the host. It is long-lived, and used by one thread."""
 
@@ -22,7 +26,7 @@ class Environment:
         self,
         *,
         key: bytes = b"",
-        is_alive: Callable[[Process], bool | None] = lambda _: None,
+        is_alive: Callable[[Process], bool | None] = _cannot_tell,
         followed: Container[str] = (),
     ) -> None:
         self.fingerprints = Fingerprinter(key)

@@ -27,14 +27,15 @@ _LOCAL_PROVIDERS = frozenset({"ollama", "ollamachat", "lmstudio", "llamacpp", "l
 _PROVIDER_IDS = {"azure.ai.openai": "azure", "azure.ai.inference": "azure", "x_ai": "x-ai", "gcp.gen_ai": "google"}
 _FREE = [(-1, [0.0])]
 
+Rates = Mapping[str, tuple[float, float, float, float]]
+"""By model, in lower case: dollars for a token of input, output, cache reading and cache writing."""
 Rate = tuple[tuple[int, float], ...]
 """Dollars a token, each with the size of prompt above which it applies, largest first."""
 
 
 class Prices:
     def __init__(self) -> None:
-        self.own: Mapping[str, tuple[float, float, float, float]] = {}
-        """By model, in lower case: dollars for a token of input, output, cache reading and cache writing."""
+        self.own: Rates = {}
 
     def cost(
         self,

@@ -1,6 +1,7 @@
 """Assemble the server: the pipeline, the features that subscribe to it, and the jobs that run beside it."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -28,9 +29,10 @@ from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
 from headway.runtimes.registry import load_runtimes
 from headway.server import clock
+from headway.server.cached_judge import Transitions
 from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
-from headway.server.judge_cache import Transitions
+from headway.server.judge_loader import JudgeLoader, load_judges
 from headway.server.monitor import Job, Monitor
 from headway.server.pipeline import Pipeline
 from headway.server.receive import EvidenceReceiver, drain_spool
@@ -39,8 +41,10 @@ from headway.server.tailer import Tailer
 from headway.server.threads import Confined
 from headway.storage import replicas, retention, verdicts
 from headway.storage.database import Database
+from headway.storage.snapshots import Snapshots
 
 RETENTION_EVERY_S = 3600.0
+SNAPSHOTS_KEPT_S = 7 * 24 * 3600.0
 OPERATIONS_DROPPED_AT_ONCE = 500
 OWNERSHIP_AWAITS_EVIDENCE_S = 600.0
 
@@ -124,8 +128,10 @@ class App:
         self.incidents = features.incidents
         # The writer and the tailer each need their own.
         new_environment = partial(Environment, key=key, is_alive=is_alive)
-        self.receiver = EvidenceReceiver(monitor.ingest, pipeline, new_environment())
-        tailer = Tailer(new_environment(), data, diagnostics, lambda work: monitor.pipeline.submit(work).result())
+        self.receiver = EvidenceReceiver(monitor, pipeline, new_environment())
+        self._snapshots, pipeline.judges.has_loader = Snapshots(data, key), True
+        loader = JudgeLoader(database, pipeline.downtime.blind, self._snapshots, monitor.pipeline.wait_for)
+        tailer = Tailer(new_environment(), data, diagnostics, monitor.pipeline.wait_for)
         leadership, contracts = Leadership(database), monitor.confine(features.contracts)
 
         async def follow() -> None:
@@ -138,6 +144,8 @@ class App:
             "clock": partial(follow_database_clock, monitor),
             "contracts": leadership.job(partial(apply_contracts, contracts, is_leader=True), follow),
             "spool": partial(drain_spool, monitor, self.receiver),
+            "loader": partial(load_judges, monitor, loader),
+            "worker": self.receiver.frameworks.follow_load,
             "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
             "retention": leadership.job(self._drop_old_history),
             "recoveries": leadership.job(partial(run_recoveries, self.dispatcher)),
@@ -159,6 +167,7 @@ class App:
             await asyncio.sleep(min(max(retention_s / 10, 1), 60))
             while await self._features.call(lambda each, now: each.drop_expired(now - self.monitor.config.retention_s)):
                 pass
+            await asyncio.to_thread(self._snapshots.drop_older, time.time() - min(retention_s, SNAPSHOTS_KEPT_S))
             await self.monitor.write(ownership.drop_unused, clock.now() - OWNERSHIP_AWAITS_EVIDENCE_S)
             await asyncio.sleep(min(retention_s / 10, RETENTION_EVERY_S))
 

@@ -5,6 +5,7 @@ The evaluator has no thread or clock of its own. A subscriber that raises loses 
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 import sqlalchemy as sa
@@ -13,11 +14,12 @@ from msgspec.structs import replace
 from headway.engine.judge import Judge
 from headway.engine.run import RunState
 from headway.model.events import Event, Instant, RunKey
+from headway.server.cached_judge import CachedJudge, Transitions
 from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
 from headway.server.downtime import Downtime
 from headway.server.ingest import Ingestor
-from headway.server.judge_cache import CachedJudge, JudgeCache, Transitions
+from headway.server.judge_cache import LONG, JudgeCache
 from headway.storage import event_log, verdicts
 from headway.storage.database import Database, StoreUnavailable
 from headway.storage.event_log import Operations
@@ -27,6 +29,10 @@ from headway.storage.verdicts import Judged
 
 RETRY_AFTER_S = 60.0
 CACHE_TRIMMED_EVERY_S = 5.0
+# A request waits for the writer to finish what it is doing, so each piece of work is kept short.
+OPERATIONS_AT_ONCE = 200
+RUNS_AT_ONCE = 200
+EVENTS_AHEAD_AT_ONCE = 400
 
 Group = TypeVar("Group", CachedJudge, Transitions)
 PerGroup = Callable[[Group, Instant], Iterable[Event]]
@@ -108,6 +114,10 @@ class Evaluator:
         """Only the leader is given the operations that other replicas have left to it."""
         self.half_read: set[str] = set()
         """The operations whose log is being read in batches. They are not due, whatever else arrives for them."""
+        self.loading: set[str] = set()
+        """The operations that are left to the loader. They are not due either, until it has built their judges."""
+        self.has_unsaved_changes = False
+        """Whether the latest evaluation left some changes for the next."""
         self._interrupted: set[str] = set()
         self._database, self._ingestor, self._cache = database, ingestor, cache
         self._downtime, self._configs, self._diagnostics = downtime, configs, diagnostics
@@ -124,7 +134,13 @@ class Evaluator:
         self._configs.reload(now)
         if abs(now - self._trimmed_at) >= CACHE_TRIMMED_EVERY_S:
             self._trimmed_at = now
-            self._cache.trim(now)
+            if surplus := self._cache.surplus(now):
+                with self._database.transaction() as connection:
+                    self._cache.retire(connection, surplus)
+
+    def is_behind(self, operation: str) -> bool:
+        """Return whether the operation has stored evidence that cannot be judged just yet."""
+        return operation in self.half_read or operation in self.loading
 
     def due(self, now: Instant) -> Operations:
         """Return the operations that have new evidence, or whose deadline has passed."""
@@ -133,12 +149,44 @@ class Evaluator:
             self._interrupted.clear()
         with self._database.transaction() as connection:
             due = verdicts.due(connection, now, self.is_leader)
-        return {id: name for id, name in due.items() if name not in self.half_read}
+        return {id: name for id, name in due.items() if not self.is_behind(name)}
+
+    def plan(self, now: Instant, *, is_busy: bool) -> list[Operations]:
+        """Return what is due, in pieces that are quick to evaluate. A busy server leaves out what can wait."""
+        due = self.due(now)
+        if is_busy:
+            due = {id: name for id, name in due.items() if not ((each := self._cache.get(name)) and each.can_wait(now))}
+        if not due:
+            return []
+        with self._database.transaction() as connection:
+            backlog = self._cache.backlog(connection, due)
+        pieces, events = [Operations()], 0
+        for id, name in due.items():
+            events += (own := backlog.get(id, 0))
+            if pieces[-1] and (events > LONG or len(pieces[-1]) >= OPERATIONS_AT_ONCE):
+                pieces.append({})
+                events = own
+            pieces[-1][id] = name
+        return pieces
+
+    def judge_ahead(self, now: Instant) -> bool:
+        """Advance some of the judges that have new events, in memory only. Return whether others are left."""
+        self.tick(now)
+        behind, events = self._cache.behind, 0
+        for cached in list(islice(behind, EVENTS_AHEAD_AT_ONCE)):
+            behind.pop(cached, None)
+            if cached.pending and self.half_read.isdisjoint(cached.operations.values()):
+                events += len(cached.pending)
+                self._advance(cached, now)
+            if events >= EVENTS_AHEAD_AT_ONCE:
+                break
+        return bool(behind)
 
     def evaluate(self, operations: Operations, now: Instant, *, wait: bool = False) -> bool:
         """Judge operations, store their verdicts, and call the subscribers. Return whether all of that succeeded.
 
-        Operations that another replica is evaluating are skipped, unless `wait` is set.
+        Unless `wait` is set, it skips what another replica is evaluating and what is left to the loader, and it
+        stores only some of an operation's changes if there are many. Such operations stay due.
         """
         self.tick(now)
         failed: set[int] = set()
@@ -146,11 +194,14 @@ class Evaluator:
             # The second pass takes in what the subscribers added during the first.
             for is_first_pass in (True, False):
                 with self._database.transaction() as connection:
+                    for group in () if wait else self._cache.long_absent(connection, operations):
+                        self.loading.update(group.values())
+                        operations = {id: name for id, name in operations.items() if id not in group}
                     loaded = self._cache.load(connection, operations, None if wait else now)
                     judges = [each for each in loaded if self._advance(each, now)]
                     added = self.subscribers.call_each(self.subscribers.before_save, judges, now, failed)
                     if not (added and is_first_pass):
-                        transitions = self._save(connection, loaded, judges, now)
+                        transitions = self._save(connection, loaded, judges, now, None if wait else RUNS_AT_ONCE)
                         self.subscribers.call_in_transaction(connection, transitions, now, failed)
                         self._retry_later(connection, transitions, failed, now)
                         break
@@ -165,6 +216,7 @@ class Evaluator:
         return not failed and len(transitions) == len(loaded)
 
     def _advance(self, cached: CachedJudge, now: Instant) -> bool:
+        self._cache.behind.pop(cached, None)
         try:
             cached.advance(now)
         except Exception:
@@ -173,18 +225,24 @@ class Evaluator:
         return True
 
     def _save(
-        self, connection: sa.Connection, loaded: list[CachedJudge], judges: list[CachedJudge], now: Instant
+        self,
+        connection: sa.Connection,
+        loaded: list[CachedJudge],
+        judges: list[CachedJudge],
+        now: Instant,
+        limit: int | None,
     ) -> list[Transitions]:
         transitions, rows = list[Transitions](), list[Judged]()
         for cached in judges:
             try:
-                changes, judged = cached.take_changes()
+                changes, judged = cached.take_changes(limit)
             except Exception:
                 self._report_failure(cached.name)
                 continue
             self._diagnostics.clear("internal", ("operation", cached.name))
             transitions.append(changes)
             rows += judged
+        self.has_unsaved_changes = any(each.due_at == UNJUDGED for each in transitions)
         unjudged = {id for each in loaded for id in each.operations}.difference(row.operation_id for row in rows)
         verdicts.set_due(connection, unjudged, now + RETRY_AFTER_S)
         attention = frozenset(verdicts.save(connection, rows, now))

@@ -4,8 +4,10 @@ import asyncio
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
+from math import exp
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -21,6 +23,8 @@ from headway.storage.event_log import Append, Appended
 
 BYTES_QUEUED_AT_MOST = 64 << 20
 REQUESTS_QUEUED_AT_MOST = 500
+FLOOD_EVENTS_PER_S, FLOOD_SHARE_OF_TIME = 2000, 0.6
+FLOOD_PAUSES_AT_MOST_S = 0.03
 
 Result = TypeVar("Result")
 
@@ -69,28 +73,37 @@ class IngestQueue:
     """Group commit: all the requests that are waiting share one transaction, and so one wait for the disk."""
 
     def __init__(self, ingestor: Confined[Ingestor], on_commit: Callable[[Exception | None], None]) -> None:
-        self.busy_s = 0.0
-        """The total time that the writer has spent on requests."""
+        self._load = 0.0
+        """The requests of about the last second, as a share of what counts as a flood."""
+        self._committed_at = 0.0
         self._ingestor, self._on_commit = ingestor, on_commit
         self._queue: deque[tuple[Callable[[], tuple[Any, Append]], Future[Any]]] = deque()
-        self._bytes_queued = 0
+        self._bytes_queued = self._requests_queued = 0
 
-    async def submit(self, parse: Callable[[], tuple[Result, Append]], size: int = 0) -> Result:
-        """Call `parse` on the writer's thread, and return its result once its events are committed.
+    @property
+    def is_flooded(self) -> bool:
+        """Whether evidence has been arriving fast, and more is on its way."""
+        quiet_s = time.monotonic() - self._committed_at
+        return self._load * exp(-quiet_s) > 1 and (self._requests_queued > 0 or quiet_s < FLOOD_PAUSES_AT_MOST_S)
 
-        `size` is the bytes that a sender's request holds until then. With none, it is never refused as Overloaded.
-        """
-        if size and (self._bytes_queued > BYTES_QUEUED_AT_MOST or len(self._queue) > REQUESTS_QUEUED_AT_MOST):
+    @contextmanager
+    def admitting(self, size: int) -> Iterator[None]:
+        """Count a sender's request and its bytes until it is committed, or raise Overloaded."""
+        if size and (self._bytes_queued > BYTES_QUEUED_AT_MOST or self._requests_queued > REQUESTS_QUEUED_AT_MOST):
             raise Overloaded
+        self._bytes_queued, self._requests_queued = self._bytes_queued + size, self._requests_queued + 1
+        try:
+            yield
+        finally:
+            self._bytes_queued, self._requests_queued = self._bytes_queued - size, self._requests_queued - 1
+
+    async def submit(self, parse: Callable[[], tuple[Result, Append]]) -> Result:
+        """Call `parse` on the writer's thread, and return its result once its events are committed."""
         done: Future[Result] = Future()
         done.set_running_or_notify_cancel()
-        self._bytes_queued += size
         self._queue.append((parse, done))
         self._ingestor.submit(self._commit)
-        try:
-            return await asyncio.wrap_future(done)
-        finally:
-            self._bytes_queued -= size
+        return await asyncio.wrap_future(done)
 
     def _commit(self, ingestor: Ingestor, now: Instant) -> None:
         began, batches, results = time.monotonic(), [], []
@@ -115,7 +128,10 @@ class IngestQueue:
                 self._on_commit(None)
             for done, result in results:
                 done.set_result(result)
-        self.busy_s += time.monotonic() - began
+        ended, events = time.monotonic(), sum(len(batch.events) for batch in batches)
+        added = max(events / FLOOD_EVENTS_PER_S, (ended - began) / FLOOD_SHARE_OF_TIME)
+        if events:
+            self._load, self._committed_at = self._load * exp(self._committed_at - ended) + added, ended
 
 
 def _no_later_than(now: Instant, batch: Append) -> Append:

@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -25,13 +25,11 @@ from headway.storage.event_log import Operations
 
 POLL_S, SHARED_POLL_S = 0.5, 0.25
 """How often to look for passed deadlines, and for what other replicas have stored."""
-OPERATIONS_EVALUATED_AT_ONCE = 250
-EVALUATION_YIELDS_FOR_S = 3.0
+PAUSE_S = 0.05
+GATHERS_FOR_S, SHARED_GATHERS_FOR_S = 0.5, 3.0
+"""How long a flood of evidence may put off an evaluation. A replica cannot judge ahead, so it waits longer."""
 STORE_RETRIED_AFTER_S = 1.0
 JOB_RESTARTS_AFTER_S = 5.0
-
-_LOAD_SAMPLE_S = 0.05
-_SATURATED = 0.6
 
 Result = TypeVar("Result")
 Args = ParamSpec("Args")
@@ -56,9 +54,11 @@ class Monitor:
         self.ingest = IngestQueue(self.confine(pipeline.ingestor), self._note_write)
         self._configs = pipeline.configs
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._appended = asyncio.Event()
+        self.has_work = asyncio.Event()
+        """Set when some operation may have become due."""
+        self.needs_loader = asyncio.Event()
         self._evaluated = asyncio.Event()
-        pipeline.ingestor.listeners.append(lambda _: self._on_loop(self._appended.set))
+        pipeline.ingestor.listeners.append(lambda _: self._on_loop(self.has_work.set))
 
     @property
     def config(self) -> Config:
@@ -144,33 +144,44 @@ class Monitor:
         self.diagnostics.set("database", "write", cause if error else None)
 
     async def _evaluate_what_is_due(self) -> None:
+        has_more = False
         while True:
-            await self._yield_to_ingest()
-            self._appended.clear()
-            due = iter((await self.pipeline.call(self._due)).items())
-            while chunk := dict(islice(due, OPERATIONS_EVALUATED_AT_ONCE)):
-                await self.pipeline.call(lambda pipeline, now: pipeline.evaluator.evaluate(chunk, now))
+            if not has_more:
+                await self._let_evidence_gather()
+            self.has_work.clear()
+            has_more, is_busy = False, self.ingest.is_flooded
+            for piece in await self.pipeline.call(partial(self._plan, is_busy)):
+                has_more |= await self.pipeline.call(partial(self._evaluate, piece))
                 self._evaluated.set()
                 self._evaluated = asyncio.Event()
-            await wait_for(self._appended, SHARED_POLL_S if self.database.is_shared else POLL_S)
+            if not (has_more or is_busy):
+                await wait_for(self.has_work, SHARED_POLL_S if self.database.is_shared else POLL_S)
 
-    def _due(self, pipeline: Pipeline, now: Instant) -> Operations:
+    def _plan(self, is_busy: bool, pipeline: Pipeline, now: Instant) -> list[Operations]:
         if self.store_fault:
             # A small write shows whether the fault is over.
             pipeline.downtime.save(now)
             self._note_write(None)
         pipeline.evaluator.tick(now)
-        return pipeline.evaluator.due(now)
+        if pipeline.judges.has_retired:
+            self._on_loop(self.needs_loader.set)
+        return pipeline.evaluator.plan(now, is_busy=is_busy)
 
-    async def _yield_to_ingest(self) -> None:
-        """While the writer is saturated with evidence, let it gather: a verdict costs more to save than ten events.
+    def _evaluate(self, piece: Operations, pipeline: Pipeline, now: Instant) -> bool:
+        pipeline.evaluator.evaluate(piece, now)
+        if pipeline.evaluator.loading:
+            self._on_loop(self.needs_loader.set)
+        return pipeline.evaluator.has_unsaved_changes
+
+    async def _let_evidence_gather(self) -> None:
+        """While evidence floods in, judge it in memory only: a verdict costs more to store than ten events to judge.
 
         The first pause also lets every job start before the first verdicts.
         """
-        deadline = time.monotonic() + EVALUATION_YIELDS_FOR_S
-        while time.monotonic() < deadline:
-            began, before = time.monotonic(), self.ingest.busy_s
-            await asyncio.sleep(_LOAD_SAMPLE_S)
-            await self.pipeline.call(lambda *_: None)
-            if self.ingest.busy_s - before < _SATURATED * (time.monotonic() - began):
-                return
+        deadline = time.monotonic() + (SHARED_GATHERS_FOR_S if self.database.is_shared else GATHERS_FOR_S)
+        if not self.ingest.is_flooded:
+            await asyncio.sleep(PAUSE_S)
+        while self.ingest.is_flooded and time.monotonic() < deadline:
+            self.has_work.clear()
+            if not await self.pipeline.call(lambda pipeline, now: pipeline.evaluator.judge_ahead(now)):
+                await wait_for(self.has_work, PAUSE_S)

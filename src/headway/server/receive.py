@@ -14,12 +14,12 @@ from headway.auth.tokens import LOCAL, LOCAL_VERIFIER, LOCAL_WRITER, Principal, 
 from headway.client import credentials, spool
 from headway.model.events import Event, Instant, WaitStarted
 from headway.otlp.export import Signal
-from headway.otlp.receiver import Receiver
+from headway.otlp.receiver import FrameworkReceiver, Mapped, Request, RuntimeReceiver, decode, receive_from
 from headway.runtimes.api import Environment
 from headway.runtimes.body_limits import TooLarge
 from headway.server import clock
-from headway.server.ingest import IngestQueue
 from headway.server.monitor import Monitor
+from headway.server.offload import Offloaded
 from headway.server.parse_events import Receipt, parse_events
 from headway.server.pipeline import Pipeline
 from headway.storage.event_log import Append
@@ -29,19 +29,23 @@ PAUSED_RUNS_RECALLED_AT_MOST = 2000
 SPOOL_POLL_S = 1.0
 SPOOLED_FILES_AT_ONCE = 200
 
+_WORKER_MODULES = ("headway.otlp.receiver", "genai_prices.data")
+
 
 class EvidenceReceiver:
     """Its public methods are for the event loop, and return once the evidence is committed."""
 
-    def __init__(self, queue: IngestQueue, pipeline: Pipeline, environment: Environment) -> None:
-        self._queue, self._pipeline, self._environment = queue, pipeline, environment
+    def __init__(self, monitor: Monitor, pipeline: Pipeline, environment: Environment) -> None:
+        self._monitor, self._queue, self._pipeline, self._environment = monitor, monitor.ingest, pipeline, environment
         self._ownership = ownership.Ownership(pipeline.database)
         # One for each writer, so that one's spans cannot change how another's are read.
-        self._receivers: dict[str, Receiver] = {}
+        self._runtimes: dict[str, RuntimeReceiver] = {}
+        self.frameworks = Offloaded(dict[str, FrameworkReceiver], "mapper", modules=_WORKER_MODULES)
 
     async def add_events(self, sender: Sender, body: bytes, behind_s: float | None) -> Receipt:
         """Add native events. With `behind_s` they keep their `observed_at`, read from a clock that far behind."""
-        return await self._queue.submit(partial(self._parse_events, sender, body, clock.now(), behind_s), len(body))
+        with self._queue.admitting(len(body)):
+            return await self._queue.submit(partial(self._parse_events, sender, body, clock.now(), behind_s))
 
     async def add_spooled(self, files: Sequence[tuple[Sender, bytes]], behind_s: float) -> list[Receipt | TooLarge]:
         """Add files of native events in one commit, so that no verdict rests on half of what a run spooled."""
@@ -64,20 +68,37 @@ class EvidenceReceiver:
         self, sender: Sender, signal: Signal, body: bytes, *, is_json: bool
     ) -> tuple[bytes, str | None]:
         """Add an OTLP export. Return the reply, and why some of the export was refused, if it was."""
-        now = clock.now()
+        now, writer = clock.now(), sender.principal.name
 
         def parse() -> tuple[tuple[bytes, str | None], Append]:
             self._environment.prices.own = self._pipeline.configs.latest.rates
-            if (writer := sender.principal.name) not in self._receivers:
-                waits = self._open_pauses(writer, now)
-                self._receivers[writer] = Receiver(self._environment, self._pipeline.followed, waits)
-            reply, events = self._receivers[writer].receive(signal, body, is_json=is_json, received_at=now)
-            admitted, refused, _ = admit(self._ownership, sender, events, now)
+            runtimes = self._runtime_receiver(writer)
+            export, events = mapped or (decode(signal, body, is_json, runtimes.tables), [])
+            reply, more = runtimes.receive(signal, export, is_json, now)
+            admitted, refused, _ = admit(self._ownership, sender, events + more, now)
             if cause := next(iter(refused.values()), None):
                 self._report(sender, "telemetry", f"was refused: {cause}")
             return (reply, cause), Append(admitted, derived=True)
 
-        return await self._queue.submit(parse, len(body))
+        with self._queue.admitting(len(body)):
+            # Only runtimes send logs.
+            mapped = None if signal == "logs" else await self._map_frameworks(writer, (signal, body, is_json, now))
+            return await self._queue.submit(parse)
+
+    async def _map_frameworks(self, writer: str, request: Request) -> Mapped:
+        rates, new = self._monitor.config.rates, None
+        while not (mapped := await self.frameworks.call(receive_from, writer, request, rates, new)):
+            new = await self._monitor.pipeline.call(lambda _, now: self._framework_receiver(writer, now))
+        return mapped
+
+    def _runtime_receiver(self, writer: str) -> RuntimeReceiver:
+        if writer not in self._runtimes:
+            self._runtimes[writer] = RuntimeReceiver(self._environment, self._pipeline.followed)
+        return self._runtimes[writer]
+
+    def _framework_receiver(self, writer: str, now: Instant) -> FrameworkReceiver:
+        tables = self._runtime_receiver(writer).tables
+        return FrameworkReceiver(self._environment.fingerprints.key, tables, self._open_pauses(writer, now))
 
     def _parse_events(
         self, sender: Sender, body: bytes, now: Instant, behind_s: float | None

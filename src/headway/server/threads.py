@@ -24,6 +24,10 @@ class Confined(Generic[Owned]):
         """Queue `work(object, now)` on the object's thread. The clock is read there, when its turn comes."""
         return self._thread.submit(lambda: work(self._owned, clock.now()))
 
+    def wait_for(self, work: Callable[[Owned, Instant], Result]) -> Result:
+        """Do as `call` does, from a thread that may block."""
+        return self.submit(work).result()
+
     async def call(self, work: Callable[[Owned, Instant], Result]) -> Result:
         """Run `work(object, now)` on the object's thread, and return its result."""
         return await asyncio.wrap_future(self.submit(work))

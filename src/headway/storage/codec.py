@@ -5,11 +5,14 @@ a row that was written before a field existed is then shorter, and takes the def
 left off when they are empty, because an event that is sent again is known by its bytes.
 """
 
+from collections.abc import Callable
+from functools import cache
 from operator import attrgetter
 
 import msgspec
 
 from headway.model import events as ev
+from headway.model.pickling import constructor
 
 COMMON = "id run source event_at boot_id source_seq depends_on elapsed_s clock_error_s trace_id"
 _STARTED = (
@@ -56,7 +59,6 @@ _GETTERS = {
     kind: (number, attrgetter(*fields), len(LAYOUTS[kind].partition("|")[2].split()))
     for number, (kind, fields) in enumerate(_FIELDS)
 }
-_TUPLES = ("depends_on", "checks", "metrics", "subjects", "claims")
 
 # Sorted, so that a redelivered event has the same bytes whatever the order of its `versions`.
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
@@ -74,9 +76,10 @@ def encode_event(event: ev.Event) -> bytes:
 
 def decode_event(body: bytes, operation: str, observed_at: ev.Instant) -> ev.Event:
     number, *values = _decode(body)
-    kind, names = _FIELDS[int(number)]
-    fields = dict(zip(names, values, strict=False))
-    for name in _TUPLES:
-        if name in fields:
-            fields[name] = tuple(fields[name])
-    return kind(operation=operation, observed_at=observed_at, **fields)
+    return _constructor(number, len(values))(operation, observed_at, *values)
+
+
+@cache
+def _constructor(number: int, stored: int) -> Callable[..., ev.Event]:
+    kind, names = _FIELDS[number]
+    return constructor(kind, ("operation", "observed_at", *names[:stored]))

@@ -140,6 +140,23 @@ def events_after(connection: sa.Connection, wanted: Operations, after: int) -> I
         yield row_id, decode_event(body, wanted[id], observed_at)
 
 
+def count_events(connection: sa.Connection, ids: Iterable[int]) -> dict[int, int]:
+    query = sa.select(events.c.operation_id, sa.func.count()).group_by(events.c.operation_id)
+    return {row[0]: row[1] for row in select_in(connection, query, events.c.operation_id, ids)}
+
+
+def last_row(connection: sa.Connection, id: int) -> int:
+    """Return the row id of an operation's latest event."""
+    return connection.scalar(sa.select(sa.func.max(events.c.id + 0)).where(events.c.operation_id == id)) or 0
+
+
+def outline(connection: sa.Connection, id: int, up_to: int) -> tuple[object, ...]:
+    """Return figures that tell an operation's events up to a row id from any others."""
+    count, latest = sa.func.count(), sa.func.max(events.c.observed_at)
+    query = sa.select(count, latest, sa.func.sum(events.c.digest % (1 << 30)))
+    return tuple(connection.execute(query.where(events.c.operation_id == id, events.c.id + 0 <= up_to)).one())
+
+
 def add_blind_period(connection: sa.Connection, ended_at: Instant, length_s: float) -> None:
     row = insert(connection, blind_periods).values(ended_at=ended_at, length_s=length_s)
     connection.execute(row.on_conflict_do_nothing())

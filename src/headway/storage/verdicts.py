@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
+from msgspec import UNSET, UnsetType
 
 from headway.engine.report import Assessment, Successes, awaits_prompt, is_cleared, latest_successes, succeeded
 from headway.model.events import Instant, RunKey
@@ -19,11 +20,12 @@ AWAITS_LEADER = UNJUDGED - 1
 """The `due_at` of an operation that a replica has judged, but whose contracts only the leader can apply."""
 
 _encode = msgspec.msgpack.Encoder().encode
+_UPDATE_OPERATION = operations.update().where(operations.c.id == sa.bindparam("row"))
 
 
 class Judged(NamedTuple):
     operation_id: int
-    record: OperationRecord | None  # None if the operation turned out to be an alias of another.
+    record: OperationRecord | UnsetType | None  # Unset if unchanged, and None if it turned out to be an alias.
     due_at: Instant
     last_evidence_at: Instant
     assessments: Sequence[Assessment]  # Of the runs that may have changed.
@@ -47,17 +49,19 @@ def save(connection: sa.Connection, judged: Sequence[Judged], now: Instant = inf
         return set()
     key_value.lock(connection)
     connection.execute(
-        operations.update().where(operations.c.id == sa.bindparam("row")),
+        _UPDATE_OPERATION,
         [
             {
                 "row": each.operation_id,
                 "due_at": None if each.due_at == inf else each.due_at,
                 "last_evidence_at": each.last_evidence_at,
-                "record": each.record and _encode(each.record),
             }
             for each in judged
         ],
     )
+    if described := [each for each in judged if each.record is not UNSET]:
+        records = [{"row": each.operation_id, "record": each.record and _encode(each.record)} for each in described]
+        connection.execute(_UPDATE_OPERATION, records)
     for each in judged:
         if each.record is None:
             connection.execute(runs.delete().where(runs.c.operation_id == each.operation_id))

@@ -25,6 +25,7 @@ from headway.server.parse_events import Receipt
 from headway.storage.database import StoreUnavailable
 from headway.web.access import authenticator_of, principal_of
 from headway.web.bodies import AnyRequest, body_of, http_error, read_json
+from headway.workers import WorkerFailed
 
 MAX_EVENTS_BODY = 16 << 20
 MAX_OTLP_BODY = 64 << 20
@@ -44,6 +45,8 @@ async def _committed(adding: Awaitable[Value]) -> Value:
         raise http_error(429, "Headway is overloaded; send it again") from None
     except StoreUnavailable as error:
         raise http_error(503, f"nothing was stored: {error}") from None
+    except WorkerFailed:
+        raise http_error(503, "nothing was stored: a worker process ended; send it again") from None
     except TooLarge as error:
         raise http_error(413, str(error)) from None
     except ValueError as error:
