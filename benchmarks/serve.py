@@ -39,12 +39,17 @@ def fresh_server() -> Iterator[tuple[Server, float]]:
             yield server, time.perf_counter() - began
 
 
+def processes(server: Server) -> list[psutil.Process]:
+    """The server and its workers."""
+    return [own := psutil.Process(server.process.pid), *own.children()]
+
+
 def cpu_s(server: Server) -> float:
-    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
+    return sum(sum(each.cpu_times()[:4]) for each in processes(server))
 
 
 def megabytes(server: Server) -> float:
-    return psutil.Process(server.process.pid).memory_info().rss / 1e6
+    return sum(each.memory_info().rss for each in processes(server)) / 1e6
 
 
 def judged(server: Server) -> None:

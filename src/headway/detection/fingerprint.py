@@ -12,8 +12,9 @@ The hook imports this module on every tool call: keep its imports light.
 """
 
 import json
-from codecs import utf_16_be_decode, utf_16_be_encode
+from codecs import utf_16_be_decode
 from functools import lru_cache
+from struct import pack
 
 from xxhash import xxh3_128_digest, xxh32_intdigest
 
@@ -117,7 +118,7 @@ class Fingerprinter:
         words = text.split()
         pairs = map(b" ".join, zip(words, words[1:])) if len(words) > 1 else words  # noqa: B905, RUF007 (faster)
         smallest = _smallest(list(map(xxh32_intdigest, pairs)), samples)
-        return utf_16_be_encode("".join([chr(pair & 0x7FFF) for pair in smallest]))[0].translate(self._substitution)
+        return pack(f">{len(smallest)}H", *[pair & 0x7FFF for pair in smallest]).translate(self._substitution)
 
 
 def _smallest(hashes: list[int], count: int) -> list[int]:

@@ -77,13 +77,22 @@ def _unquoted_lines(text: str) -> Iterator[str]:
 
 def _plain(line: str) -> str:
     """Remove a line's markup. A table row reads as "label: value"."""
-    line = re.sub(r"`++([^`]*+)`*+", _name_code, line)
-    line = re.sub(_QUOTATION + r"|~~[^~]*~~", "QUOTE", re.sub(_LINK, r"\1", line))
-    line = re.sub(r"https?://\S*[^\s.,?)]", "CODE", line)
-    line = re.sub(r"\b(?=[a-f]{0,39}\d)[0-9a-f]{7,40}\b", "SHA", line)
+    # Most lines have none of a pattern's characters, and looking for those is far quicker than the pattern.
+    if "`" in line:
+        line = re.sub(r"`++([^`]*+)`*+", _name_code, line)
+    if "](" in line:
+        line = re.sub(_LINK, r"\1", line)
+    if '"' in line or "'" in line or "“" in line or "~~" in line:
+        line = re.sub(_QUOTATION + r"|~~[^~]*~~", "QUOTE", line)
+    if "://" in line:
+        line = re.sub(r"https?://\S*[^\s.,?)]", "CODE", line)
+    if re.search("[0-9a-f][0-9a-f]{6}", line):
+        line = re.sub(r"\b(?=[a-f]{0,39}\d)[0-9a-f]{7,40}\b", "SHA", line)
     if line.startswith("|"):
         line = ": ".join(cell.strip() for cell in line.strip("|").split("|"))
-    line = " ".join(re.sub(_DECORATION, "", re.sub(_TICKS, " ✓ ", line)).split())
+    if "_" in line or "[x]" in line or not line.isascii():
+        line = re.sub(_DECORATION, "", re.sub(_TICKS, " ✓ ", line))
+    line = " ".join(line.replace("*", "").split())
     return line.removeprefix("✓ ").replace(" \u2013 ", " — ").replace(" - ", " — ")
 
 

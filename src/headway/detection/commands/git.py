@@ -109,7 +109,8 @@ def _shows_subject(step: Step, output: str) -> bool:
     options, _ = split_options(step.words, ("-m", "-am", "-qm", "-qam", "--message"))
     message = next((value for option, value in options if option.endswith(("m", "message")) and value), step.stdin)
     subject = message.strip().partition("\n")[0][:200]
-    return bool(subject) and bool(re.search(rf"(?m)^[0-9a-f]{{7,40}} (?:\(.{{1,200}}\) )?{re.escape(subject)}", output))
+    before = (line.partition(subject)[0] for line in output.split("\n") if subject and subject in line)
+    return any(re.fullmatch(r"[0-9a-f]{7,40} (?:\(.{1,200}\) )?", text) for text in before)
 
 
 def _push_result(step: Step, output: str) -> Result:
