@@ -16,6 +16,7 @@ from headway.engine.timeline import Timeline, timeline_of
 from headway.engine.titles import Titles
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
 from headway.model.parsing import duration
+from headway.model.period_report import GroupBy, PeriodReport
 from headway.model.records import Report, RunRecord, Terminal
 from headway.model.time import as_datetime
 from headway.outcomes.binding import Folders, bind_limits
@@ -51,12 +52,8 @@ def window_seconds(window: timedelta | float | str | None) -> float:
 
 def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Report:
     batch = reading.batch
-    events = batch.events + bind_limits(_seen(reading), reading.config.tasks, batch.folders)
     terminals = {name: Terminal(each.name, each.pid, each.alive, each.resume) for name, each in batch.terminals.items()}
-    judged = _judges(events, reading.now, window_s, on_progress)
-    if reading.is_present:
-        judged = (_with_refutations(each, batch.folders, Fingerprinter(reading.key), reading.now) for each in judged)
-    found = report(judged, reading.now, terminals, Titles(batch.titles))
+    found = report(_bound_judges(reading, window_s, on_progress), reading.now, terminals, Titles(batch.titles))
     if reading.since is not None:
         since = as_datetime(max(reading.since, 0))
         runs = [run for run in found.runs if run.last_evidence_at >= since or run.your_turn or _still_asks(run)]
@@ -64,6 +61,26 @@ def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = No
         found = replace(found, runs=runs, operations=[each for each in found.operations if each.operation in kept])
     not_yet_seen = sum(event.observed_at > reading.now for event in batch.events)
     return replace(found, problems=batch.problems, skipped=dict(batch.skipped), not_yet_seen=not_yet_seen)
+
+
+def report_period(
+    reading: Reading, window_s: float, by: GroupBy, on_progress: OnProgress | None = None
+) -> PeriodReport:
+    # Imported late, so that other commands start without the database's libraries.
+    from headway.reporting.from_logs import report_judged
+
+    judged, titles = _bound_judges(reading, window_s, on_progress), Titles(reading.batch.titles)
+    return replace(report_judged(judged, reading.since, reading.now, by, titles), problems=reading.batch.problems)
+
+
+def _bound_judges(reading: Reading, window_s: float, on_progress: OnProgress | None) -> Iterator[Judge]:
+    """Yield the judges of the evidence under its tasks' limits."""
+    batch = reading.batch
+    events = batch.events + bind_limits(_seen(reading), reading.config.tasks, batch.folders)
+    judged = _judges(events, reading.now, window_s, on_progress)
+    if not reading.is_present:
+        return judged
+    return (_with_refutations(each, batch.folders, Fingerprinter(reading.key), reading.now) for each in judged)
 
 
 def _with_refutations(judge: Judge, folders: Folders, fingerprints: Fingerprinter, now: Instant) -> Judge:

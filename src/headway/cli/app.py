@@ -20,6 +20,7 @@ from headway.cli import (
     install,
     notify,
     recover,
+    report,
     run,
     serve,
     status,
@@ -37,6 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(check.check)
+app.command()(report.report)
 app.command()(explain.explain)
 app.command()(timeline.timeline)
 app.command()(calibrate.calibrate)

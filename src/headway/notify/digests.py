@@ -1,6 +1,9 @@
 """Enqueue the periodic digest, and write it when its turn comes."""
 
+from math import inf
+
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from headway.config import Config
 from headway.config.schedule import slots_after
@@ -12,7 +15,9 @@ from headway.notify.channels import traits_of
 from headway.notify.messages import Message
 from headway.notify.outbox import NO_INCIDENT, OutboxEntry
 from headway.notify.planning import recipients
-from headway.storage import key_value, queries
+from headway.reporting.period import report_period
+from headway.storage import key_value
+from headway.storage.ledger_queries import Bounds
 
 _DAY_S = 24 * 3600.0
 _KEY = "digest_at"
@@ -38,6 +43,7 @@ def message(
 ) -> Message:
     incidents = repository.find_incidents(connection, active=True, limit=1000)
     active = [each for each in incidents if channel in recipients(config, each.owner)]
-    by_state = queries.count_by_state(connection, since=now - _DAY_S)
+    report = report_period(connection, Bounds(now - _DAY_S, inf), now, retention_s=config.retention_s)
+    worse = [each for each in report.regressions if channel in recipients(config, each.owner)]
     closed = repository.count_closed(connection, now - _DAY_S)
-    return messages.digest(id, by_state, active, closed, link, traits_of(channel).limits)
+    return messages.digest(id, replace(report, regressions=worse), active, closed, link, traits_of(channel).limits)

@@ -11,9 +11,11 @@ from xxhash import xxh3_128_hexdigest
 
 from headway.engine.explain import counted, state_text
 from headway.incidents.model import Incident
+from headway.model.period_report import PeriodReport
 from headway.model.time import duration_text
 from headway.model.verdicts import RESTS_ON_SILENCE
 from headway.recovery.model import Recovery
+from headway.reporting import wording
 
 LINES_LISTED = 15
 MAX_TEXT = 600
@@ -202,17 +204,15 @@ def _details(group: Sequence[Alert]) -> list[str]:
 
 
 def digest(
-    id: str, by_state: dict[str, int], active: Sequence[Incident], closed: int, link: str | None, limits: Limits
+    id: str, report: PeriodReport, active: Sequence[Incident], closed: int, link: str | None, limits: Limits
 ) -> Message:
-    """Write the daily digest. `by_state` and `closed` count the last 24 hours."""
-    tally = ", ".join(f"{number:,} {state_text(state)}" for state, number in sorted(by_state.items()))
-    lines = [
-        f"{counted(sum(by_state.values()), 'run')} in the last day" + (f": {tally}." if tally else "."),
-        f"{counted(closed, 'incident')} closed.",
-    ]
+    """Write the daily digest. `report` and `closed` cover the last 24 hours."""
+    lines = [*wording.headline(report.totals, "in the last day"), *map(escaped, wording.caveats(report))]
+    lines.append(f"{counted(closed, 'incident')} closed.")
     title = f"Daily digest: {counted(len(active), 'open incident') if active else 'no open incident'}"
     items = [f"Open: {headline(incident)}" for incident in active]
-    return Message(id, "digest", title, _text(title, lines, items, _url(link, []), limits))
+    items += [f"Worse: {escaped(each.task)} {wording.regression_text(each)}" for each in report.regressions]
+    return Message(id, "digest", title, _text(title, lines, items, link and f"{link.rstrip('/')}/history", limits))
 
 
 def brief(message: Message, link: str | None, limits: Limits) -> Message:

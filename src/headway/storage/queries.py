@@ -137,11 +137,6 @@ def stats(connection: sa.Connection) -> Stats:
     return Stats(key_value.read_counter(connection, "events"), by_state, attention, unjudged)
 
 
-def count_by_state(connection: sa.Connection, since: Instant) -> dict[str, int]:
-    counts = sa.select(runs.c.state, sa.func.count()).where(runs.c.last_evidence_at >= since).group_by(runs.c.state)
-    return dict(connection.execute(counts).all())
-
-
 def began_between(connection: sa.Connection, start: Instant, end: Instant, task: str | None = None) -> list[RunRecord]:
     query = sa.select(runs.c.assessment).where(runs.c.started_at.between(start, end)).order_by(runs.c.started_at)
     rows = connection.scalars(query.where(runs.c.task == task) if task else query)

@@ -6,7 +6,7 @@ from headway.model.events import Instant
 from headway.storage import event_log, key_value
 from headway.storage.database import chunks
 from headway.storage.event_log import Operations
-from headway.storage.schema import UNJUDGED, blind_periods, events, links, operations, runs
+from headway.storage.schema import UNJUDGED, blind_periods, events, ledgers, links, operations, runs
 
 
 def expired(connection: sa.Connection, before: Instant) -> Operations:
@@ -33,7 +33,7 @@ def drop_expired(connection: sa.Connection, before: Instant, about: int) -> list
     for chunk in chunks(dropping):
         dropped = connection.execute(events.delete().where(events.c.operation_id.in_(chunk))).rowcount
         key_value.increment(connection, "events", -dropped)
-        for column in (runs.c.operation_id, links.c.operation_id, operations.c.id):
+        for column in (runs.c.operation_id, ledgers.c.operation_id, links.c.operation_id, operations.c.id):
             connection.execute(sa.delete(column.table).where(column.in_(chunk)))
     # A period of downtime is needed to explain the history of any run that lived through it.
     oldest = sa.select(sa.func.coalesce(sa.func.min(runs.c.started_at), before)).scalar_subquery()

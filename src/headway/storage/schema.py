@@ -89,6 +89,50 @@ runs = sa.Table(
     sa.Index("runs_by_job", "job", "started_at"),
 )
 
+
+def _where_set(name: str, column: str, *more: str) -> sa.Index:
+    is_set = sa.text(f"{column} is not null")
+    return sa.Index(name, column, *more, sqlite_where=is_set, postgresql_where=is_set)
+
+
+_SUMMED = ("ended_at", "began_at", "usd", "unpriced")
+
+# It has a row for each of `runs`. It is kept apart so that reports scan narrow rows.
+ledgers = sa.Table(
+    "ledgers",
+    metadata,
+    sa.Column("operation_id", sa.BigInteger, primary_key=True),
+    sa.Column("run", Name, primary_key=True),
+    sa.Column("agent", Name, nullable=False),
+    sa.Column("runtime", Name),
+    sa.Column("project", Name),
+    sa.Column("task", Name),
+    sa.Column("job", Name),
+    sa.Column("model", Name),
+    sa.Column("has_several_models", sa.Boolean, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("outcome", sa.LargeBinary, nullable=False),
+    sa.Column("began_at", sa.Double, nullable=False),
+    sa.Column("ended_at", sa.Double, nullable=False),
+    sa.Column("usd", sa.Double, nullable=False),
+    sa.Column("stalled_usd", sa.Double, nullable=False),
+    sa.Column("family_usd", sa.Double, nullable=False),
+    sa.Column("unpriced", sa.BigInteger, nullable=False),
+    sa.Column("family_unpriced", sa.BigInteger, nullable=False),
+    sa.Column("waited_until", sa.Double),
+    sa.Column("concern", sa.Text),
+    sa.Column("series", sa.BigInteger),
+    sa.Column("sample", sa.LargeBinary),
+    sa.Column("charges", sa.LargeBinary, nullable=False),
+    sa.Column("spans", sa.LargeBinary, nullable=False),
+    # These two hold all that their sums read, in the order of their groups, so that nothing needs sorting.
+    sa.Index("ledgers_by_state", "state", *_SUMMED),
+    sa.Index("ledgers_by_project", "project", "outcome", *_SUMMED, "stalled_usd", "family_usd", "family_unpriced"),
+    _where_set("ledgers_by_waiting", "waited_until"),
+    _where_set("ledgers_by_concern", "concern", "ended_at"),
+    _where_set("ledgers_by_series", "series", "ended_at"),
+)
+
 blind_periods = sa.Table(
     "blind_periods",
     metadata,

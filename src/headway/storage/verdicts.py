@@ -13,7 +13,7 @@ from headway.model.records import OperationRecord, Terminal
 from headway.storage import key_value
 from headway.storage.database import chunks, insert, select_in
 from headway.storage.event_log import Operations
-from headway.storage.schema import UNJUDGED, operations, runs
+from headway.storage.schema import UNJUDGED, ledgers, operations, runs
 
 AWAITS_LEADER = UNJUDGED - 1
 """The `due_at` of an operation that a replica has judged, but whose contracts only the leader can apply."""
@@ -59,16 +59,23 @@ def save(connection: sa.Connection, judged: Sequence[Judged], now: Instant = inf
         ],
     )
     for each in judged:
-        if each.record is None:
-            connection.execute(runs.delete().where(runs.c.operation_id == each.operation_id))
-        for chunk in chunks(each.renamed):
-            connection.execute(runs.delete().where(runs.c.operation_id == each.operation_id, runs.c.run.in_(chunk)))
+        if each.record is None or each.renamed:
+            _delete_aliases(connection, each)
     rows = {a.record.key: _row(each.operation_id, a) for each in judged for a in each.assessments}
     if rows:
         successes = latest_successes(assessment.record for each in judged for assessment in each.assessments)
         _clear_jobs(connection, list(rows.values()), successes, now)
         _save_runs(connection, list(rows.values()))
     return {key for key, row in rows.items() if row["attention"]}
+
+
+def _delete_aliases(connection: sa.Connection, judged: Judged) -> None:
+    for table in (runs, ledgers):
+        own = table.delete().where(table.c.operation_id == judged.operation_id)
+        if judged.record is None:
+            connection.execute(own)
+        for chunk in chunks(judged.renamed):
+            connection.execute(own.where(table.c.run.in_(chunk)))
 
 
 def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
 from headway.web import access
 from headway.web.access import ANYONE, APPROVE, COUNT, LOG_IN, READ, SEND, TRIAGE, VERIFY, needs
-from headway.web.api import health, incidents, ingest, login, recoveries, runs
+from headway.web.api import health, incidents, ingest, login, recoveries, report, runs
 from headway.web.bodies import AnyRequest, plain_cause
 from headway.web.pages import PAGES, STATIC_FILES
 
@@ -29,6 +29,7 @@ ROUTES: list[ControllerRouterHandler] = [
     *needs(SEND, ingest.add_events, ingest.export_traces, ingest.export_logs, ingest.export_metrics),
     *needs(SEND, ingest.report_host),
     *needs(READ, runs.list_runs, runs.get_run, runs.stream_changes, runs.get_operation, runs.get_timeline),
+    *needs(READ, report.get_report),
     *needs(READ, incidents.list_incidents, incidents.get_incident),
     *needs(READ, health.get_stats, health.get_sources, *PAGES),
     *needs(COUNT, health.metrics),

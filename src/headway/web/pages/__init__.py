@@ -11,7 +11,7 @@ from msgspec import Struct
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.storage import key_value
-from headway.web.pages import fleet, incidents, operation, run, schedules, sources
+from headway.web.pages import fleet, history, incidents, operation, run, schedules, sources
 
 
 class Pulse(Struct, frozen=True):
@@ -39,6 +39,7 @@ PAGES = [
     operation.operation_page,
     incidents.incidents_page,
     incidents.incident_page,
+    history.history_page,
     schedules.schedules_page,
     sources.sources_page,
     pulse,

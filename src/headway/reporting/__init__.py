@@ -1,0 +1,1 @@
+"""Reports on a period: outcomes, cost, time spent waiting on a person, and the trends of tasks."""
