@@ -1,4 +1,4 @@
-"""Measure the dashboard with 100,000 stored runs, 10,000 of them open.
+"""Measure the dashboard with 100,000 stored runs, 10,000 of them open. Then the History page over a month of them.
 
 python -m benchmarks.pages
 """
@@ -16,9 +16,12 @@ from tests.live import Server
 STORED, OPEN = 100_000, 10_000
 RUNS_IN_AN_OPERATION = 2
 LONG_RUN_CALLS = 20_000
+MONTH_S = 29 * 86400
 REQUESTS = 30
 EVENTS_A_SECOND = 200
+HISTORY_PATHS = ("/history", "/history?by=model", "/api/v1/report", "/api/v1/report?since=30d")
 PATHS = (
+    *HISTORY_PATHS,
     "/",
     "/?state=working&project=project-3",
     "/?q=agent-17",
@@ -66,6 +69,32 @@ def fill(server: Server) -> None:
     judged(server)
     states = server.get("stats")["runs"]
     assert (sum(states.values()), states["working"] + states["waiting"]) == (STORED, OPEN), states
+
+
+def past_story(number: int) -> Iterator[Row]:
+    """Runs of ten minutes and two requests, spread over a month. A tenth wait on a person, and half have a task."""
+    age_s = (STORED - number) / STORED * MONTH_S + 600
+    task = f"task-{number // 4 % 50}" if number % 4 < 2 else None
+    labels = {"agent": f"agent-{number % 200}", "project": f"project-{number // 2 % 20}", "task": task}
+    yield {"kind": "started", "window_s": 3600, "checks": ["tests"] if task else [], "held_s": age_s} | labels
+    for request in (1, 2):
+        usage = {"model": f"model-{number % 3 * request}", "cost_usd": (1 + number % 97) / 100}
+        yield {"kind": "usage", "held_s": age_s - 200 * request} | usage
+    if number % 10 == 0:
+        yield {"kind": "wait_started", "wait": "1", "blocker": "you", "blocker_type": "human", "held_s": age_s - 420}
+        yield {"kind": "wait_ended", "wait": "1", "held_s": age_s - 540}
+    yield {"kind": "failed" if number % 23 == 0 else "claimed_done", "held_s": age_s - 600}
+
+
+def fill_month(server: Server) -> None:
+    for first in range(0, STORED, 1000):
+        numbers = range(first, first + 1000)
+        rows = [named(number, id, row) for number in numbers for id, row in enumerate(past_story(number))]
+        check = {"kind": "outcome_checked", "check": "tests", "result": "passed", "source": "checker"}
+        checks = [named(number, "check", check) for number in numbers if number % 4 < 2]
+        server.send(rows + checks).raise_for_status()
+    judged(server)
+    assert server.get("report", since="30d")["totals"]["runs"] == STORED
 
 
 def keep_busy(server: Server, stop: Event) -> None:
@@ -122,3 +151,7 @@ if __name__ == "__main__":
         fill(running)
         report(running)
         report_long_run(running)
+    with fresh_server() as (running, _):
+        fill_month(running)
+        for each in HISTORY_PATHS:
+            measure(running, each, ", runs spread over a month")

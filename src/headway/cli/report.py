@@ -97,9 +97,12 @@ def _print(out: Output, found: PeriodReport, source: str, show_all: bool) -> Non
         out.print()
         out.row(("Worth a look", "bold"))
     for each in found.worth_a_look:
-        name = dotted([each.run.title, run_title(each.run)])
-        out.paragraph(styled_state(each.run.state), f"  {name}  ", (short_id(each.run.run), "dim"), indent=2)
+        run, label = each.run, wording.highlight_label(each)
+        out.paragraph(
+            plain(label, "yellow") if label else styled_state(run.state), "  ", run.title or run_title(run), indent=2
+        )
         out.paragraph(each.note, indent=4)
+        out.paragraph((dotted([run.title and run_title(run), f"run {short_id(run.run)}"]), "dim"), indent=4)
 
 
 def _print_totals(out: Output, totals: Totals) -> None:

@@ -111,7 +111,11 @@ def _merged(charges: list[Charge], length_s: float, by_model: bool) -> dict[tupl
 def record_span(spans: list[Span], verdict: Verdict, at: Instant) -> None:
     """Extend a run's consecutive spans with its verdict at a time. The last span is always open."""
     kind = _kind_of(verdict)
+    # Late evidence replaces what was concluded from its absence.
+    while spans and spans[-1].start > at:
+        spans.pop()
     if spans and spans[-1].kind == kind:
+        spans[-1].end = inf
         return
     if spans:
         last = spans[-1]

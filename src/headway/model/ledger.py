@@ -34,7 +34,7 @@ class Outcome(Struct, frozen=True, gc=False, array_like=True):
 
 
 class Sample(Struct, frozen=True, gc=False, array_like=True):
-    """One run in the trend of its task."""
+    """One run in the trend of its task. It is small, since an index holds it."""
 
     at: Instant
     succeeded: bool
@@ -42,11 +42,10 @@ class Sample(Struct, frozen=True, gc=False, array_like=True):
     """Without its waits on a person."""
     usd: float | None
     """With its subagents'. None unless every request has a price."""
-    versions: tuple[str | None, ...]
-    """In the order of `VERSIONS`. None where the run ended too early to show one."""
+    versions: tuple[int | None, ...]
+    """Their hashes, in the order of `VERSIONS`. None where the run ended too early to show one."""
     is_conversation: bool = False
     """A person wrote its prompt, so its duration and cost say little about the next run's."""
-    owner: str | None = None
 
 
 class Labels(NamedTuple):
@@ -58,6 +57,7 @@ class Labels(NamedTuple):
     task: str | None
     """The run's task, or else its job."""
     job: str | None
+    owner: str | None
 
 
 class Ledger(Struct, frozen=True, kw_only=True):

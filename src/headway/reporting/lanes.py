@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,7 +11,7 @@ from headway.model.events import Instant, RunKey
 from headway.reporting.ledger import as_of
 from headway.reporting.tally import Tally, waits_within
 from headway.storage import ledger_queries
-from headway.storage.ledger_queries import Bounds, decode_charges, decode_outcome, decode_spans
+from headway.storage.ledger_queries import Bounds, Row, decode_charges, decode_outcome, decode_spans
 
 MAX_RUNS = 2000
 MAX_LANES = 40
@@ -47,7 +47,7 @@ class Lanes(NamedTuple):
 def find_lanes(connection: sa.Connection, bounds: Bounds, now: Instant) -> Lanes:
     """Return the period's lanes. Of too many, keep those that went wrong or waited, and then the busiest."""
     rows, is_capped = ledger_queries.latest(connection, bounds, MAX_RUNS)
-    members = defaultdict[object, list[sa.Row[Any]]](list)
+    members = defaultdict[object, list[Row]](list)
     for row in rows:
         members[(row.job, row.project) if row.job else row.operation_id].append(row)
     found = [(spans, its) for its in members.values() if (spans := _spans(its, bounds, now))]
@@ -63,7 +63,7 @@ def find_lanes(connection: sa.Connection, bounds: Bounds, now: Instant) -> Lanes
     return Lanes(lanes, len(found), is_capped)
 
 
-def _spans(rows: Sequence[sa.Row[Any]], bounds: Bounds, now: Instant) -> list[tuple[int, Span]]:
+def _spans(rows: Sequence[Row], bounds: Bounds, now: Instant) -> list[tuple[int, Span]]:
     """Return the runs' spans within the period, each with its operation. A run that took no time has an empty one."""
     start, end = bounds
     found = []
@@ -74,14 +74,12 @@ def _spans(rows: Sequence[sa.Row[Any]], bounds: Bounds, now: Instant) -> list[tu
     return found
 
 
-def _weight(spans: list[tuple[int, Span]], rows: Sequence[sa.Row[Any]]) -> tuple[bool, float]:
+def _weight(spans: list[tuple[int, Span]], rows: Sequence[Row]) -> tuple[bool, float]:
     went_wrong = any(span.kind == "stuck" for _, span in spans) or any(row.state in _ENDED_BADLY for row in rows)
     return went_wrong, sum(span.end - span.start for _, span in spans if span.kind != "other")
 
 
-def _lane(
-    key: RunKey, first: sa.Row[Any], rows: Sequence[sa.Row[Any]], spans: list[tuple[int, Span]], bounds: Bounds
-) -> Lane:
+def _lane(key: RunKey, first: Row, rows: Sequence[Row], spans: list[tuple[int, Span]], bounds: Bounds) -> Lane:
     tally, by_operation = Tally(), defaultdict[int, list[tuple[int, Span]]](list)
     for row in rows:
         for charge in decode_charges(row.charges):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from math import inf
+from zlib import crc32
 
 from headway.engine.judge import Judge
 from headway.engine.report import assess
@@ -67,12 +68,12 @@ def _ledger_of(run: RunState, record: RunRecord) -> Ledger:
 
 
 def _labels(run: RunState) -> Labels:
-    runtime = project = task = job = None
+    runtime = project = task = job = owner = None
     for each in run.lineage():
         if started := each.summary.started:
             runtime, project = runtime or started.runtime, project or started.project
-            task, job = task or started.task, job or started.job
-    return Labels(run.agent, runtime, project, task or job, job)
+            task, job, owner = task or started.task, job or started.job, owner or started.owner
+    return Labels(run.agent, runtime, project, task or job, job, owner)
 
 
 def _goes_on(run: RunState, record: RunRecord) -> bool:
@@ -170,9 +171,8 @@ def _sample(run: RunState, record: RunRecord, spans: list[Span], usd: float | No
         succeeded=not has_failed,
         duration_s=None if record.state == "missed" else max(ended_at - run.summary.began_at - waited_s, 0.0),
         usd=usd,
-        versions=_versions(run, record),
+        versions=tuple(None if each is None else crc32(each.encode()) for each in _versions(run, record)),
         is_conversation=record.receipt is not None and not record.unattended,
-        owner=record.owner,
     )
 
 

@@ -113,7 +113,7 @@ def _worth_a_look(
         found.setdefault(longest, Highlight("longest_wait", note, run))
     row = ledger_queries.costliest(connection, bounds, highest_usd) if highest_usd >= HIGH_COST_USD else None
     if row and (run := ledger_queries.record(connection, row.operation_id, row.run, now)):
-        family = " with its subagents" if round(row.family_usd, 6) > round(run.cost_usd or 0, 6) else ""
+        family = " with its subagents" if row.family_usd - (run.cost_usd or 0) >= 0.005 else ""
         note = f"It cost most: {cost_text(row.family_usd, row.family_unpriced)} in all{family}."
         found.setdefault((row.operation_id, row.run), Highlight("highest_cost", note, run))
     return list(found.values())

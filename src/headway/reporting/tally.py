@@ -9,6 +9,8 @@ from headway.model.activity import Charge, Span
 from headway.model.events import Instant
 from headway.model.ledger import Outcome
 from headway.model.period_report import Receipts, Totals
+from headway.model.records import TestsState
+from headway.model.verdicts import State
 
 Owner = TypeVar("Owner", bound=Hashable)
 
@@ -54,7 +56,7 @@ class Tally:
         def count(flag: str) -> int:
             return sum(runs for outcome, runs in self.outcomes.items() if getattr(outcome, flag))
 
-        states, tests, verified = Counter[str](), Counter[str](), 0
+        states, tests, verified = Counter[State](), Counter[TestsState](), 0
         for outcome, runs in self.outcomes.items():
             states[outcome.state] += runs
             verified += runs if outcome.is_attempt and outcome.state == "verified" else 0

@@ -55,18 +55,18 @@ def find_trends(connection: sa.Connection, bounds: Bounds) -> list[Trend]:
     found = [
         (labels, samples)
         for series in ledger_queries.active_series(connection, bounds, MAX_TASKS)
-        if (labels := ledger_queries.series_labels(connection, series))
+        if (labels := ledger_queries.series_labels(connection, series, bounds.end))
         and (samples := ledger_queries.samples(connection, series, bounds.end, MAX_RUNS))
     ]
     names = [labels.task for labels, _ in found]
     trends = [
-        trend_of(labels.task, labels.project if names.count(labels.task) > 1 else None, samples)
+        trend_of(labels.task, labels.project if names.count(labels.task) > 1 else None, samples, labels.owner)
         for labels, samples in found
     ]
     return sorted(trends, key=lambda trend: (not trend.regressions, trend.name.casefold()))
 
 
-def trend_of(task: str, project: str | None, samples: list[Sample]) -> Trend:
+def trend_of(task: str, project: str | None, samples: list[Sample], owner: str | None = None) -> Trend:
     versions = _known_versions(samples)
     marks = [
         Mark(place, [name for name, old, new in zip(VERSIONS, before, after, strict=True) if old != new])
@@ -75,10 +75,10 @@ def trend_of(task: str, project: str | None, samples: list[Sample]) -> Trend:
     ]
     comparable = [sample for sample, its in zip(samples, versions, strict=True) if its == versions[-1]]
     trend = Trend(task, project, samples, marks, len(comparable), [])
-    return trend._replace(regressions=list(_regressions(trend.name, comparable)))
+    return trend._replace(regressions=list(_regressions(trend.name, owner, comparable)))
 
 
-def _known_versions(samples: Sequence[Sample]) -> list[tuple[str | None, ...]]:
+def _known_versions(samples: Sequence[Sample]) -> list[tuple[int | None, ...]]:
     """Return each run's versions. One that it does not show is the previous run's, or at the start the first known."""
     columns = zip(*(sample.versions for sample in samples), strict=True)
     latest, found = tuple(next((each for each in column if each is not None), None) for column in columns), []
@@ -89,7 +89,7 @@ def _known_versions(samples: Sequence[Sample]) -> list[tuple[str | None, ...]]:
     return found
 
 
-def _regressions(task: str, samples: Sequence[Sample]) -> Iterator[Regression]:
+def _regressions(task: str, owner: str | None, samples: Sequence[Sample]) -> Iterator[Regression]:
     # A run that fails early is not a cheap one, and a person's prompts differ too much to compare.
     alike = [each for each in samples if each.succeeded and not each.is_conversation]
     measures: dict[Measure, list[float]] = {
@@ -111,7 +111,7 @@ def _regressions(task: str, samples: Sequence[Sample]) -> Iterator[Regression]:
                 runs_before=len(before),
                 runs_after=len(after),
                 p_value=p_value,
-                owner=samples[-1].owner,
+                owner=owner,
             )
 
 

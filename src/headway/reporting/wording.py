@@ -3,13 +3,20 @@
 from collections.abc import Iterator
 
 from headway.engine.explain import cost_text, counted, dollars, state_text
-from headway.model.period_report import PeriodReport, Receipts, Regression, Totals
+from headway.model.period_report import Highlight, PeriodReport, Receipts, Regression, Totals
 from headway.model.time import duration_text
 from headway.model.verdicts import TROUBLED
 
 WENT_WRONG = TROUBLED - {"uncertain"}
-GROUP_HEADINGS = ("Runs", "Verified", "Went wrong", "Cost", "Per verified", "No progress", "Waiting")
+GROUP_HEADINGS = ("Runs", "Cost", "Verified", "Went wrong", "Per verified", "No progress", "Waiting")
 
+_CAUSES = {
+    "false_claim": "false claim",
+    "stuck": "stalled",
+    "tests_failed": "tests failed",
+    "longest_wait": "longest wait",
+    "highest_cost": "highest cost",
+}
 _TESTS = {"passed": "passed", "failed": "failed", "stale": "were stale", "unclear": "were unclear"}
 
 
@@ -71,8 +78,8 @@ def group_cells(totals: Totals) -> list[str]:
     went_wrong = sum(totals.states.get(state, 0) for state in WENT_WRONG)
     return [
         f"{totals.runs:,}",
-        *(f"{runs:,}" if runs else "-" for runs in (totals.states.get("verified"), went_wrong)),
         cost_figure(totals),
+        *(f"{runs:,}" if runs else "-" for runs in (totals.states.get("verified"), went_wrong)),
         per_verified_figure(totals) if "verified" in totals.states else "-",
         without_progress_figure(totals) if totals.cost_without_progress_usd else "-",
         hours(totals.waiting_s) if totals.waiting_s else "-",
@@ -92,6 +99,11 @@ def headline(totals: Totals, period: str) -> list[str]:
     if totals.waiting_s >= 1:
         lines.append(f"Waited on a person: {hours(totals.waiting_s)}.")
     return lines
+
+
+def highlight_label(highlight: Highlight) -> str | None:
+    """Return why a run is worth a look, unless its state says so."""
+    return None if highlight.run.state in WENT_WRONG else _CAUSES.get(highlight.cause)
 
 
 def regression_text(regression: Regression) -> str:

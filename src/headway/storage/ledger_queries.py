@@ -28,6 +28,7 @@ _ENDS_WITHIN = sa.and_(_c.ended_at >= _START, _c.ended_at < _END)
 _LIES_WITHIN = sa.and_(_ENDS_WITHIN, _c.began_at >= _START)
 _OVERLAPS = sa.and_(_ANY_STATE, _c.ended_at >= _START, _c.began_at < _END)
 _WAITS_WITHIN = sa.and_(_c.waited_until >= _START, _c.began_at < _END)
+# A page runs these dozens of times, and building one takes longer than running it.
 _BY_STATE = (
     sa.select(_c.state, sa.func.count(), sa.func.sum(_c.usd), sa.cast(sa.func.sum(_c.unpriced), sa.BigInteger))
     .where(_ANY_STATE, _LIES_WITHIN)
@@ -36,10 +37,25 @@ _BY_STATE = (
 _CROSSING = sa.select(_c.state, _c.ended_at, _c.charges).where(_ANY_STATE)
 _BEGAN_EARLIER = _CROSSING.where(_ENDS_WITHIN, _c.began_at < _START)
 _ENDS_LATER = _CROSSING.where(_c.ended_at >= _END, _c.began_at < _END)
-_SAMPLES = sa.select(_c.sample).where(_c.series == sa.bindparam("series"), _c.ended_at < _END)
-_NAMES = sa.select(_c.task, _c.project, _c.job).where(_c.series == sa.bindparam("series"))
+_LATEST_OF_SERIES = (
+    sa.select(_c.sample).where(_c.series == sa.bindparam("series"), _c.ended_at < _END).order_by(_c.ended_at.desc())
+)
+_SAMPLES = _LATEST_OF_SERIES.limit(sa.bindparam("limit"))
+_NAMES = _LATEST_OF_SERIES.with_only_columns(_c.task, _c.project, _c.owner).limit(1)
+_OF_CONCERN = (
+    sa.select(_c.operation_id, _c.run, _c.job, _c.spans, _c.stalled_usd)
+    .where(
+        _c.concern == sa.bindparam("concern"),
+        _ENDS_WITHIN,
+        _c.operation_id.not_in(sa.bindparam("operation_ids", expanding=True)),
+        sa.or_(_c.job.is_(None), _c.job.not_in(sa.bindparam("jobs", expanding=True))),
+    )
+    .order_by(_c.ended_at.desc(), _c.began_at)
+    .limit(1)
+)
 
-Rows = Sequence[sa.Row[Any]]
+Row = sa.Row[*tuple[Any, ...]]
+Rows = Sequence[Row]
 
 
 class Bounds(NamedTuple):
@@ -120,18 +136,13 @@ def latest(connection: sa.Connection, bounds: Bounds, limit: int) -> tuple[Rows,
 
 def of_concern(
     connection: sa.Connection, bounds: Bounds, concern: Concern, operation_ids: Collection[int], jobs: Collection[str]
-) -> sa.Row[Any] | None:
+) -> Row | None:
     """Return the period's latest run with this concern, outside these operations and jobs."""
-    query = sa.select(_c.operation_id, _c.run, _c.job, _c.spans, _c.stalled_usd).where(
-        _c.concern == concern,
-        _ENDS_WITHIN,
-        _c.operation_id.not_in(operation_ids),
-        sa.or_(_c.job.is_(None), _c.job.not_in(jobs)),
-    )
-    return connection.execute(query.order_by(_c.ended_at.desc(), _c.run).limit(1), bounds._asdict()).first()
+    wanted = {"concern": concern, "operation_ids": list(operation_ids), "jobs": list(jobs)}
+    return connection.execute(_OF_CONCERN, bounds._asdict() | wanted).first()
 
 
-def costliest(connection: sa.Connection, bounds: Bounds, at_least_usd: float) -> sa.Row[Any] | None:
+def costliest(connection: sa.Connection, bounds: Bounds, at_least_usd: float) -> Row | None:
     """Return the period's run that cost most with its subagents. The database can skip those under `at_least_usd`."""
     query = sa.select(_c.operation_id, _c.run, _c.family_usd, _c.family_unpriced)
     query = query.where(_ENDS_WITHIN, _c.family_usd >= at_least_usd)
@@ -155,17 +166,18 @@ def active_series(connection: sa.Connection, bounds: Bounds, limit: int) -> list
     return list(connection.scalars(query.limit(limit), bounds._asdict()))
 
 
-def series_labels(connection: sa.Connection, series: int) -> sa.Row[Any] | None:
-    return connection.execute(_NAMES.order_by(_c.ended_at.desc()).limit(1), {"series": series}).first()
+def series_labels(connection: sa.Connection, series: int, end: Instant) -> Row | None:
+    return connection.execute(_NAMES, {"series": series, "end": end}).first()
 
 
 def samples(connection: sa.Connection, series: int, end: Instant, limit: int) -> list[Sample]:
     """Return a series' latest samples before a time, the oldest first."""
-    found = connection.scalars(_SAMPLES.order_by(_c.ended_at.desc()).limit(limit), {"series": series, "end": end})
+    found = connection.scalars(_SAMPLES, {"series": series, "end": end, "limit": limit})
     return [_decode_sample(sample) for sample in found.all()][::-1]
 
 
 def last_end_before(connection: sa.Connection, at: Instant) -> Instant | None:
     """Return when the last run ended before a time."""
     query = sa.select(_c.ended_at).where(_ANY_STATE, _c.ended_at < at).order_by(_c.ended_at.desc())
-    return connection.scalar(query.limit(1))
+    ended_at: Instant | None = connection.scalar(query.limit(1))
+    return ended_at

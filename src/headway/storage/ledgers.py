@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -10,52 +9,56 @@ from xxhash import xxh3_64_intdigest
 
 from headway.model.ledger import Ledger, main_model
 from headway.storage import key_value
-from headway.storage.database import insert, select_in
+from headway.storage.database import select_in
 from headway.storage.event_log import Operations
-from headway.storage.schema import counters, ledgers, operations, runs
+from headway.storage.schema import counters, escape_nul, ledgers, operations, runs
 
 _MISSING_UP_TO = "ledgers_missing_up_to"
+
+_COLUMNS = [column.name for column in ledgers.c]
+_REPLACE = "do update set " + ", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[2:])
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
 def save(connection: sa.Connection, found: Iterable[tuple[int, Ledger]]) -> None:
     """Store ledgers, each given with its operation's id."""
+    _insert(connection, found, _REPLACE)
+
+
+def _insert(connection: sa.Connection, found: Iterable[tuple[int, Ledger]], on_conflict: str) -> None:
+    # Use the driver directly: this runs with every verdict, and SQLAlchemy's work on each row would double its cost.
     if rows := [_row(id, ledger) for id, ledger in found]:
-        statement = insert(connection, ledgers)
-        values = {column.name: statement.excluded[column.name] for column in ledgers.c if not column.primary_key}
-        connection.execute(statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values), rows)
+        marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(_COLUMNS))
+        insert = f"insert into ledgers ({', '.join(_COLUMNS)}) values ({marks})"
+        connection.exec_driver_sql(f"{insert} on conflict (operation_id, run) {on_conflict}", rows)
 
 
-def _row(operation_id: int, ledger: Ledger) -> dict[str, Any]:
-    labels, charges = ledger.labels, ledger.charges
-    has_several_models = len({charge.model for charge in charges}) > 1
-    return {
-        "operation_id": operation_id,
-        "run": ledger.run,
-        "agent": labels.agent,
-        "runtime": labels.runtime,
-        "project": labels.project,
-        "task": labels.task,
-        "job": labels.job,
-        "model": main_model(charges) if has_several_models else charges[0].model if charges else None,
-        "has_several_models": has_several_models,
-        "state": ledger.outcome.state,
-        "outcome": _encode(ledger.outcome),
-        "began_at": ledger.began_at,
-        "ended_at": ledger.ended_at,
-        "usd": sum(charge.usd for charge in charges),
-        "stalled_usd": sum(charge.stalled_usd for charge in charges),
-        "family_usd": ledger.family_usd,
-        "unpriced": sum(charge.unpriced for charge in charges),
-        "family_unpriced": ledger.family_unpriced,
-        "waited_until": ledger.waited_until,
-        "concern": ledger.concern,
-        "series": _series_id(ledger.series) if ledger.series else None,
-        "sample": ledger.sample and _encode(ledger.sample),
-        "charges": _encode(charges),
-        "spans": _encode(ledger.spans),
-    }
+def _row(operation_id: int, ledger: Ledger) -> tuple[object, ...]:
+    """Return a ledger's values in the order of the table's columns."""
+    charges = ledger.charges
+    models = {charge.model for charge in charges}
+    model = main_model(charges) if len(models) > 1 else next(iter(models), None)
+    return (
+        operation_id,
+        *[name and escape_nul(name) for name in (ledger.run, *ledger.labels, model)],
+        len(models) > 1,
+        ledger.outcome.state,
+        _encode(ledger.outcome),
+        ledger.began_at,
+        ledger.ended_at,
+        sum(charge.usd for charge in charges),
+        sum(charge.stalled_usd for charge in charges),
+        ledger.family_usd,
+        sum(charge.unpriced for charge in charges),
+        ledger.family_unpriced,
+        ledger.waited_until,
+        ledger.concern,
+        ledger.series and _series_id(ledger.series),
+        ledger.sample and _encode(ledger.sample),
+        _encode(charges),
+        _encode(ledger.spans),
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -83,6 +86,5 @@ def save_missing(connection: sa.Connection, derived: Operations, found: Sequence
     key_value.lock(connection)
     names = sa.select(runs.c.operation_id, runs.c.run)
     stored = {tuple(row) for row in select_in(connection, names, runs.c.operation_id, {id for id, _ in found})}
-    if rows := [_row(id, ledger) for id, ledger in found if (id, ledger.run) in stored]:
-        connection.execute(insert(connection, ledgers).on_conflict_do_nothing(), rows)
+    _insert(connection, [(id, ledger) for id, ledger in found if (id, ledger.run) in stored], "do nothing")
     connection.execute(counters.update().where(counters.c.name == _MISSING_UP_TO).values(value=min(derived) - 1))

@@ -108,6 +108,7 @@ ledgers = sa.Table(
     sa.Column("project", Name),
     sa.Column("task", Name),
     sa.Column("job", Name),
+    sa.Column("owner", Name),
     sa.Column("model", Name),
     sa.Column("has_several_models", sa.Boolean, nullable=False),
     sa.Column("state", sa.Text, nullable=False),
@@ -130,7 +131,7 @@ ledgers = sa.Table(
     sa.Index("ledgers_by_project", "project", "outcome", *_SUMMED, "stalled_usd", "family_usd", "family_unpriced"),
     _where_set("ledgers_by_waiting", "waited_until"),
     _where_set("ledgers_by_concern", "concern", "ended_at"),
-    _where_set("ledgers_by_series", "series", "ended_at"),
+    _where_set("ledgers_by_series", "series", "ended_at", "sample"),
 )
 
 blind_periods = sa.Table(

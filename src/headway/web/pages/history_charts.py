@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from headway.engine.explain import cost_text, counted, dollars, listing
 from headway.model.events import Instant
-from headway.model.ledger import Sample
 from headway.model.period_report import Totals
 from headway.model.time import duration_text
+from headway.model.verdicts import State
 from headway.reporting import wording
 from headway.reporting.days import day_of, midnight
 from headway.reporting.lanes import Lane, Lanes, merged
-from headway.reporting.trends import LATEST, MIN_RUNS, Trend
+from headway.reporting.trends import MIN_RUNS, Trend
 
 WIDTH, HEIGHT = 1000, 100
 """The size of a chart in its own units. The browser stretches it to fit."""
@@ -32,7 +32,7 @@ _LANE_SHAPES = {
     "unanswered": (("unanswered",), 8, 84),
     "stuck": (("stuck",), 8, 84),
 }
-_DAY_PARTS = {
+_DAY_PARTS: dict[str, Iterable[State]] = {
     "failed": wording.WENT_WRONG,
     "verified": {"verified"},
     "unverified": {"unverified"},
@@ -190,16 +190,10 @@ def trend_chart(trend: Trend, zone: tzinfo | None) -> TrendChart:
         highest = max(filter(None, values), default=1.0)
         return bars((value if value is None else max(value / highest * 92, 4) for value in values), HEIGHT)
 
-    latest = samples[-LATEST[1] :]
-    passed = f"{sum(each.succeeded for each in latest)} of the last {len(latest)}"
-    duration, usd = _median(latest, "duration_s"), _median(latest, "usd")
-    figures = {
-        "success": (passed, bars((42 if each.succeeded else -42 for each in samples), HEIGHT // 2)),
-        "duration": (
-            "unknown" if duration is None else duration_text(duration),
-            scaled([s.duration_s for s in samples]),
-        ),
-        "cost": ("unknown" if usd is None else dollars(usd), scaled([each.usd for each in samples])),
+    drawings = {
+        "success": bars((42 if each.succeeded else -42 for each in samples), HEIGHT // 2),
+        "duration": scaled([each.duration_s for each in samples]),
+        "cost": scaled([each.usd for each in samples]),
     }
     changes = [
         f"{listing([_CHANGES[name] for name in changed])} changed on {day_text(day_of(samples[place].at, zone))}"
@@ -210,7 +204,7 @@ def trend_chart(trend: Trend, zone: tzinfo | None) -> TrendChart:
     return TrendChart(
         trend=trend,
         slots=slots,
-        panels=[Panel(measure, *drawn, measure in worse) for measure, drawn in figures.items()],
+        panels=[Panel(name, _figure(trend, name), paths, name in worse) for name, paths in drawings.items()],
         marks="".join(f"M{first + mark.place} 0v{HEIGHT}" for mark in trend.marks),
         changes=changes,
         too_few=too_few if trend.comparable < MIN_RUNS else None,
@@ -218,6 +212,15 @@ def trend_chart(trend: Trend, zone: tzinfo | None) -> TrendChart:
     )
 
 
-def _median(samples: Sequence[Sample], name: str) -> float | None:
-    values: list[float] = [value for each in samples if (value := getattr(each, name)) is not None]
-    return median(values) if values else None
+def _figure(trend: Trend, measure: str) -> str:
+    """Return a measure's level in the runs that got worse, or else in all that are drawn."""
+    worse = next((each for each in trend.regressions if each.measure == measure), None)
+    if measure == "success":
+        runs = worse.runs_after if worse else len(trend.samples)
+        passed = round(worse.after * runs) if worse else sum(each.succeeded for each in trend.samples)
+        return f"{passed} of {'the last ' if worse else ''}{runs}"
+    text = dollars if measure == "cost" else duration_text
+    values = [each.usd if measure == "cost" else each.duration_s for each in trend.samples]
+    if worse:
+        return f"now {text(worse.after)}"
+    return f"median {text(median(known))}" if (known := [each for each in values if each is not None]) else "unknown"

@@ -13,7 +13,7 @@ def upgrade() -> None:
         sa.Column("operation_id", sa.BigInteger, primary_key=True),
         sa.Column("run", sa.Text, primary_key=True),
         sa.Column("agent", sa.Text, nullable=False),
-        *(sa.Column(name, sa.Text) for name in ("runtime", "project", "task", "job", "model")),
+        *(sa.Column(name, sa.Text) for name in ("runtime", "project", "task", "job", "owner", "model")),
         sa.Column("has_several_models", sa.Boolean, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("outcome", sa.LargeBinary, nullable=False),
@@ -34,7 +34,7 @@ def upgrade() -> None:
     for name, columns in {
         "waiting": ["waited_until"],
         "concern": ["concern", "ended_at"],
-        "series": ["series", "ended_at"],
+        "series": ["series", "ended_at", "sample"],
     }.items():
         is_set = sa.text(f"{columns[0]} is not null")
         op.create_index(f"ledgers_by_{name}", "ledgers", columns, sqlite_where=is_set, postgresql_where=is_set)
