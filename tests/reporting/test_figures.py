@@ -82,7 +82,7 @@ def test_money_without_progress_is_all_of_a_stall_even_one_that_ended_and_none_o
     # The first failure was news, so the request before it made progress.
     assert (report.totals.cost_usd, report.totals.cost_without_progress_usd) == (19, 5.5)
     assert [(each.cause, each.run.run) for each in report.worth_a_look] == [("stuck", "looper"), ("highest_cost", "ok")]
-    assert "It spent $5.50 without progress." in report.worth_a_look[0].note
+    assert ", and spent $5.50 without progress." in report.worth_a_look[0].note
 
 
 def test_spending_past_a_limit_is_without_progress_and_dated_when_it_was_spent(story):

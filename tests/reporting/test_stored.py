@@ -92,6 +92,14 @@ def test_a_wait_stops_counting_when_its_attention_expires_and_retention_takes_th
     assert (from_server(stepped).groups, report.kept_since.timestamp()) == ([], stepped.now - HOUR)
 
 
+def test_a_period_from_before_the_servers_first_day_says_so(stepped):
+    for at in (EPOCH + 48 * HOUR, EPOCH + 90 * HOUR):
+        stepped.query(ledgers.note_start, at)
+    stepped.wait_until("99h")
+    assert from_server(stepped, "25h").watched_since is None
+    assert from_server(stepped, "23h").watched_since.timestamp() == EPOCH + 48 * HOUR
+
+
 def test_days_are_the_readers_and_the_day_that_the_clocks_go_back_has_25_hours(stepped):
     zone, days = ZoneInfo("Europe/Madrid"), [date(2026, 10, number) for number in (24, 25, 26)]
     start, end = (at - EPOCH for at in bounds_of(days[1], zone, inf))

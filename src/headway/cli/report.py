@@ -46,7 +46,7 @@ def report(
     server: Server = None,
     data: Data = None,
 ) -> None:
-    """Say what the runs of a period did, what they cost, and what is getting worse.
+    """Sum up a period: outcomes, cost, waits and regressions.
 
     With no path, it asks the server if one is running, and otherwise reads the recent logs and the spool. Exits with 0,
     or with 2 on bad input.
@@ -67,6 +67,8 @@ def report(
             notes.append(f"Left out {counted(reading.begun_on_server, 'spooled run')} whose start only the server has.")
         if later := sum(event.observed_at > reading.now for event in reading.batch.events):
             notes.append(later_events_note(later))
+    elif found.watched_since:
+        notes.append("To report on older logs, name their folder: `headway report PATH`.")
     if as_json:
         print_json(found)
     else:
@@ -106,7 +108,7 @@ def _print(out: Output, found: PeriodReport, source: str, show_all: bool) -> Non
 
 
 def _print_totals(out: Output, totals: Totals) -> None:
-    subagents = [f"{totals.subagents:,} of them by subagents"] if totals.subagents else []
+    subagents = [f"including {counted(totals.subagents, 'subagent')}"] if totals.subagents else []
     rows = [
         ("Outcomes", wording.states_text(totals) or "none yet", subagents),
         *([("Receipts", wording.receipts_text(totals.receipts), [])] if totals.receipts.runs else []),

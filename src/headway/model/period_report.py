@@ -82,6 +82,8 @@ class PeriodReport(Struct, frozen=True, kw_only=True):
     regressions: list[Regression]
     kept_since: datetime | None = None
     """Set if the period begins before the server's retention does."""
+    watched_since: datetime | None = None
+    """When the server first ran, if the period begins before the logs that it read then."""
     uncounted_operations: int = 0
     """Those from before an upgrade that the server has yet to count."""
     problems: list[Problem] = []

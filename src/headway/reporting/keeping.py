@@ -30,6 +30,7 @@ def _ledgers(changes: Transitions) -> Iterator[tuple[int, Ledger]]:
 
 async def derive_all_missing(monitor: Monitor) -> None:
     """Derive the ledgers of earlier operations, the latest first. The writer only stores them, so ingest goes on."""
+    await monitor.write(ledgers.note_start, monitor.started_at)
     while operations := await monitor.query(ledgers.missing, OPERATIONS_AT_ONCE):
         found = await monitor.query(derive, operations, clock.now())
         await monitor.write(ledgers.save_missing, operations, found)

@@ -15,6 +15,7 @@ from headway.model.events import Instant
 from headway.model.ledger import CONCERNS
 from headway.model.period_report import Group, GroupBy, Highlight, PeriodReport
 from headway.model.time import as_datetime, duration_text
+from headway.reading import RECENT_S
 from headway.reporting.ledger import as_of
 from headway.reporting.tally import Tally, waits_within
 from headway.reporting.trends import Trend, find_trends
@@ -52,6 +53,7 @@ def report_period(
     groups = [each for each in groups if each.runs or each.cost_usd != 0 or each.waiting_s or each.unanswered_waits]
     groups.sort(key=lambda group: (-(group.cost_usd or 0), -group.runs, group.name or ""))
     trends = find_trends(connection, bounds) if trends is None else trends
+    first_at = ledgers.watched_since(connection)
     return PeriodReport(
         since=as_datetime(max(bounds.start, 0)) if bounds.start > -inf else None,
         until=as_datetime(min(bounds.end, now)),
@@ -61,6 +63,7 @@ def report_period(
         worth_a_look=_worth_a_look(connection, bounds, now, waited, highest_usd),
         regressions=[each for trend in trends if trend.samples[-1].at >= bounds.start for each in trend.regressions],
         kept_since=as_datetime(now - retention_s) if bounds.start < now - retention_s else None,
+        watched_since=as_datetime(first_at) if first_at and bounds.start < first_at - RECENT_S else None,
         uncounted_operations=ledgers.count_missing(connection),
     )
 
@@ -130,15 +133,13 @@ def _of_concern(connection: sa.Connection, bounds: Bounds, now: Instant) -> Iter
             operation_ids.add(row.operation_id)
             jobs |= {row.job} if row.job else set()
             if run := ledger_queries.record(connection, row.operation_id, row.run, now):
-                note = run.why
-                if concern == "stuck":
-                    note = _stall_note(run.why if run.state == "stuck" else None, row.spans, row.stalled_usd)
+                has_moved_on = concern == "stuck" and run.state != "stuck"
+                note = _stall_note(row.spans, row.stalled_usd) if has_moved_on else run.why
                 yield (row.operation_id, row.run), Highlight(concern, note, run)
 
 
-def _stall_note(why: str | None, spans: bytes, stalled_usd: float) -> str:
-    """`why` is the reason of a run that is still stuck."""
-    stuck_s = sum(span.end - span.start for span in decode_spans(spans) if span.kind == "stuck")
-    sentences = [why or (f"It was stuck for {duration_text(stuck_s)}." if stuck_s or not stalled_usd else None)]
-    sentences.append(f"It spent {dollars(stalled_usd)} without progress." if stalled_usd else None)
-    return " ".join(filter(None, sentences))
+def _stall_note(spans: bytes, stalled_usd: float) -> str:
+    stuck = [span.end - span.start for span in decode_spans(spans) if span.kind == "stuck"]
+    parts = [f"was stuck for {duration_text(sum(stuck))}"] if stuck else []
+    parts += [f"spent {dollars(stalled_usd)} without progress"] if stalled_usd else []
+    return f"It {', and '.join(parts)}."

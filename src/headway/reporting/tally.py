@@ -12,7 +12,7 @@ from headway.model.period_report import Receipts, Totals
 from headway.model.records import TestsState
 from headway.model.verdicts import State
 
-Owner = TypeVar("Owner", bound=Hashable)
+Key = TypeVar("Key", bound=Hashable)
 
 _ROUNDING_USD = 1e-9
 
@@ -28,7 +28,8 @@ class Tally:
         self.outcomes[outcome] += runs
         if outcome.is_attempt:
             self.attempts_usd += family_usd
-            self.attempts_unpriced += family_unpriced + (0 if family_usd or outcome.has_usage else _ran(outcome) * runs)
+            is_unreported = _ran(outcome) and not (family_usd or outcome.has_usage)
+            self.attempts_unpriced += runs if is_unreported else family_unpriced
 
     def add_cost(self, usd: float, unpriced: int, stalled_usd: float = 0.0) -> None:
         self.usd += usd
@@ -63,7 +64,8 @@ class Tally:
             if outcome.tests:
                 tests[outcome.tests] += runs
         runs, with_usage, unpriced = states.total(), count("has_usage"), max(self.unpriced, 0)
-        is_unreported = runs > 0 and not with_usage and self.usd < _ROUNDING_USD
+        without_usage = sum(number for each, number in self.outcomes.items() if _ran(each) and not each.has_usage)
+        is_unreported = without_usage > 0 and not with_usage and self.usd < _ROUNDING_USD
         usd = None if is_unreported else total_usd(self.usd, unpriced)
         per_verified = total_usd(self.attempts_usd / verified, self.attempts_unpriced) if verified else None
         return Totals(
@@ -73,7 +75,7 @@ class Tally:
             receipts=Receipts(tests.total(), _most_first(tests), *map(count, Receipts.__struct_fields__[2:])),
             cost_usd=usd,
             unpriced_requests=unpriced,
-            runs_without_usage=sum(n for each, n in self.outcomes.items() if _ran(each) and not each.has_usage),
+            runs_without_usage=without_usage,
             earlier_cost_usd=round(self.earlier_usd, 8),
             cost_per_verified_usd=per_verified,
             cost_per_verified_is_partial=per_verified is not None and self.attempts_unpriced > 0,
@@ -88,11 +90,11 @@ def _ran(outcome: Outcome) -> bool:
     return outcome.state != "missed"
 
 
-def _most_first(counts: Counter[Owner]) -> dict[Owner, int]:
+def _most_first(counts: Counter[Key]) -> dict[Key, int]:
     return dict(sorted(counts.items(), key=lambda item: (-item[1], str(item[0]))))
 
 
-def waits_within(spans: Iterable[tuple[Owner, Span]], start: Instant, end: Instant) -> Iterator[tuple[Owner, Span]]:
+def waits_within(spans: Iterable[tuple[Key, Span]], start: Instant, end: Instant) -> Iterator[tuple[Key, Span]]:
     """Cut one conversation's waits on a person to a period. Time in several goes to the one that began first."""
     counted_until = start
     waits = (each for each in spans if each[1].kind in ("asking", "question", "unanswered"))

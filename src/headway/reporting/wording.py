@@ -127,5 +127,10 @@ def caveats(report: PeriodReport) -> Iterator[str]:
         kept = duration_text((report.until - report.kept_since).total_seconds())
         lead = f"The server keeps only the last {kept} of this" if report.kept_since < report.until else None
         yield f"{lead or 'This is older than what the server keeps'} (its retention), so runs may be missing."
+    if report.watched_since:
+        yield (
+            f"The server first ran on {report.watched_since:%Y-%m-%d}, and read only the logs of the day before,"
+            " so earlier runs may be missing."
+        )
     if report.uncounted_operations:
         yield f"Still counting {counted(report.uncounted_operations, 'operation')} from before the upgrade."

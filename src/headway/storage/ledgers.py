@@ -1,4 +1,4 @@
-"""Store runs' ledgers, and keep track of the operations that were stored before there were any."""
+"""Store runs' ledgers, and keep track of what they do not cover."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -7,6 +7,7 @@ import msgspec
 import sqlalchemy as sa
 from xxhash import xxh3_64_intdigest
 
+from headway.model.events import Instant
 from headway.model.ledger import Ledger, main_model
 from headway.storage import key_value
 from headway.storage.database import select_in
@@ -14,6 +15,7 @@ from headway.storage.event_log import Operations
 from headway.storage.schema import counters, escape_nul, ledgers, operations, runs
 
 _MISSING_UP_TO = "ledgers_missing_up_to"
+_WATCHED_SINCE = "watched_since"
 
 _COLUMNS = [column.name for column in ledgers.c]
 _REPLACE = "do update set " + ", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[2:])
@@ -65,6 +67,18 @@ def _row(operation_id: int, ledger: Ledger) -> tuple[object, ...]:
 def _series_id(series: tuple[str, str | None]) -> int:
     """Hash a series, since two names can be too long for one of PostgreSQL's index entries."""
     return xxh3_64_intdigest(_encode(series)) >> 1
+
+
+def note_start(connection: sa.Connection, now: Instant) -> None:
+    """Remember when a server first ran on this database. For an upgraded one, its first run's start stands in."""
+    if watched_since(connection) is None:
+        is_upgraded = connection.scalar(sa.select(counters.c.name).where(counters.c.name == _MISSING_UP_TO))
+        first_at = connection.scalar(sa.select(sa.func.min(runs.c.started_at))) if is_upgraded else None
+        key_value.write(connection, _WATCHED_SINCE, min(first_at or now, now))
+
+
+def watched_since(connection: sa.Connection) -> Instant | None:
+    return key_value.read(connection, _WATCHED_SINCE, Instant)
 
 
 def missing(connection: sa.Connection, limit: int) -> Operations:
