@@ -143,9 +143,9 @@ def of_concern(
 
 
 def costliest(connection: sa.Connection, bounds: Bounds, at_least_usd: float) -> Row | None:
-    """Return the period's run that cost most with its subagents. The database can skip those under `at_least_usd`."""
+    """Return the period's run that cost most with its subagents. Knowing that cost spares the database a sort."""
     query = sa.select(_c.operation_id, _c.run, _c.family_usd, _c.family_unpriced)
-    query = query.where(_ENDS_WITHIN, _c.family_usd >= at_least_usd)
+    query = query.where(_ANY_STATE, _ENDS_WITHIN, _c.family_usd >= at_least_usd)
     return connection.execute(query.order_by(_c.family_usd.desc(), _c.began_at).limit(1), bounds._asdict()).first()
 
 

@@ -21,6 +21,7 @@ from headway.web.access import ANYONE, APPROVE, COUNT, LOG_IN, READ, SEND, TRIAG
 from headway.web.api import health, incidents, ingest, login, recoveries, report, runs
 from headway.web.bodies import AnyRequest, plain_cause
 from headway.web.pages import PAGES, STATIC_FILES
+from headway.web.pages.rendering import compile_templates
 
 _log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
             "titles": Provide(_titles),
             "app": Provide(lambda: app, sync_to_thread=False),
         },
-        lifespan=[lambda _: monitor.running(app.jobs)],
+        lifespan=[lambda _: monitor.running(app.jobs | {"templates": compile_templates})],
         exception_handlers={Exception: _error_reply},
         logging_config=None,
         openapi_config=OpenAPIConfig(
