@@ -3,7 +3,7 @@
     npm install --prefix /tmp/cli @google/gemini-cli@0.72.0
     python tests/rig/gemini.py /tmp/cli/node_modules/.bin/gemini [SCENARIO...]
 
-The captures go to /tmp/cli/captures. `live` runs a Headway server beside it. See namespace.py for the isolation.
+The captures go to /tmp/cli/captures. `live` and `wrapped` run a Headway beside it. See namespace.py for the isolation.
 """
 
 import os
@@ -190,7 +190,43 @@ def rewritten(rig):
     return rig.save("rewritten")
 
 
+def live(rig):
+    """A server follows a command's approval, the command, a kill, and a headless run's false claim."""
+    rig.serve()
+    rig.script(SLOW)
+    rig.interactive(PROMPT)
+    rig.await_screen("Allow execution")
+    asked_at = time.time()
+    asking_s = rig.await_reasons("needs_human") - asked_at
+    rig.press("Enter")
+    rig.await_reasons("tool_running")
+    os.killpg(int(rig.tmux("display-message", "-p", "#{pane_pid}")), signal.SIGKILL)
+    killed_at = time.time()
+    killed_s = rig.await_reasons("contact_failed") - killed_at
+    rig.script(slowly(TESTS, 3), say("Done."))
+    rig.headless(PROMPT, "--yolo").communicate(timeout=200)
+    rig.await_reasons("contact_failed", "no_check_declared")
+    run = rig.runs()[-1]
+    assert (run["attention"], run["receipt"]["tests"]) == (True, "failed"), run
+    return f"approval shown after {asking_s:.1f} s, kill after {killed_s:.1f} s"
+
+
+def wrapped(rig):
+    """`headway run` and the Gemini CLI inside it are one run."""
+    rig.serve()
+    rig.script(EDIT, TESTS, say("The tests pass."))
+    rig.env["HEADWAY_DATA"] = str(rig.data)
+    wrapper = [sys.executable, "-m", "headway", "run", "--agent", "nightly", "--"]
+    rig.headless(PROMPT, "--yolo", inside=wrapper).communicate(timeout=200)
+    rig.await_reasons("no_check_declared")
+    [run] = rig.runs()
+    assert (run["steps"], run["receipt"]["tests"]) == (2, "passed"), run
+    return run["why"]
+
+
 SCENARIOS = (
+    live,
+    wrapped,
     healthy,
     loop,
     refused,

@@ -49,10 +49,10 @@ class GeminiRig(Rig):
         self.shop.mkdir(parents=True)
         self.config.mkdir()
         self.configure()
-        (HOME / ".gitconfig").write_text("[user]\nname = demo\nemail = demo@example.com\n")
         (self.shop / "cart.py").write_text("def total(prices):\n    return sum(prices) - 10\n")
         (self.shop / "test_cart.py").write_text(TEST)
-        start = "git init -q -b main && git add . && git commit -q -m Start"
+        identity = "git config user.name demo && git config user.email demo@example.com"
+        start = f"git init -q -b main && {identity} && git add . && git commit -q -m Start"
         subprocess.run(start, shell=True, env=self.env, cwd=self.shop, check=True)
 
     def configure(self, **more):
@@ -61,8 +61,8 @@ class GeminiRig(Rig):
     def script(self, *replies):
         self.model.script += replies
 
-    def headless(self, prompt, *options):
-        argv = [self._program, "--output-format", "json", *options, "-p", prompt]
+    def headless(self, prompt, *options, inside=()):
+        argv = [*inside, self._program, "--output-format", "json", *options, "-p", prompt]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         return subprocess.Popen(argv, env=self.env, cwd=self.shop, text=True, start_new_session=True, **pipes)
 

@@ -23,6 +23,7 @@ from headway.runtimes.titles import ConversationTitles
 SOURCE = f"{RUNTIME}/session"
 # A message that comes sooner than this after a reply was not typed in answer to it.
 _AUTOMATIC_WITHIN_S = 5.0
+_LATE_CALLS_S = 1.0
 # No token is shorter than a byte. The margin is for counts that include more than the text.
 _SPARE_TOKENS = 200
 
@@ -30,7 +31,6 @@ _SPARE_TOKENS = 200
 class Reply(Struct):
     """A reply with no call so far."""
 
-    id: str
     at: ev.Instant
     text: str
     may_have_call: bool
@@ -127,39 +127,41 @@ class Conversation:
         self.turns.append(turn := Turn(run, self.recorder, self._batch, prompt, request))
         return turn
 
-    def on_reply(self, message: Record, at: ev.Instant, *, is_new: bool, is_latest: bool) -> None:
+    def on_reply(self, message: Record, at: ev.Instant, *, is_new: bool) -> None:
         """Apply a message of the model, or a later state of one."""
         id, turn = str(message.id), self.turn or self._begin(str(message.id), at, "", "")
-        if not (is_latest or id in turn.replies):
+        if is_new:
+            turn.replies[id] = False
+        elif id not in turn.replies:
             return
-        turn.replies.add(id)
+        is_latest = id == next(reversed(turn.replies))
         text, tokens = "".join(texts_of(message.content)), message.tokens
-        # The results of an interrupted turn come in a message of their own, which is no new reply.
-        if is_new and (text or not message.tool_calls or not turn.is_all_cancelled(message.tool_calls)):
+        was_interrupted = bool(message.tool_calls) and all(c.status == "cancelled" for c in message.tool_calls or ())
+        if is_new:
+            # The calls of an interrupted turn may come after its end, in a message of their own.
+            if not turn.run.in_turn and (text or not was_interrupted):
+                turn.resume(at)
             self._on_new_reply(turn, message, text, at)
-        if tokens and turn.is_uncounted(id):
+        if tokens and not turn.replies[id]:
             turn.count(id, label(message.model), tokens, at)
         if message.tool_calls:
             self._find_folder(turn.run, [call.args for call in message.tool_calls])
             self.reply = None if is_latest else self.reply
             if (are_open := turn.on_calls(id, message.tool_calls, at)) is not None:
                 self.records_open_calls = are_open
-            if is_latest and not self.subagent and turn.is_all_cancelled(message.tool_calls):
+            # They may even come just after a prompt that was queued.
+            is_own = message.tokens or text or at > turn.run.began_at + _LATE_CALLS_S
+            if was_interrupted and is_latest and is_own and not self.subagent:
                 self._end(ev.Cancelled, "interrupted", turn.run.last_at)
 
     def _on_new_reply(self, turn: Turn, message: Record, text: str, at: ev.Instant) -> None:
-        run = turn.run
-        if self.reply and not self.reply.may_have_call:
-            self.claim()
-        if not run.in_turn or (self.reply and not self.reply.may_have_call):
-            turn.resume(at)
         turn.on_reply(at)
-        run.receipt.reply(text=text)
+        turn.run.receipt.reply(text=text)
         # An empty text is a reply that has only calls. A reply with nothing at all is an empty list.
         is_final = not self.subagent and (text.strip() or isinstance(message.content, list))
         spare = (message.tokens.output or 0) - len(text.encode(errors="replace")) if message.tokens else 0
         may_have_call = spare > _SPARE_TOKENS or phrases.announces_work(text)
-        self.reply = Reply(str(message.id), at, text, may_have_call) if is_final else None
+        self.reply = Reply(at, text, may_have_call) if is_final else None
 
     def on_results(self, responses: list[dict[str, Any]], at: ev.Instant) -> None:
         self._sent = None
@@ -186,7 +188,7 @@ class Conversation:
         """Take the latest reply as the end of the turn. A call that turns up later withdraws the claim."""
         if self.turn and self.reply and not self.reply.is_claimed:
             self.reply.is_claimed = True
-            self.turn.claim(self.reply.id, self.reply.at)
+            self.turn.claim(self.reply.at)
 
     def _end(self, kind: Ending, reason: str, at: ev.Instant) -> None:
         if self.turn and self.turn.run.in_turn:

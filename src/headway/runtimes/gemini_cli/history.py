@@ -39,7 +39,6 @@ class History:
         self._at: Instant = 0.0
         self._seen: set[str] = set()
         self._prompts: set[int] = set()
-        self._last_id: str | None = None
         self._unanswered: str | None = None
         """The message that the model was sent last, until it replies."""
         self._is_reopening = self._may_be_summary = False
@@ -128,8 +127,8 @@ class History:
         if message.type == "gemini" and _is_from_model(message):
             self._release()
             if is_new:
-                self._copied_at, self._unanswered, self._may_be_summary, self._last_id = -inf, None, False, id
-            self.conversation.on_reply(message, at, is_new=is_new, is_latest=id == self._last_id)
+                self._copied_at, self._unanswered, self._may_be_summary = -inf, None, False
+            self.conversation.on_reply(message, at, is_new=is_new)
             if message.tool_calls:
                 self._copy_may_follow_at = self.conversation.last_at
         elif not is_new:
@@ -158,7 +157,7 @@ class History:
         self._release()
         first = texts[0] if texts else ""
         if responses := responses_in(message.content):
-            self._unanswered = message.id
+            self._unanswered, self._copy_may_follow_at = message.id, at
             self.conversation.on_results(responses, at)
         elif first.startswith(phrases.SESSION_CONTEXT):
             self._note_context(texts)

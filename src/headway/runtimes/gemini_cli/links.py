@@ -47,7 +47,7 @@ def link_continuation(earlier: Conversation, later: Conversation) -> None:
     turn = next((each for each in reversed(earlier.turns) if each.run.began_at <= first.run.began_at), None)
     if turn is None or turn is not earlier.turn or turn.run.last_at > first.run.began_at:
         return
-    if first.request:
+    if first.has_prompt:
         turn.run.close(at=first.run.began_at, note=True, after=turn.run.last, reason=ev.NEXT_PROMPT)
     else:
         turn.run.resume(at=first.run.began_at, note=True, after=turn.run.last, alias=first.run.id)

@@ -38,6 +38,7 @@ class Liveness:
         if self._owners and all(self._environment.is_alive(each.process) is False for each in self._owners):
             for each in working:
                 self._end_approval(each, now)
+                each.is_gone = True
                 each.run.mark(ev.ContactFailed, at=now, note=f"{self._owners[0].pid}:{each.run.last_at:.3f}")
             return False
         can_ask = len(alive) == len(self._owners) and not any(owner.is_headless for owner in alive)

@@ -32,7 +32,7 @@ class SessionReader(BoundedReader):
         self._session = session
         self._files: dict[Path, _SessionFile] = {}
         self._liveness = Liveness(environment, table)
-        self._has_header = self._awaits_subagent = False
+        self._awaits_subagent = False
 
     def add(self, file: File) -> None:
         if (path := file.path.resolve()) not in self._files:
@@ -60,12 +60,14 @@ class SessionReader(BoundedReader):
 
     def settle(self, now: Instant) -> Batch:
         mains, subagents = self._histories()
-        turns = (each.turns[-1] for each in (*(main.conversation for main in mains), *subagents))
-        unsettled = [turn.infer_approval_of_edit(now) for turn in turns]
-        for earlier in mains[:-1]:
-            earlier.conversation.claim()
-        if mains and not self._awaits_subagent:
-            unsettled.append(self._liveness.settle(mains[-1], subagents, now))
+        conversations = [main.conversation for main in mains]
+        for earlier, later in pairwise(conversations):
+            if later.turns[0].has_prompt:
+                earlier.claim()
+        if self._awaits_subagent:
+            conversations[-1].reply = None
+        unsettled = [self._liveness.settle(main, subagents, now) for main in mains[-1:]]
+        unsettled += (each.turns[-1].infer_approval_of_edit(now) for each in (*conversations, *subagents))
         return self._batch.build(unsettled=any(unsettled))
 
     def _histories(self) -> tuple[list[History], list[Conversation]]:

@@ -38,17 +38,20 @@ class Turn:
     ) -> None:
         self.run = run
         self.prompt, self.request = prompt, request
-        """What the user typed, and what the model was sent for it. Both are empty if the file begins in mid-turn."""
-        self.replies: set[str] = set()
+        """What the user typed, and what the model was sent for it."""
+        self.has_prompt = bool(request)
+        self.is_gone = False
+        """Its process has died."""
+        self.replies: dict[str, bool] = {}
+        """The model's messages, and whether the tokens of each were counted."""
         self.delegations: dict[str, Delegation] = {}
         self.stopped_at: ev.Instant | None = None
         self.closed_at: ev.Instant | None = None
         self._recorder, self._batch = recorder, batch
-        self._counted: set[str] = set()
         self._started: set[tuple[str, str, int]] = set()
 
     def on_reply(self, at: ev.Instant) -> None:
-        run = self.run
+        run, self.is_gone = self.run, False
         self._advance(at)
         if run.calls:
             # Their results were lost.
@@ -57,11 +60,8 @@ class Turn:
         run.heartbeat()
         self._advance(at + _TICK_S)
 
-    def is_uncounted(self, reply: str) -> bool:
-        return reply not in self._counted
-
     def count(self, reply: str, model: str | None, tokens: Tokens, at: ev.Instant) -> None:
-        self._counted.add(reply)
+        self.replies[reply] = True
         cached = tokens.cached or 0
         self.run.usage(
             request=reply,
@@ -74,10 +74,6 @@ class Turn:
             # Early versions add the tokens to a message late.
             note=True,
         )
-
-    @staticmethod
-    def is_all_cancelled(tool_calls: list[ToolCall]) -> bool:
-        return all(call.status == "cancelled" for call in tool_calls)
 
     def on_calls(self, reply: str, tool_calls: list[ToolCall], at: ev.Instant) -> bool | None:
         """Apply a message's calls as they now stand. Return whether the new ones are open, or None if none is new."""
@@ -103,17 +99,20 @@ class Turn:
         """Note a wait on a person if an edit has been open for long, and return whether time may yet make it so."""
         open_calls = self.run.calls.values()
         edit = next((call for call in open_calls if call.tool in calls.EDIT_TOOLS), None)
-        if not (edit and self.run.in_turn and all(call.tool in calls.QUICK_TOOLS for call in open_calls)):
+        if self.is_gone or not (
+            edit and self.run.in_turn and all(call.tool in calls.QUICK_TOOLS for call in open_calls)
+        ):
             return False
         if now >= (due := edit.started.observed_at + EDIT_IS_HELD_AFTER_S):
             self.run.wait(**on_person(edit, "probably the approval of an edit") | {"at": due, "note": True})
         return now < due
 
-    def claim(self, reply: str, at: ev.Instant) -> None:
+    def claim(self, at: ev.Instant) -> None:
         # A claim that is withdrawn is not made when the file is read again, so it must leave the receipt as it was.
         run, receipt = self.run, self.run.receipt
         run.receipt = copy(receipt)
-        run.claim_done(id=f"claim:{reply}", at=at, note=True, after=run.last)
+        fields: dict[str, Any] = {"at": at, "event_at": at, "note": True, "after": run.last}
+        run.claim_done(**fields)
         run.receipt = receipt
 
     def end(self, kind: Ending, reason: str, at: ev.Instant) -> None:
@@ -131,8 +130,7 @@ class Turn:
         self._advance(at)
         self.run.close(reason=ev.NEXT_PROMPT)
         self.stopped_at, self.closed_at = self.stopped_at or stopped_at, at
-        self.prompt, self.request = self.prompt[:1], self.request[:1]
-        self.replies, self._counted, self._started = set(), set(), set()
+        self.prompt, self.request, self.replies, self._started = "", "", {}, set()
 
     def _advance(self, at: ev.Instant) -> None:
         self.run.now = max(self.run.now, at)
@@ -151,7 +149,9 @@ class Turn:
         if call.status not in calls.STATUSES:
             self._batch.skip(RUNTIME, f"call status {call.status if call.status.isidentifier() else ''}".strip())
         if call.status == "awaiting_approval":
-            run.wait(**on_person(opened, "an approval") | {"at": at, "note": True, "after": opened.started})
+            run.wait(**on_person(opened, "an approval") | {"at": max(at, run.now), "note": True})
+        elif call.status == "executing":
+            run.end_wait(wait=on_person(opened, "")["wait"], at=max(at, run.now), note=True)
         if call.status in calls.OPEN_STATUSES or (call.status not in calls.STATUSES and not call.result):
             return
         self.infer_approval_of_edit(at)
