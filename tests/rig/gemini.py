@@ -221,6 +221,9 @@ def wrapped(rig):
     rig.await_reasons("no_check_declared")
     [run] = rig.runs()
     assert (run["steps"], run["receipt"]["tests"]) == (2, "passed"), run
+    rig.script(refuse(403, "PERMISSION_DENIED"))
+    rig.headless(PROMPT, inside=wrapper).communicate(timeout=200)
+    rig.await_reasons("no_check_declared", "failed")
     return run["why"]
 
 

@@ -22,7 +22,8 @@ def test_sessions_are_found_with_no_configuration(project):
     session = Session(project / "chats", at=time.time() - 60)
     session.prompt()
     session.reply()
-    (project / "logs.json").write_text(json.dumps([{"sessionId": ID, "type": "user", "message": "Fix"}], indent=2))
+    typed = {"sessionId": ID, "messageId": 0, "type": "user", "message": "Fix", "timestamp": session.time}
+    (project / "logs.json").write_text(json.dumps([typed], indent=2))
     shutil.copy(session.path, f"{session.path}.unreadable-1")
     for report in headway.check(), headway.check(project):
         assert (outline(report), report.problems, report.runs[0].project) == (DONE, [], "shop")
@@ -108,6 +109,12 @@ def test_a_later_file_of_the_session_goes_on_from_the_earlier(old_session, promp
         later.prompt()
     later.reply()
     assert outline(later.check(600)) == expected
+
+
+def test_an_early_subagent_that_passes_for_the_main_agent_is_no_run(old_session):
+    old_session.prompt("Your task is to do a deep investigation of the codebase to find the cart")
+    old_session.reply("")
+    assert old_session.check(600).runs == []
 
 
 def test_unknown_records_are_counted_and_the_rest_is_judged(session):

@@ -41,7 +41,7 @@ class History:
         self._prompts: set[int] = set()
         self._unanswered: str | None = None
         """The message that the model was sent last, until it replies."""
-        self._is_reopening = self._may_be_summary = False
+        self._is_reopening = self._may_be_summary = self._is_investigator = False
         self._held: tuple[Record, Instant] | None = None
         """A message that is either a prompt or a compression's summary, until the next record tells."""
         self._copied_at = self._copy_may_follow_at = -inf
@@ -51,7 +51,7 @@ class History:
             self._skip(record.type)
         elif record.id:
             self._read_time(record.timestamp, report)
-            if self._at:
+            if self._at and not self._is_investigator:
                 self._message(record, record.id)
         elif record.update:
             self._update(record.update)
@@ -167,6 +167,8 @@ class History:
             elif len(self._seen) == 1:
                 # Versions that record no call before its end write this message inside a `$set`.
                 self.conversation.records_open_calls = True
+        elif first.startswith(phrases.INVESTIGATOR_TASK) and not self.conversation.subagent:
+            self._is_investigator = not self.conversation.turns
         elif not first.startswith(phrases.OTHER_CONTEXT):
             self._held = message, at
             if not self._may_be_summary:

@@ -22,7 +22,7 @@ def link_subagent(child: Turn, main: Conversation) -> bool:
         run.amend(at=began_at, agent=delegation.agent)
     if delegation and delegation.ended_at and delegation.failure and not delegation.was_cancelled:
         run.fail(at=delegation.ended_at, note=True, reason=delegation.failure)
-    for at in filter(None, (delegation and delegation.ended_at, parent.stopped_at)):
+    for at in filter(None, (delegation.ended_at if delegation else None, parent.stopped_at)):
         parent.run.end_wait(wait=wait, at=at, note=f"{at:.3f}")
         run.close(at=at, note=f"{at:.3f}", reason="closed_by_parent")
     if parent.closed_at:

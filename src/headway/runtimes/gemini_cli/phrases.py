@@ -13,10 +13,10 @@ OTHER_CONTEXT = (
     "Here is a summary of changes in the user's editor context",
     "- **Workspace Directories:**",
     "User has manually exited Plan Mode.",
-    # Early versions write their one subagent's task into the main agent's file.
-    "Your task is to do a deep investigation of the codebase",
 )
 """These begin messages that are added to the history, and ask for no reply."""
+INVESTIGATOR_TASK = "Your task is to do a deep investigation of the codebase"
+"""Early versions log this subagent as if it were the main agent, and never record its end."""
 LOOP_WARNING = "System: Potential loop detected."
 CONTINUATIONS = (
     LOOP_WARNING,

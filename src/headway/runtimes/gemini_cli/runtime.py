@@ -42,7 +42,7 @@ class GeminiCliRuntime:
         return [home / ".gemini" / "tmp", home / ".cache" / ".gemini" / "tmp"]
 
     def log_paths(self, since: Instant) -> Iterable[Path]:
-        found = set()
+        found: set[Path] = set()
         for chats in self._chats():
             found.update(changed_since(layout.session_files(chats), since))
             for subagent in changed_since(chats.glob("*/*.jsonl"), since):
