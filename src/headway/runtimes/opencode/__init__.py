@@ -1,0 +1,5 @@
+"""OpenCode: its database, its exported sessions, and the JSON files that it kept before version 1.2."""
+
+RUNTIME = "opencode"
+RESUME = ("opencode", "--session")
+LOG_FOLDER = "log"

@@ -1,0 +1,158 @@
+"""Read a store of OpenCode's sessions as one log, and add what its processes and their log show."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from headway.model import events as ev
+from headway.model.records import Terminal
+from headway.runtimes.api import Batch, Environment, File
+from headway.runtimes.builder import RunBuilder
+from headway.runtimes.database import StoreError
+from headway.runtimes.opencode import LOG_FOLDER, RESUME
+from headway.runtimes.opencode.json_stores import ExportStore, FolderStore
+from headway.runtimes.opencode.liveness import Liveness
+from headway.runtimes.opencode.permissions import Prompts
+from headway.runtimes.opencode.process_log import ProcessLog
+from headway.runtimes.opencode.runtime import data_folder
+from headway.runtimes.opencode.session import Session
+from headway.runtimes.opencode.stores import DatabaseStore, Listing, Store
+from headway.runtimes.resume import resume_command
+from headway.runtimes.store_faults import StoreFaults
+from headway.runtimes.tail import BoundedReader
+
+# A step is logged just before its message is created.
+LOGGED_WITHIN_S = 60.0
+# So that a check as of the log's last time finds no process gone.
+GONE_AFTER_S = 2.0
+# Processes say nothing about a time that is further from the present than this.
+PRESENT_S = 60.0
+WATCHED_FOR_S = 24 * 3600.0
+
+
+class StoreReader(BoundedReader):
+    def __init__(self, kind: str, place: Path | str, environment: Environment, since: Callable[[], ev.Instant]) -> None:
+        super().__init__(environment)
+        self._kind, self._path, self._next_since = kind, Path(place), since
+        self._since = since()
+        self._store: Store | None = None
+        self._sessions: dict[str, Session] = {}
+        self._listed: dict[str, Listing] = {}
+        self._signature: object = None
+        self._was_just_read = False
+        self._faults = StoreFaults(self._batch)
+        self._unreadable: set[str] | None = set()
+        """The sessions that the last scan could not read, or None if it could read none."""
+        self._prompts: dict[str, Prompts] = {}
+        # Only the usual store is known to be written on this host. Any other may be a copy.
+        is_usual = kind == "database" and (self._since > 0 or self._path.parent == data_folder().resolve())
+        self._log = ProcessLog((data_folder() if is_usual else self._path.parent) / LOG_FOLDER / "opencode.log")
+        self._liveness = Liveness(self._path, environment.is_alive) if is_usual else None
+        self._found_dead: dict[RunBuilder, ev.Instant] = {}
+        """The open turns whose process has gone, each with the time of its last write."""
+
+    def add(self, file: File) -> None:
+        if self._store is None and self._kind == "folder":
+            self._store = FolderStore(File(self._path, str(self._path)), self._batch)
+        elif self._store is None:
+            self._store = (DatabaseStore if self._kind == "database" else ExportStore)(file, self._batch)
+        self._store.add(file)
+
+    def _scan(self) -> Iterator[None]:
+        store, self._was_just_read = self._store, True
+        if store is None or ((signature := store.signature()) and signature == self._signature):
+            return
+        faults: dict[str, str] = {}
+        try:
+            with store.opened():
+                listings = store.sessions(self._since)
+                # Oldest first, so that a subagent finds the run that started it.
+                for listing in sorted(listings, key=lambda listing: (listing[0].time.created, listing[0].id)):
+                    try:
+                        yield from self._scan_session(listing, store)
+                    except StoreError as error:
+                        faults[listing[0].id] = str(error)
+        except StoreError as error:
+            self._unreadable = None
+            self._faults.read_failed(store.file, str(error))
+            return
+        self._forget(self._sessions.keys() - {info.id for info, _ in listings})
+        self._unreadable = set(faults)
+        if faults:
+            self._faults.read_failed(store.file, next(iter(faults.values())))
+        else:
+            self._faults.read_succeeded(store.file, None)
+            self._signature, self._since = signature, self._next_since()
+
+    def _scan_session(self, listing: Listing, store: Store) -> Iterator[None]:
+        info = listing[0]
+        if (session := self._sessions.get(info.id)) is None:
+            session = self._sessions[info.id] = Session(info, self._sessions.get(info.parent or ""), self._batch)
+        if session.has_unread or listing != self._listed.get(info.id):
+            self._listed[info.id] = listing
+            yield from session.read(info, store)
+            self._publish_terminal(session)
+        if session.in_turn and (at := session.abandoned_at):
+            session.close("process_ended", at)
+
+    def _forget(self, ids: set[str]) -> None:
+        for id in ids:
+            session = self._sessions.pop(id)
+            if session.in_turn and session.info.time.updated >= self._since * 1000:
+                session.close("session_deleted")
+            del self._listed[id]
+            self._prompts.pop(id, None)
+
+    def settle(self, now: ev.Instant) -> Batch:
+        # A lock is released without any change to the file.
+        if self._faults.unread and not self._was_just_read:
+            self._read_all()
+        working = {each.run: each for each in self._sessions.values() if each.run and each.in_turn}
+        unread = [run for run, each in working.items() if self._unreadable is None or each.info.id in self._unreadable]
+        for file in self._faults.unread:
+            self._faults.mark(file, unread, now)
+        self._found_dead = {run: at for run, at in self._found_dead.items() if run in working}
+        if any(working[run].active_at > at for run, at in self._found_dead.items()):
+            # A turn that goes on after its process was found dead runs where this host cannot look.
+            self._liveness, self._found_dead = None, {}
+        watched = {
+            run: session
+            for run, session in working.items()
+            if not (run in unread or run in self._found_dead or session.abandoned_at)
+            and now < session.active_at + WATCHED_FOR_S
+        }
+        if watched and self._kind == "database":
+            self._log.read()
+        gone = {run: each.active_at for run, each in watched.items() if self._settle_turn(each, run, now)}
+        if gone:
+            # A process that has just exited may have ended its turn since the last scan.
+            self._read_all()
+        for run, active_at in gone.items():
+            if run.in_turn and watched[run].active_at == active_at and not self._faults.unread:
+                self._found_dead[run] = active_at
+                run.mark(ev.ContactFailed, at=now, note=f"{active_at:.3f}", after=run.last)
+        self._was_just_read = False
+        return self._batch.build(unsettled=bool(self._faults.unread or watched.keys() - self._found_dead.keys()))
+
+    def _read_all(self) -> None:
+        for _ in self._scan():
+            pass
+
+    def _settle_turn(self, session: Session, run: RunBuilder, now: ev.Instant) -> bool:
+        """Note an open turn's permission prompts, and return whether its process has gone."""
+        began_at = session.latest.created_at if session.latest else run.last_at
+        logged = self._log.process_of(session.info.id, began_at - LOGGED_WITHIN_S)
+        if session.reply and not session.is_unattended:
+            self._prompts.setdefault(session.info.id, Prompts()).update(session.reply.open_calls, run, logged, now)
+        # A session whose folder is missing here ran on another host, or in a container.
+        if not (self._liveness and abs(time.time() - now) <= PRESENT_S and os.path.isdir(str(session.info.directory))):
+            return False
+        owners = self._liveness.owners(began_at, logged, self._log.begins_at)
+        self._publish_terminal(session, owners[0].pid if owners and len(owners) == 1 and logged else None)
+        return owners == [] and now >= session.active_at + GONE_AFTER_S
+
+    def _publish_terminal(self, session: Session, pid: int | None = None) -> None:
+        if session.run and not session.info.parent:
+            resume = resume_command(RESUME, session.info.id)
+            self._batch.terminals[session.info.id] = Terminal(None, pid, True if pid else None, resume)

@@ -1,0 +1,156 @@
+"""Permission prompts and killed processes, which the database alone does not show."""
+
+import json
+import shutil
+import subprocess
+import sys
+from itertools import count
+
+import pytest
+import time_machine
+
+from headway.model.records import Process
+from headway.runtimes.opencode import liveness
+from tests.runtimes.following import Follower, outline
+
+
+def ask(store, permission, process="a1"):
+    store.log(f'asking id=per_1 permission={permission} patterns="[]"', process)
+
+
+@pytest.mark.parametrize(
+    ("tool", "permission", "process", "expected"),
+    [
+        ("read", "external_directory", "a1", "needs_human!"),
+        ("apply_patch", "edit", "a1", "needs_human!"),
+        ("webfetch", "webfetch", "a1", "needs_human!"),
+        ("grep", "bash", "a1", "tool_silent!"),
+        ("bash", "bash", "another", "tool_silent!"),
+        ("jira_search", "jira_search", "a1", "tool_silent!"),
+    ],
+)
+def test_a_call_waits_only_if_its_own_process_asked_about_such_a_call(store, chat, tool, permission, process, expected):
+    chat.begin("a1").call(tool)
+    ask(store, permission, process)
+    assert outline(store.check()) == "tool_running"
+    assert outline(store.check(after_s=600)) == expected
+
+
+def test_an_earlier_or_quoted_request_is_not_this_calls(store, chat):
+    ask(store, "bash")
+    store.tick(1)
+    chat.begin("a1").call("bash", command="ls")
+    store.log('evaluated pattern="echo level=INFO run=a1 message=asking id=per_1 permission=bash x"')
+    assert outline(store.check(after_s=60)) == "tool_running"
+
+
+def test_a_half_written_line_is_read_once_it_is_whole(store, chat):
+    follower = Follower(store.folder)
+    chat.begin("a1").call("bash", command="ls")
+    ask(store, "bash")
+    text = (log := store.folder / "log/opencode.log").read_text()
+    log.write_text(text[:-17])
+    assert outline(follower.look(store.now + 5)) == "tool_running"
+    store.append_to_log(text[-17:])
+    assert outline(follower.look(store.now + 5)) == "needs_human!"
+
+
+def test_a_command_that_is_approved_after_an_hour_has_its_whole_timeout(store, chat):
+    follower = Follower(store.folder)
+    call = chat.begin("a1").call("bash", command="make", timeout=900_000)
+    ask(store, "bash")
+    assert outline(follower.look(store.tick(3600) / 1000)) == "needs_human!"
+    chat.change(call, metadata={"output": ""})
+    assert outline(follower.look(store.now + 800)) == outline(store.check(after_s=800)) == "tool_running"
+
+
+def test_without_the_log_a_command_that_does_not_begin_is_probably_a_prompt(store, chat):
+    chat.begin().call("bash", command="ls")
+    assert outline(store.check(after_s=9)) == "tool_running"
+    assert "probably a permission prompt" in store.check(after_s=11).runs[0].why
+
+
+class Host:
+    """The OpenCode processes that are running, and one that has begun a command in `shop`."""
+
+    def __init__(self, store, monkeypatch):
+        self.store, self.shop, self.running, self.is_in_use = store, store.folder.parent / "the shop", [], False
+        monkeypatch.setattr(liveness, "running_opencodes", lambda: list(self.running))
+        monkeypatch.setattr(liveness, "is_in_use", lambda _: self.is_in_use)
+        self.follower = Follower(store.folder, lambda process: process in [each.process for each in self.running])
+        self._pids = count(100)
+        self.shop.mkdir()
+        store.log("init", "earlier")
+        store.tick(1000)
+        store.log(f'"creating instance" directory={json.dumps(str(self.shop))}')
+        self.chat = store.session(directory=str(self.shop)).prompt()
+        self.call = self.chat.begin("a1").call("bash", {"output": ""}, command="make")
+
+    def start(self, folder, ago_s=5):
+        process = Process(next(self._pids))
+        self.running.append(liveness.Candidate(process, self.store.now - ago_s, folder and str(folder.resolve())))
+
+    def look(self):
+        with time_machine.travel(self.store.tick(5) / 1000):
+            self.report = self.follower.look(self.store.now)
+        return outline(self.report)
+
+
+@pytest.fixture
+def host(store, monkeypatch):
+    return Host(store, monkeypatch)
+
+
+def test_a_run_is_unreachable_once_its_process_is_gone_although_others_live(host):
+    host.start(host.shop.parent)
+    host.start(host.shop)
+    assert host.look() == "tool_running"
+    assert (host.report.runs[0].terminal.pid, host.follower.unsettled) == (101, True)
+    host.running.pop()
+    host.start(host.shop, ago_s=-100)
+    assert (host.look(), host.follower.unsettled) == ("contact_failed!", False)
+
+
+@pytest.mark.parametrize("doubt", ["a server", "older than the log", "no log", "unseen processes", "another host"])
+def test_no_run_is_given_up_while_its_process_may_live(host, doubt):
+    if doubt == "a server":
+        host.start(None)
+    elif doubt == "older than the log":
+        host.start(host.shop.parent, ago_s=5000)
+    elif doubt == "no log":
+        host.start(host.shop.parent)
+        shutil.rmtree(host.store.folder / "log")
+    elif doubt == "unseen processes":
+        host.is_in_use = True
+    else:
+        host.shop.rmdir()
+    assert host.look() == "tool_running"
+
+
+def test_a_process_that_exits_just_after_its_last_write_was_not_killed(host, monkeypatch):
+    def finish():
+        host.chat.result(host.call).end().say()
+        return []
+
+    monkeypatch.setattr(liveness, "running_opencodes", finish)
+    host.look()
+    assert "contact_failed" not in host.follower.evidence
+
+
+def test_a_run_that_goes_on_after_it_was_given_up_is_not_given_up_again(host):
+    assert host.look() == "contact_failed!"
+    host.chat.result(host.call).end().begin("a1")
+    assert [host.look(), host.look()] == ["progress", "progress"]
+
+
+def test_real_processes_and_locks_are_seen(store, tmp_path):
+    (program := tmp_path / "opencode").symlink_to(sys.executable)
+    assert not liveness.is_in_use(store.path)
+    script = f"import sqlite3; c = sqlite3.connect({str(store.path)!r}); c.execute('SELECT * FROM part'); input('.')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([program, "-Sc", script], executable=program, cwd=tmp_path, **pipes) as child:
+        child.stdout.read(1)
+        is_in_use, found = liveness.is_in_use(store.path), liveness.running_opencodes()
+        child.kill()
+    assert is_in_use
+    assert [each.folder for each in found if each.process.pid == child.pid] == [str(tmp_path.resolve())]
