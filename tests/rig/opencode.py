@@ -1,11 +1,13 @@
 """Usage: python tests/rig/opencode.py OPENCODE [SCENARIO...]
 
 Runs the real OpenCode against a scripted model. OPENCODE is the program in a fresh install of `opencode-ai`, such as
-node_modules/opencode-linux-x64/bin/opencode. Each scenario but `live` rewrites its capture in tests/runtimes/opencode/.
+node_modules/opencode-linux-x64/bin/opencode. Each scenario but `live` and `wrapped` rewrites its capture in
+tests/runtimes/opencode/.
 """
 
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -138,8 +140,7 @@ def live(rig):
     rig.configure(permission={"bash": {"*": "ask", "sleep 900": "allow"}})
     rig.model.scripts = {"Wait": [bash("sleep 900", timeout=900_000)], PROMPT: [bash("sleep 100")]}
     rig.serve()
-    (other := rig.home / "other").mkdir()
-    rig.interactive("Wait", other)
+    rig.interactive("Wait")
     rig.await_reasons("tool_running", timeout_s=120)
     rig.interactive(PROMPT)
     shown_at = rig.await_screen("Allow once")
@@ -155,8 +156,21 @@ def live(rig):
     return f"the prompt showed after {prompt_s:.1f} s, its approval {approval_s:.1f} s, and the kill {kill_s:.1f} s"
 
 
+def wrapped(rig):
+    """Under `headway run`, the session's calls and cost are the wrapper's, and it is no neighbour of itself."""
+    rig.model.scripts[PROMPT] = [_fix(rig), say("Fixed.")]
+    rig.env["HEADWAY_DATA"] = str(rig.data)
+    rig.serve()
+    argv = [sys.executable, "-m", "headway", "run", "--expect-command", TESTS, "--", rig.program, "run", PROMPT]
+    subprocess.run(argv, env=rig.env, cwd=rig.shop, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
+    rig.await_reasons("checks_passed")
+    (run,) = rig.runs()
+    assert (run["steps"], run["tokens"]["input"]) == (1, 200), run
+    return run["why"]
+
+
 SCENARIOS = [healthy, looping, permission, denied_headless, interrupted, killed, refused]
-SCENARIOS += [subagent, background, history, overflow, live]
+SCENARIOS += [subagent, background, history, overflow, live, wrapped]
 
 if __name__ == "__main__":
     sys.exit(namespace.main({each.__name__: each for each in SCENARIOS}, OpenCodeRig, __doc__))

@@ -20,7 +20,7 @@ CAPTURES = Path(__file__).parents[1] / "runtimes/opencode/captures"
 SESSION_COLUMNS = re.compile(
     r"id|parent_id|directory|title|version|permission|revert|cost|tokens_.*|time_(cre|upd)ated"
 )
-KEPT_LOG_LINES = re.compile(r'message=(asking|process|"creating instance") ')
+KEPT_LOG_LINES = re.compile(r"message=(asking|process) ")
 
 
 def bash(command, **more):
@@ -99,9 +99,9 @@ class OpenCodeRig(Rig):
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 240}
         return subprocess.run([self.program, *words], env=self.env, cwd=self.shop, **options).stdout
 
-    def interactive(self, prompt, folder=None):
+    def interactive(self, prompt):
         command = "exec " + shlex.join([self.program, "--prompt", prompt])
-        self.tmux("new-session", "-d", "-x", "110", "-y", "45", "-c", folder or self.shop, command)
+        self.tmux("new-session", "-d", "-x", "110", "-y", "45", "-c", self.shop, command)
 
     def await_screen(self, text):
         until(lambda: text in self.tmux("capture-pane", "-p") or time.sleep(0.3), f"{text!r} on the screen", 180)

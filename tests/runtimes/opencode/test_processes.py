@@ -1,17 +1,20 @@
 """Permission prompts and killed processes, which the database alone does not show."""
 
-import json
 import shutil
 import subprocess
 import sys
-from itertools import count
+import time
 
 import pytest
 import time_machine
 
+from headway.model.events import Started
 from headway.model.records import Process
+from headway.runtimes.api import Environment
 from headway.runtimes.opencode import liveness
+from headway.wrapper.joining import Joiner
 from tests.runtimes.following import Follower, outline
+from tests.runtimes.opencode.store import HEADLESS
 
 
 def ask(store, permission, process="a1"):
@@ -34,6 +37,12 @@ def test_a_call_waits_only_if_its_own_process_asked_about_such_a_call(store, cha
     ask(store, permission, process)
     assert outline(store.check()) == "tool_running"
     assert outline(store.check(after_s=600)) == expected
+
+
+def test_a_headless_run_gets_longer_to_answer_its_own_prompt(store):
+    store.session(permission=HEADLESS).prompt().begin("a1").call("write", filePath="a.py")
+    ask(store, "edit")
+    assert [outline(store.check(after_s)) for after_s in (60, 80)] == ["tool_running", "needs_human!"]
 
 
 def test_an_earlier_or_quoted_request_is_not_this_calls(store, chat):
@@ -71,24 +80,19 @@ def test_without_the_log_a_command_that_does_not_begin_is_probably_a_prompt(stor
 
 
 class Host:
-    """The OpenCode processes that are running, and one that has begun a command in `shop`."""
+    """The OpenCode processes that are running, and a session in which the one tagged `a1` has begun a command."""
 
     def __init__(self, store, monkeypatch):
-        self.store, self.shop, self.running, self.is_in_use = store, store.folder.parent / "the shop", [], False
-        monkeypatch.setattr(liveness, "running_opencodes", lambda: list(self.running))
+        self.store, self.shop, self.running, self.is_in_use = store, store.folder.parent / "shop", [], False
+        monkeypatch.setattr(liveness, "running_opencodes", lambda *_: list(self.running))
         monkeypatch.setattr(liveness, "is_in_use", lambda _: self.is_in_use)
         self.follower = Follower(store.folder, lambda process: process in [each.process for each in self.running])
-        self._pids = count(100)
         self.shop.mkdir()
-        store.log("init", "earlier")
-        store.tick(1000)
-        store.log(f'"creating instance" directory={json.dumps(str(self.shop))}')
         self.chat = store.session(directory=str(self.shop)).prompt()
         self.call = self.chat.begin("a1").call("bash", {"output": ""}, command="make")
 
-    def start(self, folder, ago_s=5):
-        process = Process(next(self._pids))
-        self.running.append(liveness.Candidate(process, self.store.now - ago_s, folder and str(folder.resolve())))
+    def start(self, pid, tag):
+        self.running.append(liveness.Running(Process(pid), tag and frozenset([tag])))
 
     def look(self):
         with time_machine.travel(self.store.tick(5) / 1000):
@@ -102,23 +106,20 @@ def host(store, monkeypatch):
 
 
 def test_a_run_is_unreachable_once_its_process_is_gone_although_others_live(host):
-    host.start(host.shop.parent)
-    host.start(host.shop)
+    host.start(100, "b2")
+    host.start(101, "a1")
     assert host.look() == "tool_running"
     assert (host.report.runs[0].terminal.pid, host.follower.unsettled) == (101, True)
     host.running.pop()
-    host.start(host.shop, ago_s=-100)
     assert (host.look(), host.follower.unsettled) == ("contact_failed!", False)
 
 
-@pytest.mark.parametrize("doubt", ["a server", "older than the log", "no log", "unseen processes", "another host"])
+@pytest.mark.parametrize("doubt", ["unknown tags", "no log", "unseen processes", "another host"])
 def test_no_run_is_given_up_while_its_process_may_live(host, doubt):
-    if doubt == "a server":
-        host.start(None)
-    elif doubt == "older than the log":
-        host.start(host.shop.parent, ago_s=5000)
+    if doubt == "unknown tags":
+        host.start(100, None)
     elif doubt == "no log":
-        host.start(host.shop.parent)
+        host.start(100, "b2")
         shutil.rmtree(host.store.folder / "log")
     elif doubt == "unseen processes":
         host.is_in_use = True
@@ -128,7 +129,7 @@ def test_no_run_is_given_up_while_its_process_may_live(host, doubt):
 
 
 def test_a_process_that_exits_just_after_its_last_write_was_not_killed(host, monkeypatch):
-    def finish():
+    def finish(_):
         host.chat.result(host.call).end().say()
         return []
 
@@ -143,14 +144,44 @@ def test_a_run_that_goes_on_after_it_was_given_up_is_not_given_up_again(host):
     assert [host.look(), host.look()] == ["progress", "progress"]
 
 
-def test_real_processes_and_locks_are_seen(store, tmp_path):
-    (program := tmp_path / "opencode").symlink_to(sys.executable)
-    assert not liveness.is_in_use(store.path)
-    script = f"import sqlite3; c = sqlite3.connect({str(store.path)!r}); c.execute('SELECT * FROM part'); input('.')"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([program, "-Sc", script], executable=program, cwd=tmp_path, **pipes) as child:
+@pytest.fixture
+def program(store, tmp_path):
+    """A real process named `opencode` that has the database open, and has written to the log as `a1`."""
+    (path := tmp_path / "opencode").symlink_to(sys.executable)
+    script = (
+        "import sqlite3; c = sqlite3.connect('opencode.db'); c.execute('SELECT * FROM part');"
+        "log = open('log/opencode.log', 'a');"
+        "print('timestamp=0 level=INFO run=a1 message=init', file=log, flush=True);"
+        "input('.')"
+    )
+    with subprocess.Popen(
+        [path, "-Sc", script], cwd=store.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
         child.stdout.read(1)
-        is_in_use, found = liveness.is_in_use(store.path), liveness.running_opencodes()
+        yield child
         child.kill()
-    assert is_in_use
-    assert [each.folder for each in found if each.process.pid == child.pid] == [str(tmp_path.resolve())]
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's position in a file")
+
+
+@on_linux
+def test_a_real_process_is_known_by_its_position_in_the_log_and_by_its_lock(store, program):
+    store.log("init", "b2")
+    found = liveness.running_opencodes(store.folder / "log/opencode.log", lambda process: process.pid == program.pid)
+    assert [(each.tags, each.database) for each in found] == [({"a1"}, store.path.resolve())]
+    assert liveness.is_in_use(store.path)
+    program.kill()
+    program.wait()
+    assert not liveness.is_in_use(store.path)
+
+
+@on_linux
+def test_a_wrapped_command_takes_in_only_the_sessions_of_its_own_opencode(store, program):
+    store.now = time.time()
+    wrapper = Started(id="s", run="job", operation="job", source="headway/run", observed_at=store.now)
+    own, _ = [store.session().prompt().begin(tag).end("stop") for tag in ("a1", "b2")]
+    joiner = Joiner(wrapper, Environment())
+    assert joiner.look(store.now)[0].alias == own.prompt_id
+    assert {event.operation for event in joiner.events} == {own.id}
+    assert store.path not in joiner.files

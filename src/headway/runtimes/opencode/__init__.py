@@ -2,4 +2,4 @@
 
 RUNTIME = "opencode"
 RESUME = ("opencode", "--session")
-LOG_FOLDER = "log"
+PROCESS_LOG = "log/opencode.log"

@@ -1,13 +1,13 @@
-"""Tell whether the process behind an open turn has gone. OpenCode records no process id.
+"""Find the running process behind a turn. OpenCode records no process id.
 
-A turn is given up only when none of the OpenCode processes on this host can be the one that ran it.
+Each process keeps `opencode.log` open, and its position in that file is the end of the last line that it wrote. That
+line has the process's tag. Where the system does not tell positions, any OpenCode may be behind any turn.
 """
 
 import fcntl
 import os
 import struct
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,66 +15,76 @@ from pathlib import Path
 import psutil
 from msgspec import Struct
 
-from headway.model.events import Instant
 from headway.model.records import Process
 from headway.runtimes.opencode import RUNTIME
-from headway.runtimes.opencode.process_log import LoggedProcess
+from headway.runtimes.opencode.process_log import tag_before
 
-# The boot time that a process's age is measured from drifts as the clock is adjusted.
-CLOCK_SLACK_S = 60.0
-LIST_PROCESSES_EVERY_S = 10.0
-
-_TERMINAL_NAMES = (RUNTIME, f".{RUNTIME}", f"{RUNTIME}.exe")
-_SERVER_WORDS = frozenset({"serve", "web", "acp", "--port"})
 # Every SQLite connection holds a shared lock on this byte of the `-shm` file.
 _IN_USE_BYTE = 128
 
 
-class Candidate(Struct, frozen=True):
+class Running(Struct, frozen=True):
     """A running OpenCode."""
 
     process: Process
-    started_at: Instant
-    folder: str | None
-    """Where it was started, or None if it may serve any folder."""
+    tags: frozenset[str] | None
+    """Its tags in the log, one for each thread that has written, or None if they cannot be found."""
+    database: Path | None = None
 
 
 class Liveness:
-    def __init__(self, database: Path, is_alive: Callable[[Process], bool | None]) -> None:
-        self._database, self._is_alive = database, is_alive
-        self._candidates: list[Candidate] = []
-        self._listed_at = 0.0
+    def __init__(self, database: Path, log: Path, is_alive: Callable[[Process], bool | None]) -> None:
+        self._database, self._log, self._is_alive = database, log, is_alive
+        self._running: list[Running] = []
         self._has_seen_any = False
 
-    def owners(self, at: Instant, logged: LoggedProcess | None, log_begins_at: Instant) -> list[Process] | None:
-        """Return the running processes that may have written a message at that time, or None if that is unknown."""
+    def owners(self, tag: str | None) -> list[Running] | None:
+        """Return the processes that may have this tag, or None if they cannot be seen from here."""
 
-        def may_own(each: Candidate) -> bool:
-            if not (logged and logged.folder and each.folder) or each.started_at < log_begins_at - CLOCK_SLACK_S:
-                return each.started_at <= at + CLOCK_SLACK_S
-            return each.started_at <= logged.began_at + CLOCK_SLACK_S and each.folder == os.path.realpath(logged.folder)
+        def may_own(each: Running) -> bool:
+            return tag is None or each.tags is None or tag in each.tags
 
-        found = [each.process for each in self._candidates if may_own(each)]
-        found = [process for process in found if self._is_alive(process) is not False]
-        if not found and (self._listed_at <= at or abs(time.time() - self._listed_at) >= LIST_PROCESSES_EVERY_S):
-            self._listed_at, self._candidates = time.time(), running_opencodes()
-            self._has_seen_any |= bool(self._candidates)
-            found = [each.process for each in self._candidates if may_own(each)]
-        # A database that is in use while no OpenCode shows belongs to processes that cannot be seen from here.
-        return found if found or self._has_seen_any or not is_in_use(self._database) else None
+        if found := [each for each in filter(may_own, self._running) if self._is_alive(each.process) is not False]:
+            return found
+        self._running = running_opencodes(self._log)
+        self._has_seen_any |= bool(self._running)
+        # A database that is in use while no OpenCode shows belongs to processes that are hidden from this one.
+        is_hidden = not self._has_seen_any and is_in_use(self._database)
+        return None if is_hidden else list(filter(may_own, self._running))
 
 
-def running_opencodes() -> list[Candidate]:
+def running_opencodes(log: Path, is_wanted: Callable[[Process], bool] = lambda _: True) -> list[Running]:
     found = []
     for each in psutil.process_iter(["name"]):
-        if RUNTIME in (name := (each.info["name"] or "").lower()):
+        if RUNTIME in (each.info["name"] or "").lower():
             with suppress(psutil.NoSuchProcess):
-                facts = each.as_dict(["create_time", "cmdline", "cwd", "status"])
-                is_terminal = name in _TERMINAL_NAMES and _SERVER_WORDS.isdisjoint(facts["cmdline"] or _SERVER_WORDS)
-                if facts["status"] != psutil.STATUS_ZOMBIE:
-                    process = Process(each.pid, seen_at=time.time())
-                    found.append(Candidate(process, facts["create_time"] or 0.0, facts["cwd"] if is_terminal else None))
+                facts = each.as_dict(["create_time", "status"])
+                process = Process(each.pid, seen_at=facts["create_time"])
+                if facts["status"] != psutil.STATUS_ZOMBIE and is_wanted(process):
+                    found.append(_inspect(each, process, log))
     return found
+
+
+def _inspect(running: psutil.Process, process: Process, log: Path) -> Running:
+    try:
+        files = running.open_files()
+    except psutil.AccessDenied:
+        return Running(process, None)
+    tags = set()
+    for file in (file for file in files if os.path.basename(file.path) == log.name):
+        position = getattr(file, "position", None) if file.path == os.path.realpath(log) else None
+        if position != 0:
+            tags.add(tag_before(log, position) if position else None)
+    database = next((Path(file.path.removesuffix("-wal")) for file in files if file.path.endswith("-wal")), None)
+    # The files of a process in a container have paths that mean nothing here, and are not listed.
+    is_unknown = None in tags or (not tags and _has_another_root(process))
+    return Running(process, None if is_unknown else frozenset(filter(None, tags)), database)
+
+
+def _has_another_root(process: Process) -> bool:
+    with suppress(OSError):
+        return not os.path.samefile(f"/proc/{process.pid}/root", "/")
+    return False
 
 
 def is_in_use(database: Path) -> bool:

@@ -13,6 +13,8 @@ from headway.runtimes.opencode.records import Part
 
 # Where no log covers the call, a command that has not begun after this long is most likely being asked about.
 INFERRED_AFTER_S = 10.0
+# `opencode run` answers its prompts itself, so there a late sign is more likely a slow call.
+UNATTENDED_PATIENCE_S = 60.0
 
 # An edit waits for formatters and language servers, and a fetch for its own timeout.
 _SIGN_WITHIN_S = {calls.SHELL: 0.5, calls.TASK: 0.5, "read": 3.0, "skill": 3.0, "todowrite": 3.0, "websearch": 30.0}
@@ -22,9 +24,10 @@ _EARLY_S = 0.1
 
 
 class Prompts:
-    """The permission prompts of one session's open calls."""
+    """The permission prompts of one run's open calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_unattended: bool) -> None:
+        self._patience_s = UNATTENDED_PATIENCE_S if is_unattended else 0.0
         self._noted: set[str] = set()
 
     def update(self, open_calls: list[Part], run: RunBuilder, process: LoggedProcess | None, now: Instant) -> None:
@@ -34,7 +37,7 @@ class Prompts:
             begun_by = None if call.state.metadata is None else call.written_at or now
             asked_at, due_s = _request_for(call, started.observed_at, process)
             # The end of a wait restarts the call's timer, so one that is already over is noted too.
-            if call.id not in self._noted and asked_at and (begun_by or now) >= asked_at + due_s:
+            if call.id not in self._noted and asked_at and (begun_by or now) >= asked_at + due_s + self._patience_s:
                 self._noted.add(call.id)
                 reason = "permission prompt" if process else "probably a permission prompt"
                 on_person = WaitFields(wait=wait, call=call.id, blocker="you", blocker_type="human", reason=reason)

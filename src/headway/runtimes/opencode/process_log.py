@@ -3,7 +3,6 @@
 All processes append to the one file, each under a random tag. It has neither process ids nor the answers to prompts.
 """
 
-import json
 import re
 from contextlib import suppress
 from math import inf
@@ -13,74 +12,69 @@ from msgspec import Struct
 
 from headway.model.events import Instant
 from headway.model.parsing import instant
+from headway.runtimes.tail import signature
 
 # OpenCode never trims the file, and only the lines about open turns matter.
 READ_AT_MOST = 32 << 20
 REQUESTS_KEPT = 100
 
-_TIME = re.compile(rb"timestamp=(\S+)")
+_LONGEST_LINE = 1 << 16
+_OPENING = rb"timestamp=(\S+) level=\w+ run=(\w+) "
 _LINE = re.compile(
-    rb" run=(\w+) message=(?:(?:loop|process) session\.id=(\w+)|asking id=per_\w+ permission=(\S+)"
-    rb'|"creating instance" directory=("(?:[^"\\\n]|\\.)*"|\S+))'
+    rb"\n" + _OPENING + rb"message=(?:(?:loop|process) session\.id=(\w+)|asking id=per_\w+ permission=(\S+))"
 )
 
 
 class LoggedProcess(Struct):
-    began_at: Instant = inf
-    folder: str | None = None
-    """The first folder that it opened, at `began_at`."""
+    tag: str
     requests: list[tuple[Instant, str]] = []
     """Its latest requests for permission: when, and for what."""
 
 
 class ProcessLog:
-    def __init__(self, path: Path) -> None:
-        self.by_session: dict[str, tuple[Instant, LoggedProcess]] = {}
-        """The process that last began a step of each session, and when."""
-        self.begins_at: Instant = inf
-        """The time of the first line that was read."""
-        self._path = path
-        self._processes: dict[bytes, LoggedProcess] = {}
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._by_tag: dict[bytes, LoggedProcess] = {}
+        self._by_session: dict[str, tuple[Instant, LoggedProcess]] = {}
         self._inode = self._offset = 0
 
     def process_of(self, session: str, since: Instant) -> LoggedProcess | None:
-        at, process = self.by_session.get(session, (-inf, None))
+        """Return the process that began the session's last step, if it did so since then."""
+        at, process = self._by_session.get(session, (-inf, None))
         return process if at >= since else None
 
     def read(self) -> None:
         """Read the new lines. The file is optional, so one that cannot be read is no problem."""
-        with suppress(OSError):
-            status = self._path.stat()
-            if status.st_ino != self._inode or not 0 <= status.st_size - self._offset <= READ_AT_MOST:
-                self._inode, self._offset = status.st_ino, max(status.st_size - READ_AT_MOST, 0)
-                self.by_session, self._processes, self.begins_at = {}, {}, inf
-            if self._offset == status.st_size or not self._path.is_file():
-                return
-            with self._path.open("rb") as stream:
+        if self.path is None:
+            return
+        _, size, inode = signature(self.path) or (0, 0, 0)
+        if inode != self._inode or not 0 <= size - self._offset <= READ_AT_MOST:
+            self._inode, self._offset = inode, max(size - READ_AT_MOST, 0)
+            self._by_tag, self._by_session = {}, {}
+        if self._offset == size:
+            return
+        with suppress(OSError), self.path.open("rb") as stream:
+            stream.seek(self._offset)
+            while lines := [line for line in stream.readlines(1 << 20) if line.endswith(b"\n")]:
+                self._offset += len(data := b"".join(lines))
                 stream.seek(self._offset)
-                while (lines := stream.readlines(1 << 20)) and lines[0].endswith(b"\n"):
-                    data = b"".join(lines if lines[-1].endswith(b"\n") else lines[:-1])
-                    self._offset += len(data)
-                    self._parse(data)
-                    stream.seek(self._offset)
+                for found in _LINE.finditer(b"\n" + data):
+                    with suppress(ValueError):
+                        self._apply(instant(found[1].decode()), found[2], found[3], found[4])
 
-    def _parse(self, data: bytes) -> None:
-        if self.begins_at == inf and (first := _TIME.search(data)):
-            with suppress(ValueError):
-                self.begins_at = instant(first[1].decode())
-        for found in _LINE.finditer(data):
-            start = data.rfind(b"\n", 0, found.start()) + 1
-            # Later in a line, the same words are part of a command that the line quotes.
-            time = _TIME.match(data, start)
-            if time and data.count(b" ", start, found.start()) == 1:
-                with suppress(ValueError):
-                    self._apply(instant(time[1].decode()), *found.groups())
-
-    def _apply(self, at: Instant, tag: bytes, session: bytes | None, permission: bytes | None, folder: bytes) -> None:
-        process = self._processes.setdefault(tag, LoggedProcess())
+    def _apply(self, at: Instant, tag: bytes, session: bytes | None, permission: bytes) -> None:
+        process = self._by_tag.setdefault(tag, LoggedProcess(tag.decode()))
         if session:
-            self.by_session[session.decode()] = at, process
-        elif permission:
+            self._by_session[session.decode()] = at, process
+        else:
             process.requests = [*process.requests[1 - REQUESTS_KEPT :], (at, permission.decode())]
-        elif process.folder is None:
-            process.began_at, process.folder = at, json.loads(folder) if folder[:1] == b'"' else folder.decode()
+
+
+def tag_before(log: Path, position: int) -> str | None:
+    """Return the tag of the line that ends at a position."""
+    with suppress(OSError), log.open("rb") as stream:
+        stream.seek(start := max(position - _LONGEST_LINE, 0))
+        data = stream.read(position - start)
+        if data.endswith(b"\n") and (found := re.match(_OPENING, data[:-1].rpartition(b"\n")[2])):
+            return found[2].decode()
+    return None

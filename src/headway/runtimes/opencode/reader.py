@@ -2,22 +2,20 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from headway.model import events as ev
 from headway.model.records import Terminal
-from headway.runtimes.api import Batch, Environment, File
+from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 from headway.runtimes.builder import RunBuilder
 from headway.runtimes.database import StoreError
-from headway.runtimes.opencode import LOG_FOLDER, RESUME
-from headway.runtimes.opencode.json_stores import ExportStore, FolderStore
+from headway.runtimes.opencode import RESUME
 from headway.runtimes.opencode.liveness import Liveness
 from headway.runtimes.opencode.permissions import Prompts
 from headway.runtimes.opencode.process_log import ProcessLog
-from headway.runtimes.opencode.runtime import data_folder
 from headway.runtimes.opencode.session import Session
-from headway.runtimes.opencode.stores import DatabaseStore, Listing, Store
+from headway.runtimes.opencode.stores import Listing, Store
 from headway.runtimes.resume import resume_command
 from headway.runtimes.store_faults import StoreFaults
 from headway.runtimes.tail import BoundedReader
@@ -32,10 +30,20 @@ WATCHED_FOR_S = 24 * 3600.0
 
 
 class StoreReader(BoundedReader):
-    def __init__(self, kind: str, place: Path | str, environment: Environment, since: Callable[[], ev.Instant]) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        open_store: Callable[[File, BatchBuilder], Store],
+        since: Callable[[], ev.Instant] = float,
+        log: Path | None = None,
+        *,
+        sees_processes: bool = False,
+        tags: Container[str] | None = None,
+    ) -> None:
+        """`since` says what is recent. With `tags`, only the sessions of the processes with those tags are read."""
         super().__init__(environment)
-        self._kind, self._path, self._next_since = kind, Path(place), since
-        self._since = since()
+        self._open_store, self._next_since, self._since = open_store, since, since()
+        self._log, self._sees_processes, self._tags = ProcessLog(log), sees_processes, tags
         self._store: Store | None = None
         self._sessions: dict[str, Session] = {}
         self._listed: dict[str, Listing] = {}
@@ -44,29 +52,26 @@ class StoreReader(BoundedReader):
         self._faults = StoreFaults(self._batch)
         self._unreadable: set[str] | None = set()
         """The sessions that the last scan could not read, or None if it could read none."""
-        self._prompts: dict[str, Prompts] = {}
-        # Only the usual store is known to be written on this host. Any other may be a copy.
-        is_usual = kind == "database" and (self._since > 0 or self._path.parent == data_folder().resolve())
-        self._log = ProcessLog((data_folder() if is_usual else self._path.parent) / LOG_FOLDER / "opencode.log")
-        self._liveness = Liveness(self._path, environment.is_alive) if is_usual else None
+        self._prompts: dict[RunBuilder, Prompts] = {}
+        self._liveness: Liveness | None = None
         self._found_dead: dict[RunBuilder, ev.Instant] = {}
         """The open turns whose process has gone, each with the time of its last write."""
 
     def add(self, file: File) -> None:
-        if self._store is None and self._kind == "folder":
-            self._store = FolderStore(File(self._path, str(self._path)), self._batch)
-        elif self._store is None:
-            self._store = (DatabaseStore if self._kind == "database" else ExportStore)(file, self._batch)
+        if self._store is None:
+            self._store = self._open_store(file, self._batch)
+            if self._sees_processes and self._log.path:
+                self._liveness = Liveness(file.path.resolve(), self._log.path, self._batch.environment.is_alive)
         self._store.add(file)
 
     def _scan(self) -> Iterator[None]:
         store, self._was_just_read = self._store, True
-        if store is None or ((signature := store.signature()) and signature == self._signature):
+        if store is None or ((signature := store.signature()) and signature == self._signature and not self._tags):
             return
         faults: dict[str, str] = {}
         try:
             with store.opened():
-                listings = store.sessions(self._since)
+                listings = self._wanted(store.sessions(self._since))
                 # Oldest first, so that a subagent finds the run that started it.
                 for listing in sorted(listings, key=lambda listing: (listing[0].time.created, listing[0].id)):
                     try:
@@ -85,6 +90,13 @@ class StoreReader(BoundedReader):
             self._faults.read_succeeded(store.file, None)
             self._signature, self._since = signature, self._next_since()
 
+    def _wanted(self, listings: list[Listing]) -> list[Listing]:
+        if self._tags is None:
+            return listings
+        self._log.read()
+        logged = ((each, self._log.process_of(each[0].id, self._since)) for each in listings)
+        return [each for each, by in logged if each[0].id in self._sessions or (by and by.tag in self._tags)]
+
     def _scan_session(self, listing: Listing, store: Store) -> Iterator[None]:
         info = listing[0]
         if (session := self._sessions.get(info.id)) is None:
@@ -102,7 +114,6 @@ class StoreReader(BoundedReader):
             if session.in_turn and session.info.time.updated >= self._since * 1000:
                 session.close("session_deleted")
             del self._listed[id]
-            self._prompts.pop(id, None)
 
     def settle(self, now: ev.Instant) -> Batch:
         # A lock is released without any change to the file.
@@ -112,6 +123,7 @@ class StoreReader(BoundedReader):
         unread = [run for run, each in working.items() if self._unreadable is None or each.info.id in self._unreadable]
         for file in self._faults.unread:
             self._faults.mark(file, unread, now)
+        self._prompts = {run: each for run, each in self._prompts.items() if run in working}
         self._found_dead = {run: at for run, at in self._found_dead.items() if run in working}
         if any(working[run].active_at > at for run, at in self._found_dead.items()):
             # A turn that goes on after its process was found dead runs where this host cannot look.
@@ -122,7 +134,7 @@ class StoreReader(BoundedReader):
             if not (run in unread or run in self._found_dead or session.abandoned_at)
             and now < session.active_at + WATCHED_FOR_S
         }
-        if watched and self._kind == "database":
+        if watched:
             self._log.read()
         gone = {run: each.active_at for run, each in watched.items() if self._settle_turn(each, run, now)}
         if gone:
@@ -143,13 +155,14 @@ class StoreReader(BoundedReader):
         """Note an open turn's permission prompts, and return whether its process has gone."""
         began_at = session.latest.created_at if session.latest else run.last_at
         logged = self._log.process_of(session.info.id, began_at - LOGGED_WITHIN_S)
-        if session.reply and not session.is_unattended:
-            self._prompts.setdefault(session.info.id, Prompts()).update(session.reply.open_calls, run, logged, now)
+        if session.reply:
+            prompts = self._prompts.setdefault(run, Prompts(is_unattended=session.is_unattended))
+            prompts.update(session.reply.open_calls, run, logged, now)
         # A session whose folder is missing here ran on another host, or in a container.
         if not (self._liveness and abs(time.time() - now) <= PRESENT_S and os.path.isdir(str(session.info.directory))):
             return False
-        owners = self._liveness.owners(began_at, logged, self._log.begins_at)
-        self._publish_terminal(session, owners[0].pid if owners and len(owners) == 1 and logged else None)
+        owners = self._liveness.owners(logged.tag if logged else None)
+        self._publish_terminal(session, next((each.process.pid for each in owners or () if logged and each.tags), None))
         return owners == [] and now >= session.active_at + GONE_AFTER_S
 
     def _publish_terminal(self, session: Session, pid: int | None = None) -> None:

@@ -11,8 +11,8 @@ from headway.runtimes.tail import dig
 
 Id = Annotated[str, Meta(min_length=1, max_length=128)]
 Milliseconds = Annotated[float, Meta(ge=0, lt=1e14)]
-Tally = Annotated[float, Meta(ge=-1e12, le=1e12)]
-"""A number of tokens. OpenCode derives some by subtraction, so one can be negative."""
+Tally = Annotated[float, Meta(ge=-1e12, le=1e12)] | None
+"""A number of tokens. OpenCode computes some, so one can be negative, or null in place of NaN."""
 
 PART_TYPES = frozenset(
     "agent compaction file patch reasoning retry snapshot step-finish step-start subtask text tool".split()  # noqa: SIM905
@@ -48,7 +48,7 @@ class Cache(Struct):
 
 
 class Tokens(Struct):
-    total: Tally | None = None
+    total: Tally = None
     input: Tally = 0
     output: Tally = 0
     reasoning: Tally = 0
@@ -56,8 +56,8 @@ class Tokens(Struct):
 
     def disjoint(self) -> list[int]:
         """Return input, output, cache reads and cache writes. Earlier versions count reasoning in `output` too."""
-        counts = [self.input, self.output, self.cache.read, self.cache.write]
-        counts[1] += 0 if self.total == sum(counts) else self.reasoning
+        counts = [count or 0 for count in (self.input, self.output, self.cache.read, self.cache.write)]
+        counts[1] += 0 if self.total == sum(counts) else self.reasoning or 0
         return [max(int(count), 0) for count in counts]
 
 
@@ -91,7 +91,7 @@ class Part(Struct):
     state: CallState = field(default_factory=CallState)
     metadata: Any = None
     tokens: Tokens | None = None
-    cost: Amount = 0
+    cost: Amount | None = None
     written_at: Instant = 0.0
     """When the part last changed, in seconds, if its store says."""
 

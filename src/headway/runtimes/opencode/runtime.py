@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from glob import escape
 from pathlib import Path
 
 from headway.model.events import Instant
-from headway.runtimes.api import Environment, LogReader, Sample
+from headway.model.records import Process
+from headway.runtimes.api import Environment, File, LogReader, Sample
 from headway.runtimes.coverage import YES, Coverage, Support
-from headway.runtimes.opencode import LOG_FOLDER, RESUME, RUNTIME
-from headway.runtimes.tail import changed_since, without_bom
+from headway.runtimes.opencode import PROCESS_LOG, RESUME, RUNTIME
+from headway.runtimes.tail import Signature, changed_since, signature, without_bom
 
 # Each release channel has a database of its own.
 _DATABASES = "opencode*.db"
@@ -17,6 +19,7 @@ _SESSION_FILES = "storage/session/*/ses_*.json"
 # The opening tells even an export that was cut short.
 _EXPORT = rb'\s*\{\s*"info"\s*:\s*\{\s*"id"\s*:\s*"(ses_\w+)"'
 _PARENT = rb'"parentID"\s*:\s*"(ses_\w+)"'
+_CLOCK_SLACK_S = 60.0
 
 
 def data_folder() -> Path:
@@ -37,7 +40,7 @@ class OpenCodeRuntime:
         questions=YES,
         permissions=Support("partly", "not for MCP or plug-in tools"),
         subagents=YES,
-        killed=Support("partly", "not while another OpenCode may be running the session"),
+        killed=Support("partly", "on macOS, only when no other OpenCode runs"),
         cost=YES,
         receipts=YES,
         resume=YES,
@@ -45,13 +48,17 @@ class OpenCodeRuntime:
 
     def __init__(self) -> None:
         self._since: dict[Path, Instant] = {}
+        self._wrapped_tags: set[str] = set()
+        """The log's tags of the processes that `headway run` has started."""
+        self._wrapped_database: Path | None = None
+        self._log_signature: Signature | None = None
 
     def folders(self) -> list[Path]:
         return [data_folder()]
 
     def watched_folders(self) -> list[Path]:
         """Leave out the worktrees and snapshots beside the database. Each step of a session adds a line to the log."""
-        return [data_folder() / LOG_FOLDER]
+        return [(data_folder() / PROCESS_LOG).parent]
 
     def log_paths(self, since: Instant) -> Iterable[Path]:
         folder = data_folder()
@@ -62,9 +69,26 @@ class OpenCodeRuntime:
         # An upgrade copies the files into the database, and leaves them behind.
         return changed if databases else changed_since(folder.glob(_SESSION_FILES), since)
 
+    def process_logs(self, is_wanted: Callable[[Process], bool]) -> Iterable[str]:
+        """All processes share the database, so the log that tells their sessions apart stands for the wanted ones."""
+        log = data_folder() / PROCESS_LOG
+        if (current := signature(log)) in (None, self._log_signature):
+            return
+        from headway.runtimes.opencode.liveness import running_opencodes
+
+        self._log_signature = current
+        for each in running_opencodes(log, is_wanted):
+            if each.tags and each.database:
+                self._wrapped_tags |= each.tags
+                self._wrapped_database = each.database
+                self._since.setdefault(each.database, (each.process.seen_at or 0.0) - _CLOCK_SLACK_S)
+                yield escape(str(log))
+
     def detect(self, sample: Sample) -> Hashable | None:
         """Return the kind of store, with its path or, for exports, the id of the conversation."""
         path = sample.file.path
+        if self._wrapped_database and path == data_folder() / PROCESS_LOG:
+            return "wrapped", self._wrapped_database
         # By name alone: a damaged database must still be reported, and no other program's is ever opened.
         if path.match(_DATABASES) or (os.environ.get("OPENCODE_DB") and path.resolve() in _stated_databases()):
             return "database", path.resolve()
@@ -76,8 +100,23 @@ class OpenCodeRuntime:
 
     def reader(self, key: Hashable, environment: Environment) -> LogReader:
         # Imported late, so that a check of other logs starts faster.
+        from headway.runtimes.opencode.json_stores import ExportStore, FolderStore
         from headway.runtimes.opencode.reader import StoreReader
+        from headway.runtimes.opencode.stores import DatabaseStore
 
         assert isinstance(key, tuple)
         kind, place = key
-        return StoreReader(kind, place, environment, lambda: self._since.get(place, 0.0))
+        if kind == "export":
+            return StoreReader(environment, ExportStore)
+        since, whole = lambda: self._since.get(place, 0.0), File(place, str(place))
+        if kind == "folder":
+            return StoreReader(environment, lambda _, batch: FolderStore(whole, batch), since)
+        log = data_folder() / PROCESS_LOG
+        if kind == "wrapped":
+            return StoreReader(
+                environment, lambda _, batch: DatabaseStore(whole, batch), since, log, tags=self._wrapped_tags
+            )
+        # Only the usual database is known to be written on this host. Any other may be a copy.
+        if place.parent == data_folder().resolve() or place in _stated_databases():
+            return StoreReader(environment, DatabaseStore, since, log, sees_processes=True)
+        return StoreReader(environment, DatabaseStore, since, place.parent / PROCESS_LOG)

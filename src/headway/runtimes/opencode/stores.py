@@ -135,7 +135,7 @@ class DatabaseStore(Store):
         return listings
 
     def message_ids(self, session: str) -> list[str]:
-        query = "SELECT CAST(id AS TEXT) FROM message WHERE session_id = ? AND id NOT NULL ORDER BY time_created, id"
+        query = "SELECT CAST(id AS TEXT) FROM message WHERE session_id = ? AND id > '' ORDER BY time_created, id"
         ids = [id for (id,) in self._rows(query, session)]
         if not ids and "session_message" in self._database.tables:
             query = "SELECT 1 FROM session_message WHERE session_id = ? AND type = 'assistant' LIMIT 1"
@@ -147,7 +147,8 @@ class DatabaseStore(Store):
         data = "CAST(coalesce(data, '') AS BLOB)"
         if not (rows := self._rows(f"SELECT {data} FROM message WHERE id = ?", id)):
             return None
-        parts = self._rows(f"SELECT id, time_updated, {data} FROM part WHERE message_id = ? ORDER BY id", id)
+        query = f"SELECT id, time_updated, {data} FROM part WHERE message_id = ? AND id > '' ORDER BY id"
+        parts = self._rows(query, id)
         return self._assemble(id, rows[0][0], ((str(part), seconds(at) or 0.0, text) for part, at, text in parts))
 
     def _rows(self, query: str, value: object) -> list[Any]:
