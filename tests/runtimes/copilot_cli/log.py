@@ -13,6 +13,11 @@ def _time(at):
     return datetime.fromtimestamp(at, UTC).isoformat()
 
 
+def _metrics(input, output, nano_credits=0, requests=None):
+    usage = {"inputTokens": input, "outputTokens": output}
+    return {"usage": usage, "totalNanoAiu": nano_credits, "requests": {"count": requests}}
+
+
 class Log:
     def __init__(self, home, id="s1", *, at=START, **header):
         self.id, self.at, self.count, self.marks_requests = id, at, 0, True
@@ -79,9 +84,7 @@ class Log:
         return self.finish(f"Agent started in background with agent_id: {agent}-1. Wait.") if arguments else self
 
     def shut_down(self, kind="routine", **by_model):
-        names = "inputTokens", "outputTokens", "totalNanoAiu"
-        counts = {model: dict(zip(names, each, strict=False)) for model, each in by_model.items()}
-        metrics = {model: {"usage": each, "totalNanoAiu": each.get(names[2], 0)} for model, each in counts.items()}
+        metrics = {model: _metrics(*totals) for model, totals in by_model.items()}
         return self.add("session.shutdown", shutdownType=kind, modelMetrics=metrics)
 
     def check(self, after_s=30):

@@ -104,8 +104,11 @@ def test_a_model_that_no_reply_names_still_counts(log):
     assert (run.tokens.input, run.tokens.output, run.cost_usd) == (150, 15, 0.02)
 
 
-@pytest.mark.parametrize("second", [(300, 30), (400, 40)], ids=["begun anew", "carried on"])
-def test_totals_count_once_across_a_resumption(log, second):
-    log.prompt().say(outputTokens=10).shut_down(**{MODEL: (100, 10)}).add("session.resume")
-    runs = log.prompt().say(outputTokens=30).shut_down(**{MODEL: second}).runs()
+@pytest.mark.parametrize("replies_state_output", [True, False])
+@pytest.mark.parametrize("second", [(300, 30, 0, 1), (400, 40, 0, 2)], ids=["begun anew", "carried on"])
+def test_totals_count_once_across_a_resumption(log, second, replies_state_output):
+    log.prompt().say(outputTokens=10 * replies_state_output).shut_down(**{MODEL: (100, 10, 0, 1)})
+    log.add("session.resume").prompt().add("assistant.turn_start").add("assistant.turn_end")
+    log.add("assistant.message", toolRequests=[{"toolCallId": "made-by-the-program", "name": "read_bash"}])
+    runs = log.say(outputTokens=30 * replies_state_output).shut_down(**{MODEL: second}).runs()
     assert [(run.tokens.input, run.tokens.output) for run in runs] == [(100, 10), (300, 30)]

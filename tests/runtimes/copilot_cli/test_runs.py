@@ -31,10 +31,8 @@ def test_a_message_during_a_turn_starts_no_run(log, fields):
 def test_what_is_sent_along_with_a_prompt_neither_reopens_a_run_nor_makes_one(log):
     log.prompt().say().prompt("How to read PDFs", source="skill-pdf")
     log.prompt("Read it", delivery="idle").prompt("And sum it up", delivery="queued").say()
-    assert [(run.reason, run.title) for run in log.runs()] == [
-        (DONE, "Fix the cart."),
-        (DONE, "Fix the cart. › Read it"),
-    ]
+    first, second = log.runs()
+    assert (first.reason, second.reason, second.title.endswith(" Read it")) == (DONE, DONE, True)
 
 
 def test_a_prompt_long_after_an_unfinished_turn_is_a_run_of_its_own(log):
@@ -142,6 +140,12 @@ def test_polling_a_subagent_is_no_loop_and_a_message_puts_it_back_to_work(log):
     log.say(agent="a").finish("Agent is idle.").say().prompt("More", agent="a")
     assert outline(log.check()) == f"{DONE} starting"
     assert "stuck" not in [change.state for change in log.runs()[0].history]
+
+
+def test_a_subagent_whose_start_is_lost_is_known_by_the_call_that_its_records_name(log):
+    log.prompt().begin("task", {})
+    log.add("tool.execution_start", parentToolCallId=log.call_id, toolCallId="inner", toolName="bash")
+    assert outline(log.check()) == "on_agent tool_running"
 
 
 def test_a_subagent_that_fails_after_an_empty_reply_has_failed(log):

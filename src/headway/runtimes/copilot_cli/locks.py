@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headway.model.records import Process
+from headway.runtimes.copilot_cli import LOG_NAME
 from headway.runtimes.tail import signature
 
 LOCK_TABLE = Path("/proc/locks")
@@ -19,6 +20,10 @@ _NAME = re.compile(r"inuse\.([1-9]\d{0,8})\.lock", re.ASCII)
 class Lock(NamedTuple):
     path: Path
     process: Process
+
+    @property
+    def log(self) -> Path:
+        return self.path.with_name(LOG_NAME)
 
     def is_held(self) -> bool:
         """Return whether Linux lists the `flock` that newer versions hold beside this file, even from a container."""

@@ -1,8 +1,10 @@
 """The Copilot CLI runtime: where its logs are, and how to recognise one."""
 
 import os
+import time
 from collections.abc import Callable, Hashable, Iterable
 from glob import escape
+from math import inf
 from pathlib import Path
 
 from headway.model.events import Instant
@@ -10,11 +12,13 @@ from headway.model.parsing import label
 from headway.model.records import Process
 from headway.runtimes.api import Environment, LogReader, Sample
 from headway.runtimes.copilot_cli import LEAD, LOG_NAME, RESUME, RUNTIME
-from headway.runtimes.copilot_cli.locks import locks_in
+from headway.runtimes.copilot_cli.locks import Lock, locks_in
 from headway.runtimes.coverage import YES, Coverage, Support
 from headway.runtimes.processes import is_alive
 from headway.runtimes.tail import changed_since, dig
 
+# `headway run` asks ten times a second, and there may be thousands of sessions to look through.
+_LOCKS_FRESH_S = 1.0
 _WORK_TYPES = ("user.message", "assistant.message", "tool.execution_start")
 
 
@@ -34,6 +38,10 @@ class CopilotCliRuntime:
         resume=YES,
     )
 
+    def __init__(self) -> None:
+        self._locks: list[Lock] = []
+        self._listed_at = -inf
+
     def folders(self) -> list[Path]:
         return [Path(os.environ.get("COPILOT_HOME") or "~/.copilot").expanduser() / "session-state"]
 
@@ -41,7 +49,8 @@ class CopilotCliRuntime:
         [folder] = self.folders()
         # Early versions kept a session in one file, with no folder of its own.
         recent = changed_since([*folder.glob(f"*/{LOG_NAME}"), *folder.glob("*.jsonl")], since)
-        return {*recent, *filter(Path.is_file, self._logs_in_use(lambda process: is_alive(process) is not False))}
+        in_use = (lock.log for lock in locks_in(folder, "*/") if is_alive(lock.process) is not False)
+        return {*recent, *filter(Path.is_file, in_use)}
 
     def detect(self, sample: Sample) -> Hashable | None:
         """Return the session's id. If its first record is lost, the file's place gives that."""
@@ -61,8 +70,6 @@ class CopilotCliRuntime:
         return SessionReader(str(key), environment)
 
     def process_logs(self, is_wanted: Callable[[Process], bool]) -> Iterable[str]:
-        return [escape(str(path)) for path in self._logs_in_use(is_wanted)]
-
-    def _logs_in_use(self, is_wanted: Callable[[Process], bool]) -> list[Path]:
-        locks = locks_in(self.folders()[0], "*/")
-        return [lock.path.with_name(LOG_NAME) for lock in locks if is_wanted(lock.process)]
+        if time.monotonic() >= self._listed_at + _LOCKS_FRESH_S:
+            self._locks, self._listed_at = locks_in(self.folders()[0], "*/"), time.monotonic()
+        return [escape(str(lock.log)) for lock in self._locks if is_wanted(lock.process)]

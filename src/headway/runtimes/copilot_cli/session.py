@@ -60,8 +60,8 @@ class Session:
             if not subagent or record.type.startswith(("subagent.", "permission.", "session.usage")):
                 on_session(self, record)
         elif on_agent := _AGENT_HANDLERS.get(record.type):
-            if not (subagent or self.lead) and record.type in _BEGINS_WORK:
-                self._start_lead(record)  # Its prompt is lost.
+            if record.type in _BEGINS_WORK:
+                self._start_if_unknown(record)
             if agent := self._agent_of(record):
                 on_agent(self, agent, record)
         elif record.type == "user.message":
@@ -85,6 +85,15 @@ class Session:
         for agent in (agents := self.agents):
             agent.claim_if_due(now)
         return any(agent.claim_due_at for agent in agents)
+
+    def _start_if_unknown(self, work: Record) -> None:
+        """Start the run that does this work, if the record that should have started it is lost."""
+        if not work.subagent and not self.lead:
+            self._start_lead(work)
+        elif work.subagent and work.subagent not in self._children:
+            parent, call = self._caller_of(id := work.name("parentToolCallId"))
+            if parent and call and not call.child:
+                self._start_child(work, id)
 
     def _agent_of(self, record: Record) -> Agent | None:
         if not (subagent := record.subagent):
@@ -225,7 +234,9 @@ class Session:
 
     def _on_reply(self, agent: Agent, record: Record) -> None:
         agent.on_reply(record)
-        self._usage.on_reply(agent.run, record, None if agent.parent else self._model, self._now)
+        # Between requests, Copilot CLI itself writes the call that fetches a background task's result.
+        if not agent.is_between_requests:
+            self._usage.on_reply(agent.run, record, None if agent.parent else self._model, self._now)
 
     def _on_stop(self, agent: Agent, _: Record) -> None:
         # A tool can end the turn with no reply.
@@ -290,7 +301,10 @@ class Session:
     # Subagents
 
     def _on_subagent_started(self, record: Record) -> None:
-        parent, call = self._caller_of(id := record.name("toolCallId"))
+        self._start_child(record, record.name("toolCallId"))
+
+    def _start_child(self, record: Record, id: str | None) -> None:
+        parent, call = self._caller_of(id)
         if parent is None:
             return
         child = self._start(record, record.name("agentName") or "subagent", parent=parent)

@@ -27,6 +27,7 @@ class Counts(NamedTuple):
     cache_read: int = 0
     cache_write: int = 0
     nano_credits: int = 0
+    requests: int = 0
 
     def disjoint(self) -> tuple[int, int, int, int]:
         return max(self.input - self.cache_read - self.cache_write, 0), self.output, self.cache_read, self.cache_write
@@ -81,7 +82,7 @@ class UsageCounter:
         if self._is_itemized or not isinstance(metrics, dict):
             return
         totals = {model: _counts(dig(each, "usage"), each) for model, each in metrics.items()}
-        spent, self._totals = _since(self._totals, totals, _output(requests)), totals
+        spent, self._totals = _since(self._totals, totals, len(requests)), totals
         spent = {model: counts for model, counts in spent.items() if any(counts)}
         by_model: dict[str | None, list[_Request]] = {}
         for request in requests:
@@ -132,21 +133,30 @@ def _report(request: _Request, counts: Counts, usd: float | None) -> None:
     )
 
 
-def _since(earlier: dict[str, Counts], totals: dict[str, Counts], own_output: int) -> dict[str, Counts]:
-    """Return what the exiting process spent. Some versions begin their totals anew on resuming, and some go on."""
+def _since(earlier: dict[str, Counts], totals: dict[str, Counts], requests: int) -> dict[str, Counts]:
+    """Return what the exiting process spent.
+
+    Some versions begin their totals anew on resuming, and some go on. The process's number of requests tells which.
+    """
     gained = {model: counts.minus(earlier.get(model, Counts())) for model, counts in totals.items()}
     only_grew = not any(any(counts.minus(totals.get(model, Counts()))) for model, counts in earlier.items())
-    return gained if only_grew and 0 < own_output <= sum(counts.output for counts in gained.values()) else totals
+    if not only_grew:
+        return totals
+    return min(gained, totals, key=lambda spent: abs(sum(counts.requests for counts in spent.values()) - requests))
 
 
 def _output(requests: Iterable[_Request]) -> int:
     return sum(request.output for request in requests)
 
 
-def _counts(usage: object, billed: object) -> Counts:
-    names = "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens"
-    return Counts(*(_count(dig(usage, name)) for name in names))._replace(
-        nano_credits=_count(dig(billed, "totalNanoAiu"), below=1e20)
+def _counts(usage: object, billing: object) -> Counts:
+    return Counts(
+        input=_count(dig(usage, "inputTokens")),
+        output=_count(dig(usage, "outputTokens")),
+        cache_read=_count(dig(usage, "cacheReadTokens")),
+        cache_write=_count(dig(usage, "cacheWriteTokens")),
+        nano_credits=_count(dig(billing, "totalNanoAiu"), below=1e20),
+        requests=_count(dig(billing, "requests", "count")),
     )
 
 
