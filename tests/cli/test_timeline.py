@@ -1,7 +1,7 @@
 import json
 
 from tests.cli.command import EXAMPLES, flowing, headway
-from tests.story import Story
+from tests.story import Story, time_at
 
 SKEWED = EXAMPLES / "skewed-clocks.jsonl"
 
@@ -57,3 +57,10 @@ def test_a_long_or_wide_timeline_is_folded_unless_all_is_asked_for(tmp_path):
 
 def test_with_nothing_to_show_it_says_where_it_looked():
     assert headway("timeline").stdout.startswith("No recent runs in")
+
+
+def test_an_inversion_names_its_events_and_their_steps_where_ids_are_too_long_to_show(tmp_path):
+    story = Story().start("r1", agent="lead", id="a" * 36, event_at=time_at("5m"))
+    story.start("r2", agent="api", id="b" * 36, event_at=time_at("3m"), depends_on=["a" * 36])
+    shown = flowing(headway("timeline", story.write(tmp_path / "log.jsonl")).stdout)
+    assert "clock: step 2 is stamped 2m before its cause step 1 step 2, api: started step 1, lead: started" in shown

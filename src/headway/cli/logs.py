@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from headway.cli.output import failing_on
+from headway.cli.output import failing_on, report_error
 from headway.config import Config
 from headway.engine.explain import counted, listing
 from headway.reading import OnProgress, Reading, read
@@ -47,6 +47,8 @@ def reading_logs(
             spool = None if paths else Spool()
             reading = read(paths or (), now=now, since=since, config=config, on_progress=on_progress, backlog=spool)
         yield reading, on_progress
+    for warning in reading.warnings:
+        report_error(warning.message)
 
 
 def no_runs_notes(command: str, reading: Reading) -> list[str]:

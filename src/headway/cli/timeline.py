@@ -14,14 +14,15 @@ from headway.cli.logs import no_runs_notes, reading_logs
 from headway.cli.options import RUN_HELP, AsJson, Now, Paths, ShowAll, Since, find_run
 from headway.cli.output import Output, console, finish, local_time, plain, print_json, print_problems, styled
 from headway.cli.remote import Data, Remote, Server, try_server
-from headway.engine.explain import counted, short_id, state_text
-from headway.engine.timeline import OperationTimeline, Step, Timeline, summarised
+from headway.engine.explain import counted, state_text
+from headway.engine.timeline import OperationTimeline, Step, Timeline, names_of, summarised, wording
 from headway.model.time import duration_text
 
 COLUMN_WIDTH = 24
 MAX_ROWS = 200
 MAX_EVENTS_PER_CELL = 10
 MAX_NOTES = 20
+MAX_ID_SHOWN = 12
 
 
 def timeline(
@@ -81,27 +82,32 @@ def _print_operation(out: Output, operation: OperationTimeline, show_all: bool) 
     skipped = 0 if show_all else max(len(operation.order) - MAX_ROWS, 0)
     if skipped:
         out.row((f"  The first {counted(skipped, 'step')} are left out; --all shows them.", "dim"))
-    table = _table(operation, skipped, max((out.width - 20) // COLUMN_WIDTH, 1), show_all)
+    names = names_of(operation)
+    table = _table(operation, names, skipped, max((out.width - 20) // COLUMN_WIDTH, 1), show_all)
     for segments in out.render_lines(table, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
         out.row(line)
-    notes = list(_notes(operation))
+    notes = list(_notes(operation, names))
     shown = notes if show_all else notes[:MAX_NOTES]
-    for note in shown:
+    for note, *events in shown:
         out.paragraph(note, indent=2)
+        for event in events:
+            out.paragraph((event, "dim"), indent=4)
     out.omitted(len(notes) - len(shown))
     out.print()
 
 
-def _table(operation: OperationTimeline, skipped: int, max_columns: int, show_all: bool) -> Table:
+def _table(
+    operation: OperationTimeline, names: dict[str, str], skipped: int, max_columns: int, show_all: bool
+) -> Table:
     """Make a row for each group of concurrent events, and a column for each agent, or each source of a lone run."""
     steps = {step.id: step for step in operation.events}
     rows = [[steps[id] for id in group] for group in operation.order[skipped:]]
     by_agent = len({step.run for step in operation.events}) > 1
 
     def lane(step: Step) -> str:
-        return short_id(operation.agents.get(step.run, step.run)) if by_agent else step.source
+        return names[step.run] if by_agent else step.source
 
     lanes = list(dict.fromkeys(lane(step) for row in rows for step in row))
     column_of = {name: min(index, max_columns - 1) for index, name in enumerate(lanes)}
@@ -115,8 +121,8 @@ def _table(operation: OperationTimeline, skipped: int, max_columns: int, show_al
     for number, row in enumerate(rows, skipped + 1):
         cells: list[list[Text]] = [[] for _ in lanes[:max_columns]]
         for step in row:
-            label = (f"{lane(step)}: " if lane(step) in overflow else "") + _describe(step, operation)
-            id, mark = f" [{step.id}]" if len(step.id) <= 12 else "", " !" if step.id in faulty else ""
+            label = (f"{lane(step)}: " if lane(step) in overflow else "") + _describe(step, names)
+            id, mark = f" [{step.id}]" if len(step.id) <= MAX_ID_SHOWN else "", " !" if step.id in faulty else ""
             cells[column_of[lane(step)]].append(styled(label, (id, "dim"), (mark, "bold yellow")))
         for cell in cells:
             if len(cell) > MAX_EVENTS_PER_CELL and not show_all:
@@ -126,21 +132,30 @@ def _table(operation: OperationTimeline, skipped: int, max_columns: int, show_al
     return table
 
 
-def _describe(step: Step, operation: OperationTimeline) -> str:
-    if step.kind in ("wait_started", "listed_wait"):
-        blocker = step.detail.removeprefix("on ")
-        return f"waits on {short_id(operation.agents.get(blocker, blocker))}"
-    return f"{state_text(step.kind)} {step.detail}".rstrip()
+def _describe(step: Step, names: dict[str, str]) -> str:
+    return " ".join(wording(step.kind, step.detail, names)).rstrip()
 
 
-def _notes(operation: OperationTimeline) -> Iterator[str]:
+def _notes(operation: OperationTimeline, names: dict[str, str]) -> Iterator[list[str]]:
+    """Yield each fault and inversion, followed by the events that it speaks of."""
+    steps = {step.id: step for step in operation.events}
+    numbers = {id: number for number, group in enumerate(operation.order, 1) for id in group}
+
+    def as_shown(id: str) -> str:
+        return id if len(id) <= MAX_ID_SHOWN or id not in numbers else f"step {numbers[id]}"
+
+    def described(*ids: str) -> list[str]:
+        return [
+            f"step {numbers[id]}, {names[steps[id].run]}: {_describe(steps[id], names)}" for id in ids if id in steps
+        ]
+
     for fault in operation.faults:
-        yield f"! {state_text(fault.fault)} at {fault.event}, in run {fault.run}"
+        place = f"at {as_shown(fault.event)}, in run {names.get(fault.run, fault.run)}"
+        yield [f"! {state_text(fault.fault)} {place}", *described(fault.event)]
     for inversion in operation.inversions:
         gap = duration_text(inversion.seconds) if inversion.seconds >= 1 else f"{inversion.seconds * 1000:.0f}ms"
-        if inversion.kind == "source_inversion":
-            yield f"clock: {inversion.effect} is stamped {gap} before its cause {inversion.cause}"
-        else:
-            yield f"delivery: {inversion.effect} arrived {gap} before its cause {inversion.cause}"
+        topic, verb = ("clock", "is stamped") if inversion.kind == "source_inversion" else ("delivery", "arrived")
+        note = f"{topic}: {as_shown(inversion.effect)} {verb} {gap} before its cause {as_shown(inversion.cause)}"
+        yield [note, *described(inversion.effect, inversion.cause)]
     if operation.terminal_before_start:
-        yield "Sorting by the sources' clocks would put a run's end before its start."
+        yield ["Sorting by the sources' clocks would put a run's end before its start."]

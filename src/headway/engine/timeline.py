@@ -1,17 +1,20 @@
 """Describe an operation's causal order, and the faults and clock inversions in it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
+from headway.engine.explain import short_id, state_text
 from headway.engine.order import CausalOrder, Entry, Fault
 from headway.model import events as ev
 from headway.model.records import Problem
 from headway.model.time import as_datetime
 
 _TERMINAL = (ev.ClaimedDone, ev.Failed, ev.Cancelled, ev.Closed, ev.OutcomeChecked)
+_WAITS = ("wait_started", "listed_wait")
 
 
 class Step(Struct, frozen=True):
@@ -98,7 +101,7 @@ def _operation_timeline(name: str, events: Iterable[ev.Event]) -> OperationTimel
         inversions=[inversion for entry in entries for inversion in _inversions(entry)],
         terminal_before_start=_ends_before_it_starts([entry.event for entry in entries]),
         events=[step_of(entry) for entry in entries],
-        agents={e.event.run: e.event.agent for e in entries if isinstance(e.event, ev.Started) and e.event.agent},
+        agents=agents_of(entry.event for entry in entries),
     )
 
 
@@ -128,6 +131,35 @@ def _ends_before_it_starts(events: list[ev.Event]) -> bool:
     starts = {e.run: e.event_at for e in reversed(events) if isinstance(e, ev.Started) and e.event_at is not None}
     ends = ((e.run, e.event_at) for e in events if isinstance(e, _TERMINAL) and e.event_at is not None)
     return any(at < starts.get(run, at) for run, at in ends)
+
+
+def agents_of(events: Iterable[ev.Event]) -> dict[str, str]:
+    """Return each run's agent. As in a verdict, the first source to name it wins."""
+    agents: dict[str, str] = {}
+    for event in events:
+        if isinstance(event, ev.Started) and event.agent:
+            agents.setdefault(event.run, event.agent)
+    return agents
+
+
+def names_of(timeline: OperationTimeline) -> dict[str, str]:
+    """Return what to call each run: its agent, with a number if a wait could mean another run of that agent."""
+    names = {step.run: short_id(timeline.agents.get(step.run, step.run)) for step in timeline.events}
+    awaited = {names.get(step.detail.removeprefix("on ")) for step in timeline.events if step.kind in _WAITS}
+    totals, numbers = Counter(names.values()), Counter[str]()
+    for run, name in names.items():
+        if name in awaited and totals[name] > 1:
+            numbers[name] += 1
+            names[run] = f"{name} #{numbers[name]}"
+    return names
+
+
+def wording(kind: str, detail: str, names: Mapping[str, str]) -> tuple[str, str]:
+    """Return an event's kind and detail for a person to read, with a blocker's name in the place of its id."""
+    if kind in _WAITS:
+        blocker = detail.removeprefix("on ")
+        return "waits on", names.get(blocker) or short_id(blocker)
+    return state_text(kind), detail
 
 
 def step_of(entry: Entry) -> Step:

@@ -5,6 +5,7 @@ slots in a row with no run, only the last is recorded: a laptop's night is one a
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from math import inf
 from typing import Any
@@ -20,6 +21,7 @@ from headway.config.schedule import CLOCK_CHANGE_S, Schedule, Slot, slot_name, s
 from headway.config.values import version_of
 from headway.engine.run import RunState
 from headway.model.events import DEFAULT_WINDOW_S, Cancelled, Event, Instant, RunKey, SlotMissed, Started
+from headway.model.parsing import instant
 from headway.model.records import RunRecord
 from headway.outcomes.matching import Labels, job_of, matches, owes_the_outcome, sole_name
 from headway.server.pipeline import Pipeline
@@ -184,6 +186,16 @@ def shift(connection: sa.Connection, step: ClockStep) -> None:
 def is_slot(run: RunRecord) -> bool:
     """Return whether the record stands for a missed slot, and not for a real run."""
     return run.versions.adapter == ADAPTER
+
+
+def due_at(run: RunRecord) -> Instant:
+    """Return when the run began, or for a missed slot when it should have. Its id ends in `@` and that time."""
+    began_at, (_, has_time, time) = run.started_at.timestamp(), run.run.rpartition("@")
+    if run.state == "missed" and has_time:
+        with suppress(ValueError):
+            at = instant(int(time) if time.isdecimal() else time)
+            return at if 0 <= began_at - at <= LOOKS_BACK_AT_MOST_S else began_at
+    return began_at
 
 
 def _names(task: Task, schedule: Schedule, slot: Slot) -> dict[str, Any]:

@@ -63,6 +63,10 @@ class Batch:
     """A later `settle` may add events even if the log does not change."""
     titles: dict[tuple[str, str], str] = field(default_factory=dict)
     """By operation and run. They are content: they never enter an event."""
+    records: int = 0
+    """The number of records read, known or not, if the reader counts them."""
+    withdrawn: list[Problem] = field(default_factory=list)
+    """Problems of earlier batches that are over, such as a database that is no longer locked."""
 
     def extend(self, later: "Batch") -> None:
         """Add a later batch to this one."""
@@ -75,6 +79,8 @@ class Batch:
             self.terminals[operation] = max(new, old, key=lambda each: (bool(each.resume), bool(each.pid)))
         self.folders |= later.folders
         self.titles |= later.titles
+        self.records += later.records
+        self.withdrawn += later.withdrawn
         self.latest, self.size = max(self.latest, later.latest), self.size + later.size
         self.has_more, self.unsettled = later.has_more, self.unsettled or later.unsettled
 
@@ -89,6 +95,10 @@ class BatchBuilder(Batch):
     def report(self, file: File, line: int | None, cause: str) -> None:
         self.problems.append(Problem(file.name, line, cause))
 
+    def withdraw(self, file: File, cause: str) -> None:
+        """Say that a problem which was reported for the whole file is over."""
+        self.withdrawn.append(Problem(file.name, None, cause))
+
     def skip(self, runtime: str, record_type: str) -> None:
         self.skipped[f"{runtime} {record_type[:64] or '(no type)'}"] += 1
 
@@ -98,7 +108,7 @@ class BatchBuilder(Batch):
     def build(self, *, has_more: bool = False, unsettled: bool = False) -> Batch:
         """Return all that was collected, and start an empty batch."""
         found = self.events, self.problems, self.skipped, self.terminals, self.folders, self.latest, self.size
-        batch = Batch(*found, has_more, unsettled, self.titles)
+        batch = Batch(*found, has_more, unsettled, self.titles, self.records, self.withdrawn)
         super().__init__()
         return batch
 

@@ -4,6 +4,8 @@ from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from headway.runtimes.api import Runtime
+
 
 class Support(Struct, frozen=True):
     """How far one thing is seen. `hooks` means after `headway connect`."""
@@ -41,3 +43,25 @@ class HasCoverage(Protocol):
     title: str
     """The runtime's name as its makers write it."""
     coverage: Coverage
+
+
+FEATURES = {
+    "loops": "loops",
+    "questions": "questions to you",
+    "permissions": "permission prompts",
+    "subagents": "subagents",
+    "killed": "a killed process",
+    "cost": "cost",
+    "receipts": "receipts",
+    "resume": "the resume command",
+    "messages": "delivery of recoveries",
+}
+"""What each field of `Coverage` is called in a sentence."""
+
+
+def coverage_of(runtime: object) -> Coverage | None:
+    return declared if isinstance(declared := getattr(runtime, "coverage", None), Coverage) else None
+
+
+def title_of(runtime: Runtime) -> str:
+    return title if isinstance(title := getattr(runtime, "title", None), str) else runtime.name

@@ -9,6 +9,7 @@ from pathlib import Path
 from headway.model import events as ev
 from headway.model.records import Problem
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File, LogReader, Runtime, Sample
+from headway.runtimes.health import LogHealth
 from headway.runtimes.registry import describe_error, is_built_in, load_runtimes, validate
 from headway.runtimes.tail import (
     READ_ERRORS,
@@ -39,10 +40,11 @@ class Logs:
 
     def __init__(self, environment: Environment, *, only_runtimes: bool = False) -> None:
         """Use `only_runtimes` where no person names the files: an agent could put a passed check among its logs."""
-        runtimes, self._problems = load_runtimes()
+        runtimes, self.problems = load_runtimes()
         self.runtimes = [runtime for runtime in runtimes if not only_runtimes or runtime.folders()]
         self.size = 0
         """The size in bytes of all the files added."""
+        self.health: dict[LogKey, LogHealth] = {}
         self._environment = environment
         self._logs: dict[LogKey, tuple[Runtime, LogReader, dict[Path, File]]] = {}
 
@@ -57,7 +59,7 @@ class Logs:
         """Return the files in those folders that have changed since then, or whose process may be alive."""
         paths: list[Path] = []
         for runtime in self.runtimes:
-            with _contained(runtime, runtime.name, self._problems):
+            with _contained(runtime, runtime.name, self.problems):
                 paths += _oldest_first(runtime.log_paths(since))
         return paths
 
@@ -81,12 +83,13 @@ class Logs:
         if found is None:
             return None
         runtime, key = found
-        with _contained(runtime, file.name, self._problems):
+        with _contained(runtime, file.name, self.problems):
             log = self._logs.get(key) or (runtime, runtime.reader(key[1], self._environment), {})
             _, reader, files = log
             if path not in files:
                 reader.add(file)
                 self._logs[key], files[path] = log, file
+                self.health.setdefault(key, LogHealth(runtime))
                 self.size += size
             return key
         return None
@@ -108,14 +111,18 @@ class Logs:
 
     def forget(self, key: LogKey) -> None:
         """Drop the log's reader. Its files are read from the start if they are added again."""
-        del self._logs[key]
+        del self._logs[key], self.health[key]
 
     def take_problems(self) -> list[Problem]:
         """Return, once, the problems met in loading runtimes and in finding and adding files."""
-        problems, self._problems = self._problems, []
+        problems, self.problems = self.problems, []
         return problems
 
     def _batch_of(self, key: LogKey, action: Callable[[LogReader], Batch]) -> Batch:
+        self.health[key].add(batch := self._checked(key, action))
+        return batch
+
+    def _checked(self, key: LogKey, action: Callable[[LogReader], Batch]) -> Batch:
         runtime, reader, files = self._logs[key]
         if is_built_in(runtime):
             return action(reader)
@@ -153,10 +160,10 @@ class Logs:
                     if (key := runtime.detect(Sample(file, head, records, size == _SAMPLE_SIZES[-1]))) is not None:
                         return runtime, (runtime.name, key)
         # A plug-in that trips on another runtime's file does no harm, but this one may be its own.
-        self._problems += failures[:1] if report_unknown or any(map(file.is_in, runtimes[0].folders())) else []
+        self.problems += failures[:1] if report_unknown or any(map(file.is_in, runtimes[0].folders())) else []
         if report_unknown and scratch.problems and not records:
             first = scratch.problems[0]
-            self._problems.append(Problem(file.name, first.line, f"{first.cause}; no line could be read"))
+            self.problems.append(Problem(file.name, first.line, f"{first.cause}; no line could be read"))
         elif report_unknown:
             formats = ", ".join(runtime.name for runtime in self.runtimes)
             cause = "its name is not that of a database" if is_database else "nothing in it is in a format"
@@ -173,7 +180,7 @@ class Logs:
         return self.runtimes if all(map(is_built_in, self.runtimes)) else sorted(self.runtimes, key=rank)
 
     def _report(self, name: str, cause: str) -> None:
-        self._problems.append(Problem(name, None, cause))
+        self.problems.append(Problem(name, None, cause))
 
 
 @contextmanager

@@ -2,13 +2,18 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from threading import Lock
 from typing import Literal, get_args
 
 from msgspec import Struct, json
+
+from headway.install.commands import ServerOptions
+from headway.model.records import Problem
+from headway.runtimes.health import FormatWarning, LogHealth, format_warnings, without_folder
 
 KEPT_PER_TOPIC = 50
 SKIPPED_TYPES_LISTED = 20
@@ -24,7 +29,9 @@ class Diagnostics:
 
     def __init__(self) -> None:
         self._problems: dict[Topic, dict[Hashable, str]] = {topic: {} for topic in get_args(Topic)}
-        self._skipped: Counter[str] = Counter()
+        self.skipped: dict[str, int] = {}
+        """The commonest types of unknown records in the recent logs, with their counts."""
+        self.warnings: list[FormatWarning] = []
         self._lock = Lock()
 
     def set(self, topic: Topic, key: Hashable, message: str | None, *, log: bool = True) -> None:
@@ -61,14 +68,14 @@ class Diagnostics:
         with self._lock:
             return [message for problems in self._problems.values() for message in problems.values()]
 
-    def count_skipped(self, by_type: Mapping[str, int]) -> None:
-        """Add to the counts of log records whose type is unknown."""
+    def set_logs(self, logs: Collection[LogHealth], others: Iterable[Problem]) -> None:
+        """Replace all that is known to be wrong with logs. `others` are the problems that belong to no one log."""
+        problems = [*map(without_folder, others), *(problem for log in logs for problem in log.problems.values())]
+        messages: dict[Hashable, str] = {(each.file, each.cause): str(each) for each in sorted(problems, key=str)}
+        skipped = sum((log.skipped for log in logs), Counter[str]())
+        self.skipped, self.warnings = dict(skipped.most_common(SKIPPED_TYPES_LISTED)), format_warnings(logs)
         with self._lock:
-            self._skipped.update(by_type)
-
-    def skipped(self) -> dict[str, int]:
-        with self._lock:
-            return dict(self._skipped.most_common(SKIPPED_TYPES_LISTED))
+            self._problems["log"] = dict(islice(messages.items(), KEPT_PER_TOPIC))
 
 
 class BlindPeriod(Struct, frozen=True):
@@ -90,6 +97,9 @@ class SourcesStatus(Struct, frozen=True):
     """The names of the configured tasks."""
     stands_alone: bool
     """Whether the server is neither a collector nor on PostgreSQL."""
+    warnings: list[FormatWarning] = []
+    options: ServerOptions | None = None
+    """Only for the server's own account."""
 
 
 class ErrorReply(Struct):

@@ -21,6 +21,8 @@ class LogCheckpoint(msgspec.Struct):
     files: dict[str, Signature | None] = {}
     """The signature of each file when its events were last committed."""
     unsettled: bool = False
+    has_faults: bool = False
+    """Part of it could not be read. The next server reads it again: it may be a later release, and must report it."""
 
 
 class TailCheckpoint(msgspec.Struct):
@@ -44,10 +46,10 @@ def mark_saved(connection: sa.Connection, checkpoint: TailCheckpoint) -> None:
 
 
 def reconcile(connection: sa.Connection, checkpoint: TailCheckpoint) -> None:
-    """Mark every log as unread if the database lacks their events: it is new, another one, or an older backup."""
+    """Mark as unread the logs with faults, or all if the database is new, another one, or an older backup."""
     stored = key_value.read(connection, f"tailer:{checkpoint.id}", int)
-    if stored is None or stored < checkpoint.revision:
-        for log in checkpoint.logs.values():
+    for log in checkpoint.logs.values():
+        if log.has_faults or stored is None or stored < checkpoint.revision:
             log.files = dict.fromkeys(log.files)
 
 

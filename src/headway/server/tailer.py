@@ -14,6 +14,7 @@ from headway.model.events import Instant
 from headway.model.records import Problem
 from headway.reading import RECENT_S
 from headway.runtimes.api import Environment, File
+from headway.runtimes.health import LogHealth
 from headway.runtimes.logs import LogKey, Logs
 from headway.server import tail_checkpoint
 from headway.server.diagnostics import Diagnostics
@@ -25,6 +26,7 @@ from headway.storage.database import StoreUnavailable
 CLOSED_AFTER_S = 600.0
 
 _ENDING_BYTES = 256
+_TEXT_SUFFIXES = (".jsonl", ".ndjson")
 
 OnWriter = Callable[[Callable[[Pipeline, Instant], object]], object]
 """Calls a function on the writer's thread, and waits for it."""
@@ -37,9 +39,12 @@ class _OpenLog:
         self.endings: dict[str, bytes] = {}
         """The last bytes that were read of each file."""
 
-    def was_rewritten(self, path: str, before: Signature | None, now: Signature | None) -> bool:
+    def was_rewritten(self, path: str, before: Signature | None, now: Signature | None, has_faults: bool) -> bool:
         if now is None or before is None or now == before:
             return now is None
+        # A bad line can be mended without changing the file's size.
+        if has_faults and now[1] == before[1] and path.endswith(_TEXT_SUFFIXES):
+            return True
         # A file that was emptied may have grown past its old size again.
         return now[0] != before[0] or now[1] < before[1] or _ending(path, before) != self.endings.get(path)
 
@@ -55,6 +60,12 @@ class Tailer:
         self._open: dict[str, _OpenLog] = {}
         self._log_of = {path: name for name, log in self._checkpoint.logs.items() for path in log.files}
         self._not_logs: dict[str, Signature | None] = {}
+        self._faulty: dict[str, LogHealth] = {}
+        """The open or recent logs that have problems or unknown records."""
+        self._failed: set[str] = set()
+        """The logs whose reader raised."""
+        self._load_problems = self._logs.take_problems()
+        self._search_problems: list[Problem] = []
         self._is_unsaved = False
         self._title_changes_saved = 0
         on_writer(self._restore)
@@ -92,6 +103,8 @@ class Tailer:
         since = max(min(now - RECENT_S, self._checkpoint.looked_at or now), now - retention_s)
         paths = set(map(str, self._logs.log_paths(since)))
         paths.update(path for log in self._checkpoint.logs.values() if log.unsettled for path in log.files)
+        self._drop_old_faults(paths)
+        paths.update(path for name in self._faulty for path in self._checkpoint.logs[name].files)
         signatures = {path: signature(path) for path in paths}
         self._not_logs = {path: seen for path, seen in self._not_logs.items() if signatures.get(path) == seen}
         # Oldest first, so that rows which a fork copied are met in their original before the copy.
@@ -100,14 +113,25 @@ class Tailer:
             if log is None or (not self.is_reading(path) and (log.unsettled or log.files[path] != signatures[path])):
                 self._add(path, now)
         self._checkpoint.looked_at = now
-        self._report(self._logs.take_problems())
+        self._search_problems = self._logs.take_problems()
+        self._report()
+
+    def _drop_old_faults(self, recent: set[str]) -> None:
+        """Forget the faults of logs that are gone, or too old for `headway check` to read."""
+        current = {self._log_of.get(path) for path in recent} | self._open.keys()
+        self._faulty = {name: health for name, health in self._faulty.items() if name in current}
+        for name in self._failed - current:
+            self._diagnostics.clear("internal", ("log", name))
+        self._failed &= current
 
     def _add(self, path: str, now: Instant) -> None:
-        before = signature(path)
+        before, problems = signature(path), len(self._logs.problems)
         key = self._logs.add(File(Path(path), PurePath(path).name)) if before else None
         if key is None:
             self._forget_file(path)
-            self._not_logs[path] = before
+            # One that could not be opened is tried at every search: a change of its rights leaves its signature.
+            if len(self._logs.problems) == problems:
+                self._not_logs[path] = before
             return
         name = repr(key)
         if self._log_of.get(path, name) != name:
@@ -121,8 +145,12 @@ class Tailer:
 
     def _forget_file(self, path: str) -> None:
         if name := self._log_of.pop(path, None):
-            del self._checkpoint.logs[name].files[path]
-            if not self._checkpoint.logs[name].files and name not in self._open:
+            log = self._checkpoint.logs[name]
+            del log.files[path]
+            if self._faulty.pop(name, None):
+                # The fault may have been this file's, which only reading the rest again can show.
+                log.files = dict.fromkeys(log.files)
+            if not log.files and name not in self._open:
                 del self._checkpoint.logs[name]
             self._is_unsaved = True
 
@@ -142,24 +170,28 @@ class Tailer:
         """Read an open log to its end, and wait until its events are committed."""
         log = self._checkpoint.logs[name]
         signatures = {path: signature(path) for path in log.files}
-        if any(self._open[name].was_rewritten(path, log.files[path], current) for path, current in signatures.items()):
+        was_rewritten = self._open[name].was_rewritten
+        if any(was_rewritten(path, log.files[path], current, log.has_faults) for path, current in signatures.items()):
             self._close(name)
             for path in signatures:
                 if not self.is_reading(path):
                     self._add(path, now)
             if name not in self._open:
+                self._report()
                 return
             signatures = {path: signature(path) for path in log.files}
         opened, unsettled = self._open[name], None
         try:
             unsettled = self._read_batches(opened, now, is_stopping)
             self._diagnostics.clear("internal", ("log", name))
+            self._note_health(name, self._logs.health[opened.key])
         except StoreUnavailable:
             raise
         except Exception:
             # One log that makes its reader raise must not keep the others from being read.
             message = f"a log of {opened.key[0]} could not be read, so its runs may be missing or out of date"
             self._diagnostics.report_error(("log", name), message)
+            self._failed.add(name)
         finally:
             if unsettled is None:
                 log.files = dict.fromkeys(log.files)
@@ -174,8 +206,6 @@ class Tailer:
             batch = self._logs.read(opened.key)
             if not batch.has_more:
                 batch.extend(self._logs.settle(opened.key, now))
-            self._report(self._logs.take_problems() + batch.problems)
-            self._diagnostics.count_skipped(batch.skipped)
             self._on_writer(partial(opened.ingest.commit, batch))
             if not batch.has_more:
                 return batch.unsettled
@@ -188,12 +218,18 @@ class Tailer:
             del self._checkpoint.logs[name]
         self._on_writer(opened.ingest.close)
 
-    def _report(self, problems: list[Problem]) -> None:
-        """Report one problem for each file and cause, under the file's own name: its folders' names are private."""
-        for problem in problems:
-            key = PurePath(problem.file).name, problem.cause
-            if not self._diagnostics.get("log", key):
-                self._diagnostics.set("log", key, str(Problem(key[0], problem.line, problem.cause)), log=False)
+    def _note_health(self, name: str, health: LogHealth) -> None:
+        log, has_faults = self._checkpoint.logs[name], bool(health.problems) or health.has_untested_format
+        had_faults, log.has_faults = log.has_faults, has_faults
+        self._is_unsaved |= had_faults != has_faults
+        was_listed = self._faulty.pop(name, None)
+        if health.problems or health.skipped:
+            self._faulty[name] = health
+        if had_faults or was_listed or name in self._faulty:
+            self._report()
+
+    def _report(self) -> None:
+        self._diagnostics.set_logs(self._faulty.values(), self._load_problems + self._search_problems)
 
     def save(self) -> None:
         """Write the checkpoint, if it has changed."""
@@ -208,7 +244,7 @@ class Tailer:
 
 def _ending(path: str, as_of: Signature) -> bytes:
     """Return a text log's last bytes as of a signature. A database has none: it is rewritten in place all the time."""
-    if path.endswith((".jsonl", ".ndjson")):
+    if path.endswith(_TEXT_SUFFIXES):
         with suppress(OSError), open(path, "rb") as file:
             file.seek(start := max(as_of[1] - _ENDING_BYTES, 0))
             return file.read(as_of[1] - start)

@@ -7,6 +7,7 @@ from pathlib import Path
 from headway.model.events import Instant
 from headway.runtimes.api import Environment, LogReader, Sample
 from headway.runtimes.capabilities import MessageDelivery
+from headway.runtimes.coverage import YES, Coverage, Support
 from headway.runtimes.openclaw import JOB_HISTORY, OPEN_SESSION, RUNTIME, layout
 from headway.runtimes.openclaw.agent_folders import moved_databases
 from headway.runtimes.tail import changed_since
@@ -24,6 +25,18 @@ class OpenClawRuntime:
     name, default_agent = RUNTIME, "main"
     resume_commands = (OPEN_SESSION, JOB_HISTORY)
     variables = ("OPENCLAW_STATE_DIR", "OPENCLAW_PROFILE", "OPENCLAW_HOME")
+    title = "OpenClaw"
+    coverage = Coverage(
+        tested="2026.9.6",
+        questions=YES,
+        permissions=Support("partly", "not in 2026.7.1, which stores no approvals"),
+        subagents=YES,
+        killed=YES,
+        cost=YES,
+        receipts=YES,
+        resume=YES,
+        messages=Support("partly", "not to a subagent"),
+    )
 
     def __init__(self) -> None:
         self._since: dict[Path, Instant] = {}

@@ -14,7 +14,8 @@ from headway.server.diagnostics import BlindPeriod, SourcesStatus
 from headway.server.monitor import Monitor
 from headway.storage import queries
 from headway.storage.queries import Stats
-from headway.web.bodies import http_error
+from headway.web.access import is_owner
+from headway.web.bodies import AnyRequest, http_error
 
 _STATES = sorted({"working", "waiting", *ENDED, *TROUBLED})
 
@@ -32,16 +33,18 @@ async def get_stats(monitor: NamedDependency[Monitor]) -> Stats:
 
 
 @get("/api/v1/sources", summary="List the sources of evidence, and the input that could not be read")
-async def get_sources(monitor: NamedDependency[Monitor]) -> SourcesStatus:
+async def get_sources(request: AnyRequest, monitor: NamedDependency[Monitor]) -> SourcesStatus:
     seen, blind = await monitor.pipeline.call(lambda each, _: (dict(each.downtime.sources), each.downtime.blind[-10:]))
     return SourcesStatus(
         started_at=as_datetime(monitor.started_at),
         channels={source: as_datetime(at) for source, at in sorted(seen.items())},
         blind=[BlindPeriod(as_datetime(gap.observed_at), gap.elapsed_s or 0.0) for gap in blind],
         problems=monitor.diagnostics.messages(),
-        skipped=monitor.diagnostics.skipped(),
+        skipped=monitor.diagnostics.skipped,
         tasks=[task.name for task in monitor.config.tasks],
         stands_alone=not (monitor.is_collector or monitor.database.is_shared),
+        warnings=monitor.diagnostics.warnings,
+        options=monitor.options if await is_owner(request) else None,
     )
 
 

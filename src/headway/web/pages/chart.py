@@ -9,7 +9,7 @@ from typing import NamedTuple
 from headway.engine.fold import Fold
 from headway.engine.order import CausalOrder
 from headway.engine.summary import Summary
-from headway.engine.timeline import detail_of
+from headway.engine.timeline import agents_of, detail_of, wording
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant
 from headway.model.records import RunRecord
 from headway.model.time import as_datetime
@@ -76,7 +76,7 @@ def replay(events: Iterable[Event], run: RunRecord) -> Replay:
     entries = [entry for entry in order.entries if entry.event.run == run.run]
     summary = Summary(run.started_at.timestamp(), DEFAULT_WINDOW_S)
     fold, spend, cited = Fold(summary, {}), summary.spend, set(run.evidence)
-    result = Replay([], {})
+    result, agents = Replay([], {}), agents_of(entry.event for entry in order.entries)
 
     def totals() -> tuple[int, float, int]:
         tokens = spend.input_tokens + spend.output_tokens + spend.cache_read_tokens + spend.cache_write_tokens
@@ -90,7 +90,8 @@ def replay(events: Iterable[Event], run: RunRecord) -> Replay:
             calls, usd, tokens = after[0] - before[0], after[1] - before[1], after[2] - before[2]
             result.samples.append(Sample(event.observed_at, calls, int(progressed), usd, tokens))
         if event.id in cited and not entry.rejected:
-            result.cited[event.id] = CitedEvent(as_datetime(event.observed_at), event.kind, detail_of(event))
+            words = wording(event.kind, detail_of(event), agents)
+            result.cited[event.id] = CitedEvent(as_datetime(event.observed_at), *words)
     return result
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from headway.engine.timeline import Inversion, OperationTimeline, Step, timeline_of
+from headway.engine.timeline import Inversion, OperationTimeline, Step, names_of, timeline_of, wording
 from headway.model.events import Event
 
 PAGE_SIZE = 100
 MAX_LANES = 12
+MAX_FLAGGED = 5
 ROW_HEIGHT, LANE_WIDTH = 30, 22
 
 _HIDDEN_KINDS = ("heartbeat", "usage")
@@ -29,7 +30,19 @@ class History(NamedTuple):
     events: int
     faults: int
     inversions: int
-    agents: dict[str, str]
+    names: dict[str, str]
+    """By run."""
+    index_of: dict[str, int]
+    """By event, its row."""
+    flagged: list[Row]
+    """The rows that have a fault or an inversion."""
+
+    def words(self, step: Step) -> tuple[str, str]:
+        return wording(step.kind, step.detail, self.names)
+
+    def page_of(self, event: str) -> int:
+        """Return the `until` of a page that shows the event amid its neighbours."""
+        return max(self.index_of[event] + PAGE_SIZE // 2, PAGE_SIZE)
 
 
 class PlacedRow(NamedTuple):
@@ -61,7 +74,10 @@ class Layout(NamedTuple):
 def history(operation: str, events: Iterable[Event]) -> History:
     timeline = timeline_of({operation: events}).operations[0]
     counts = len(timeline.faults), len(timeline.inversions)
-    return History(_rows(timeline), len(timeline.events), *counts, timeline.agents)
+    rows = _rows(timeline)
+    index_of = {row.step.id: index for index, row in enumerate(rows)}
+    flagged = [row for row in rows if row.faults or row.inversions]
+    return History(rows, len(timeline.events), *counts, names_of(timeline), index_of, flagged)
 
 
 def _rows(timeline: OperationTimeline) -> list[Row]:
@@ -71,11 +87,12 @@ def _rows(timeline: OperationTimeline) -> list[Row]:
         faults.setdefault(fault.event, []).append(fault.fault)
     for inversion in timeline.inversions:
         inversions.setdefault(inversion.effect, []).append(inversion)
+    mentioned = {*faults, *inversions, *(inversion.cause for inversion in timeline.inversions)}
     rows: list[Row] = []
     rows_of: dict[str, tuple[int, ...]] = {}
     for step in timeline.events:
         causes = tuple(sorted({row for cause in step.causes for row in rows_of.get(cause, ())}))
-        if step.kind in _HIDDEN_KINDS and step.id not in faults and step.id not in inversions:
+        if step.kind in _HIDDEN_KINDS and step.id not in mentioned:
             rows_of[step.id] = causes[-_MAX_INHERITED_CAUSES:]
         else:
             rows_of[step.id] = (len(rows),)
@@ -105,6 +122,12 @@ def layout(history: History, until: int | None = None) -> Layout:
         placed.append(current)
     width = (min(len(lane_of), MAX_LANES) + 1) * LANE_WIDTH
     return Layout(list(lane_of), placed, lines, first, width, len(placed) * ROW_HEIGHT)
+
+
+def names_on(page: Layout, history: History) -> list[str]:
+    """Return the names that a page shows: those of its runs, and of what they wait on."""
+    words = (history.words(each.row.step) for each in page.rows)
+    return [*(history.names[run] for run, _ in page.lanes), *(detail for kind, detail in words if kind == "waits on")]
 
 
 def _path(cause: PlacedRow, effect: PlacedRow, between: list[PlacedRow]) -> str:
