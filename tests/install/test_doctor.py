@@ -81,6 +81,12 @@ def test_what_needs_hooks_is_seen_only_by_the_server_that_they_report_to(claude,
     assert "are connected" not in claude(default_folder())
 
 
+def test_hooks_that_are_switched_off_show_nothing(claude, headway, home):
+    (home / ".claude/settings.json").write_text('{"disableAllHooks": true}')
+    headway("connect", "claude-code", "--yes")
+    assert "Needs hooks: permission prompts" in claude(default_folder())
+
+
 def test_hooks_that_reach_the_server_all_the_same_are_connected(claude, headway, home, tmp_path):
     """An agent may have HEADWAY_URL or HEADWAY_DATA in its own environment."""
     headway("connect", "claude-code", "--yes")

@@ -9,11 +9,10 @@ import pytest
 from headway.runtimes.claude_code.runtime import ClaudeCodeRuntime
 from headway.runtimes.coverage import Coverage
 from headway.runtimes.logs import Logs
-from headway.runtimes.openclaw import database
 from headway.server.tailer import CLOSED_AFTER_S
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.runtimes.openclaw.gateway import Gateway
-from tests.runtimes.openclaw.test_stores import locked
+from tests.runtimes.openclaw.test_stores import locked, no_patience_with_locks  # noqa: F401
 from tests.server.test_tailer import Watcher
 
 
@@ -95,8 +94,7 @@ def test_deleting_a_log_that_makes_its_reader_raise_ends_the_problem(watcher, le
     assert broken(watcher) == []
 
 
-def test_a_database_is_broken_only_while_it_is_locked(watcher, home, monkeypatch):
-    monkeypatch.setattr(database, "_LOCK_WAIT_S", 0)
+def test_a_database_is_broken_only_while_it_is_locked(watcher, home):
     path = Path(Gateway(home / ".openclaw", at=watcher.now - 20).session().prompt().call(command="make").path)
     with locked(path):
         assert broken(watcher) == [path.name]

@@ -47,14 +47,16 @@ def _check_setup(
     connect = f"headway connect {runtime.name}"
     if not isinstance(runtime, HasHooks) or not (undo := runtime.hook_installer().plan_disconnect()).is_needed:
         return findings, False
+    on_hooks = [each for each in findings if "hook" in each.detail.lower()]
     folders = runtime.hook_installer().data_folders() or {Path(home.default_folder())}
     elsewhere = sorted(each for each in folders if options and not is_same_folder(each, options.data))
     if elsewhere and not _hooks_reported_since(undo.path, last_seen):
         # A runtime does not know which server is meant, so its own word on the hooks would mislead.
-        others = [each for each in findings if "hook" not in each.detail.lower()]
+        others = [each for each in findings if each not in on_hooks]
         detail = f"Hooks report to another data folder, {elsewhere[0]}, and not to this one."
         return [*others, Finding(runtime.name, "blind", detail, connect)], False
-    return findings, all(each.mend != connect for each in findings)
+    # Hooks that are installed may still be disabled, untrusted or silent. To be unused so far is no fault.
+    return findings, all(each.status == "ok" or each.detail.endswith("reported yet.") for each in on_hooks)
 
 
 def _hooks_reported_since(settings: Path, last_seen: dict[str, datetime]) -> bool:

@@ -5,6 +5,7 @@ its start if it changes. So is one that was truncated or replaced, or whose even
 drops the events that it already has.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -39,11 +40,11 @@ class _OpenLog:
         self.endings: dict[str, bytes] = {}
         """The last bytes that were read of each file."""
 
-    def was_rewritten(self, path: str, before: Signature | None, now: Signature | None, has_faults: bool) -> bool:
+    def was_rewritten(self, path: str, before: Signature | None, now: Signature | None, has_problem: bool) -> bool:
         if now is None or before is None or now == before:
             return now is None
-        # A bad line can be mended without changing the file's size.
-        if has_faults and now[1] == before[1] and path.endswith(_TEXT_SUFFIXES):
+        # A bad line can be mended without changing the file's size, and a document is always written whole.
+        if has_problem and (path.endswith(".json") or (now[1] == before[1] and path.endswith(_TEXT_SUFFIXES))):
             return True
         # A file that was emptied may have grown past its old size again.
         return now[0] != before[0] or now[1] < before[1] or _ending(path, before) != self.endings.get(path)
@@ -170,8 +171,11 @@ class Tailer:
         """Read an open log to its end, and wait until its events are committed."""
         log = self._checkpoint.logs[name]
         signatures = {path: signature(path) for path in log.files}
-        was_rewritten = self._open[name].was_rewritten
-        if any(was_rewritten(path, log.files[path], current, log.has_faults) for path, current in signatures.items()):
+        bad = {file for file, _ in self._faulty[name].problems} if name in self._faulty else ()
+        if any(
+            self._open[name].was_rewritten(path, log.files[path], current, os.path.basename(path) in bad)
+            for path, current in signatures.items()
+        ):
             self._close(name)
             for path in signatures:
                 if not self.is_reading(path):
