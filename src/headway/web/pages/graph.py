@@ -24,6 +24,8 @@ LINE_LENGTH = 15
 _MARGIN, _COLUMN, _GAP, _GAP_IN_CYCLE, _CURVE, _FRAME = 16, WIDTH + 132, 16, 68, 64, 14
 _WAYPOINT = "waypoint"
 _TAG_LENGTH = 9
+_CROWDED_ABOVE = 16
+_CROWDED_HEIGHT = 560  # As in details.css.
 _LABEL, _BREAK_LABEL = (60, 18), (80, 34)
 _REACHES = (64, 36, 50, 76)
 """How far the curves beside a stack swing out. They take turns, so that they do not run together."""
@@ -82,6 +84,14 @@ class Graph(NamedTuple):
     node_height: int = HEIGHT
     label_size: tuple[int, int] = _LABEL
     break_label_size: tuple[int, int] = _BREAK_LABEL
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.arrows) > _CROWDED_ABOVE
+
+    @property
+    def has_tall_frame(self) -> bool:
+        return any(frame.y + frame.height > _CROWDED_HEIGHT for frame in self.frames)
 
 
 def build(connection: sa.Connection, operations: Sequence[OperationRecord]) -> Graph | None:
