@@ -2,26 +2,26 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
 from rich.text import Text
 
-from headway.cli.output import Output, ago, dotted, run_title, styled_state, terminal_hint
+from headway.cli.output import Output, ago, dismissed_text, dotted, run_title, styled_state, terminal_hint
+from headway.engine.attention import urgency
 from headway.engine.explain import cost_text, counted, listing, place_text, receipt_beside, short_id, state_text
 from headway.engine.follow_up import rank
 from headway.engine.titles import SEPARATOR
 from headway.model.events import RunKey
 from headway.model.records import Report, RunRecord, began
-from headway.model.verdicts import ENDED
+from headway.model.verdicts import ENDED, IN_CYCLE, ON_PERSON
 
 MAX_ROWS = 40
 MAX_FINISHED_ROWS = 20
 _LABEL_WIDTH = len("false success") + 2
 _INDENT = _LABEL_WIDTH + 2
 _FOLLOW_UP_STYLES = {"question": "magenta", "tests_failed": "red"}
-_WAITS_ON_PERSON = ("needs_human", "human_overdue")
 
 
 def print_fleet(
@@ -31,12 +31,15 @@ def print_fleet(
     show_all: bool,
     finished_since: datetime | None = None,
     explain_arguments: Sequence[str] = (),
+    proposals: Mapping[RunKey, str] | None = None,
 ) -> None:
     """Print the runs by section. Runs that finished before `finished_since` are only counted.
 
-    `explain_arguments` are what `headway explain` needs to find the same runs.
+    `explain_arguments` are what `headway explain` needs to find the same runs. `proposals` has a line for each run
+    whose recovery awaits approval.
     """
     fleet = _Fleet(out, report, show_all, finished_since)
+    fleet.add_proposals(proposals or {})
     fleet.print_section("Needs you", fleet.needs_you, fleet.print_problem)
     fleet.print_section("To follow up", fleet.follow_ups, fleet.print_follow_up)
     fleet.print_section("At work", fleet.active, fleet.print_brief)
@@ -48,12 +51,17 @@ def print_fleet(
         subject = "Nothing that could be read" if report.problems else "Nothing"
         out.row(f"{subject} needs you{' urgently' if fleet.follow_ups else ''}.")
     if fleet.quiet and not show_all:
-        states = Counter(state_text(run.state) if run.state in ENDED else "left unfinished" for run in fleet.quiet)
+        states = Counter(map(_quiet_state, fleet.quiet))
         counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
         out.paragraph((f"{counted(len(fleet.quiet), 'quiet run')}: {counts}. --all lists them.", "dim"))
     if first := next(iter(fleet.needs_you + fleet.follow_ups), None):
         command = ["headway", "explain", _shortest_name(first, report.runs), *explain_arguments]
         out.row((f"For a verdict's evidence: {shlex.join(command)}", "dim"))
+
+
+def to_dismiss(report: Report) -> list[RunRecord]:
+    """Return the runs under "Needs you", with those that they stand for, and under "To follow up"."""
+    return [run for run in report.runs if run.attention] + _Fleet(Output(), report, False, None).follow_ups
 
 
 def with_follow_ups(report: Report, wanted: Container[str]) -> Report:
@@ -77,6 +85,8 @@ class _Fleet:
     def __init__(self, out: Output, report: Report, show_all: bool, finished_since: datetime | None) -> None:
         self._out, self._now, self._show_all = out, report.now, show_all
         self._merged: Counter[RunKey] = Counter()
+        self._since: dict[RunKey, datetime] = {}
+        self._proposals: dict[RunKey, str] = {}
         self._blocked: dict[RunKey, list[RunRecord]] = defaultdict(list)
         self.needs_you: list[RunRecord] = []
         self.follow_ups: list[RunRecord] = []
@@ -85,13 +95,14 @@ class _Fleet:
         self.finished: list[RunRecord] = []
         self.quiet: list[RunRecord] = []
         runs = {run.key: run for run in report.runs}
-        entry_of = _cycle_entries(report, runs) | ({} if show_all else _job_entries(runs))
+        entry_of = self._entry_of = _entries(report.runs, show_all)
         latest = _latest_runs(report.runs)
         for key, run in runs.items():
             cause = runs.get((run.operation, run.root_cause or ""))
             is_recent = run.your_turn or not finished_since or run.last_evidence_at >= finished_since
             if run.attention and entry_of.get(key, key) != key:
-                self._merged[entry_of[key]] += 1
+                self._merged[entry := entry_of[key]] += 1
+                self._since[entry] = min(began(run), self._since.get(entry) or began(runs[entry]))
             elif run.attention:
                 self.needs_you.append(run)
             elif cause and cause.attention and not show_all:
@@ -106,9 +117,15 @@ class _Fleet:
                 self.finished.append(run)
             else:
                 self.quiet.append(run)
-        self.needs_you.sort(key=lambda run: (run.state == "uncertain", run.state != "waiting", run.since))
+        self.needs_you.sort(key=lambda run: (urgency(run.state, run.reason), self._began(run)))
         for section in (self.follow_ups, self.your_turn, self.finished):
             section.sort(key=rank)
+
+    def _began(self, run: RunRecord) -> datetime:
+        return self._since.get(run.key) or began(run)
+
+    def add_proposals(self, proposals: Mapping[RunKey, str]) -> None:
+        self._proposals = {self._entry_of.get(key, key): line for key, line in proposals.items()}
 
     def print_section(
         self, heading: str, runs: list[RunRecord], print_run: Callable[[RunRecord], None], limit: int = MAX_ROWS
@@ -168,6 +185,8 @@ class _Fleet:
             self._out.paragraph(f"It holds up {names}.", indent=_INDENT)
         if run.response:
             self._out.paragraph((f"→ {run.response}", "bold"), indent=_INDENT)
+        if proposal := self._proposals.get(run.key):
+            self._out.row(" " * _INDENT, (proposal, "magenta"))
         self._print_terminal(run)
 
     def print_follow_up(self, run: RunRecord) -> None:
@@ -175,7 +194,8 @@ class _Fleet:
         self._print_terminal(run)
 
     def print_brief(self, run: RunRecord) -> None:
-        self._out.paragraph((_story(run), "dim"), indent=_INDENT)
+        seen = f" {dismissed_text(run.dismissal, self._now)}." if run.dismissal else ""
+        self._out.paragraph((_story(run) + seen, "dim"), indent=_INDENT)
 
     def print_idle(self, run: RunRecord) -> None:
         if run.receipt or run.findings:
@@ -190,7 +210,7 @@ class _Fleet:
         label = _label(run)
         label.pad_right(_LABEL_WIDTH - len(label))
         facts = [
-            ago(began(run), self._now),
+            ago(self._began(run), self._now),
             counted(run.steps, "call") if run.steps else None,
             cost_text(run.cost_usd, run.unpriced_requests) if run.cost_usd else None,
             f"run {short_id(run.run)}" if run.run != run.agent else None,
@@ -200,7 +220,7 @@ class _Fleet:
 
 
 def _label(run: RunRecord) -> Text:
-    if run.reason in _WAITS_ON_PERSON:
+    if run.reason in ON_PERSON:
         return Text("needs you", "bold magenta")
     if run.follow_up and run.state == "unverified":
         return Text(state_text(run.follow_up), _FOLLOW_UP_STYLES.get(run.follow_up, "yellow"))
@@ -228,28 +248,21 @@ def _shortest_name(run: RunRecord, runs: Sequence[RunRecord]) -> str:
     return run.run if any(other.startswith(short) or short_id(other) == short for other in others) else short
 
 
-def _job_entries(runs: dict[RunKey, RunRecord]) -> dict[RunKey, RunKey]:
-    """Map each ended run of a job that needs attention to the latest such run, under which they are listed."""
-    ended = sorted(
-        (run.started_at, key, (run.job, run.project))
-        for key, run in runs.items()
-        if run.job and run.state in ENDED and run.attention
-    )
-    latest = {job: key for _, key, job in ended}
-    return {key: latest[job] for _, key, job in ended}
+def _entries(runs: Sequence[RunRecord], show_all: bool) -> dict[RunKey, RunKey]:
+    """Map each run of a group to the one under which they are listed: a cycle's first, or the latest failure."""
+    groups: dict[str, list[RunRecord]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: (run.started_at, run.key)):
+        if run.attention and run.group and (run.reason in IN_CYCLE or not show_all):
+            groups[run.group].append(run)
+    return {run.key: its[0 if run.reason in IN_CYCLE else -1].key for its in groups.values() for run in its}
 
 
-def _cycle_entries(report: Report, runs: dict[RunKey, RunRecord]) -> dict[RunKey, RunKey]:
-    """Map each member of a wait cycle to the first member, under which they are listed."""
-    entries: dict[RunKey, RunKey] = {}
-    for operation in report.operations:
-        for cycle in operation.cycles:
-            keys = [(operation.operation, member) for member in cycle]
-            members = [key for key in keys if key in runs and runs[key].attention and "cycle" in runs[key].reason]
-            entries |= dict.fromkeys(members, members[0])
-    return entries
+def _quiet_state(run: RunRecord) -> str:
+    if run.dismissal and run.state not in ENDED:
+        return f"dismissed while {state_text(run.state)}"
+    return state_text(run.state) if run.state in ENDED else "left unfinished"
 
 
 def _is_abandoned(run: RunRecord, cause: RunRecord | None) -> bool:
     """Return whether a run waits on a person or a root cause that no longer needs attention."""
-    return run.reason in _WAITS_ON_PERSON or bool(cause and not cause.attention)
+    return run.reason in ON_PERSON or bool(cause and not cause.attention)

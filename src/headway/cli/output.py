@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from headway.engine.explain import counted, place_text, printable, short_id, state_text
-from headway.model.records import Problem, RunRecord
+from headway.model.records import Dismissal, Problem, RunRecord
 from headway.model.time import duration_text
 from headway.model.verdicts import State
 
@@ -133,6 +133,10 @@ def run_title(run: RunRecord) -> str:
         f'"{run.terminal.name}"' if run.terminal and run.terminal.name else None,
     ]
     return " ".join(filter(None, parts))
+
+
+def dismissed_text(dismissal: Dismissal, now: datetime) -> str:
+    return f"Dismissed{f' by {dismissal.by}' if dismissal.by else ''} {ago(dismissal.at, now)} ago"
 
 
 def terminal_hint(run: RunRecord) -> str:

@@ -13,16 +13,19 @@ from rich.text import Text
 from headway.cli.fleet import print_fleet, print_follow_ups, with_follow_ups
 from headway.cli.options import AsJson, FollowUps, ShowAll
 from headway.cli.output import Output, console, fail, finish, local_time, print_json
+from headway.cli.recover import RecoveryPage
 from headway.cli.remote import Data, NoServer, Remote, Server, connected
 from headway.engine.report import report_order
+from headway.model.events import RunKey
 from headway.model.records import Problem, Report
 
 REFRESH_S = 2.0
+SINCE = "24h"
 
 
 def status(
     watch: Annotated[bool, typer.Option("--watch", help="Keep the list up to date until Ctrl-C.")] = False,
-    since: Annotated[str, typer.Option(metavar="AGE|TIME", help="How far back to count finished runs.")] = "24h",
+    since: Annotated[str, typer.Option(metavar="AGE|TIME", help="How far back to count finished runs.")] = SINCE,
     follow_ups: FollowUps = None,
     show_all: ShowAll = False,
     as_json: AsJson = False,
@@ -42,32 +45,40 @@ def status(
             _watch(server, data, since, wanted, show_all)
         return
     with connected(server, data) as remote:
-        report = _fetch(remote, since, wanted, all_operations=as_json)
-    if as_json:
-        print_json(report)
-    else:
-        _print(console(), report, wanted, show_all)
+        report = fetch(remote, since, wanted, with_operations=as_json)
+        if as_json:
+            print_json(report)
+        else:
+            _print(console(), remote, report, wanted, show_all)
     finish(needs_attention=any(run.attention for run in report.runs), problems=report.problems)
 
 
-def _fetch(remote: Remote, since: str, follow_ups: Sequence[str], *, all_operations: bool = False) -> Report:
-    """Fetch recent runs, and older ones that are active or need a person. Text needs only operations with cycles."""
+def fetch(remote: Remote, since: str, follow_ups: Sequence[str], *, with_operations: bool = False) -> Report:
+    """Fetch recent runs, and older ones that are active or need a person. Only JSON shows operations."""
     queries = ({"since": since}, {"attention": True}, {"your_turn": True}, {"state": ["working", "waiting"]})
     by_key = {run.key: run for filters in queries for run in remote.runs(**filters)}
     runs = sorted(by_key.values(), key=report_order)
-    names = sorted({run.operation for run in runs if all_operations or "cycle" in run.reason})
+    names = sorted({run.operation for run in runs}) if with_operations else []
     problems = [Problem(remote.url, None, fault)] if (fault := remote.fault()) else []
     report = Report(datetime.now(UTC), runs, [remote.operation(name) for name in names], problems)
     return with_follow_ups(report, follow_ups) if follow_ups else report
 
 
-def _print(out: Output, report: Report, follow_ups: Sequence[str], show_all: bool) -> None:
+def _proposals(remote: Remote) -> dict[RunKey, str]:
+    found = (each for page in remote.pages("recoveries", RecoveryPage, state="proposed") for each in page.recoveries)
+    return {
+        each.key: f"Proposed: {each.action} {each.agent}. To decide: headway recover approve {each.id}"
+        for each in found
+    }
+
+
+def _print(out: Output, remote: Remote, report: Report, follow_ups: Sequence[str], show_all: bool) -> None:
     for problem in report.problems:
         out.paragraph((f"Not live: {problem.cause}.", "bold red"))
     if follow_ups:
         print_follow_ups(out, report, show_all=show_all)
     elif report.runs:
-        print_fleet(out, report, show_all=show_all)
+        print_fleet(out, report, show_all=show_all, proposals=_proposals(remote))
     else:
         out.print("No recent runs. `headway doctor` shows which agents the server can see.")
 
@@ -79,7 +90,7 @@ def _watch(server: str | None, data: Path | None, since: str, follow_ups: Sequen
             with out.capture() as frame:
                 try:
                     with closing(Remote(server, data)) as remote:
-                        _print(out, _fetch(remote, since, follow_ups), follow_ups, show_all)
+                        _print(out, remote, fetch(remote, since, follow_ups), follow_ups, show_all)
                 except NoServer as error:
                     # Replace the last list, which would suggest that all is well.
                     out.paragraph((f"Lost the server: {error}", "bold red"))

@@ -24,7 +24,7 @@ HOST_WATCH = "headway/hosts"
 # Control codes, and the marks that reorder or hide the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PERMISSION = re.compile(r"permission|approv(?!al of)", re.IGNORECASE)
-_LONG_ID = re.compile(r"[0-9a-f-]{16,}")
+LONG_ID = re.compile(r"[0-9a-f-]{16,}")
 
 
 def printable(text: str) -> str:
@@ -34,7 +34,7 @@ def printable(text: str) -> str:
 
 def short_id(name: str) -> str:
     """Shorten a long hex id to eight characters: its first, or the last of a UUIDv7, which starts with the time."""
-    if not _LONG_ID.fullmatch(name):
+    if not LONG_ID.fullmatch(name):
         return name
     return name[-8:] if len(name) == 36 and name[13:15] == "-7" else name[:8]
 

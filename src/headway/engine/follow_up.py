@@ -3,7 +3,10 @@
 from headway.engine.run import RunState
 from headway.model.events import NEXT_PROMPT
 from headway.model.records import FOLLOW_UPS, FollowUp, Receipt, RunRecord
-from headway.model.verdicts import ENDED, State
+from headway.model.verdicts import ENDED
+
+# A check has looked at the run's last edit, which says more than that the run itself did not test it.
+_CHECKED = ("check_failed", "already_failing", "only_tests_changed")
 
 
 def follow_up_of(run: RunState) -> FollowUp | None:
@@ -12,10 +15,11 @@ def follow_up_of(run: RunState) -> FollowUp | None:
     is_seen = run.dismissed_at is not None or (summary.closed and summary.closed.reason == NEXT_PROMPT)
     if receipt is None or is_seen or (summary.started and summary.started.parent):
         return None
-    return _left_by(receipt, run.verdict.state)
+    return _left_by(run, receipt)
 
 
-def _left_by(receipt: Receipt, state: State) -> FollowUp | None:
+def _left_by(run: RunState, receipt: Receipt) -> FollowUp | None:
+    state = run.verdict.state
     if state not in ENDED:
         return None
     if receipt.asks:
@@ -24,6 +28,9 @@ def _left_by(receipt: Receipt, state: State) -> FollowUp | None:
         return None
     if receipt.tests == "failed":
         return "tests_failed"
+    if run.verdict.reason in _CHECKED:
+        failed = (check for check in run.summary.independent_checks().values() if check.counts_as("failed"))
+        return "tests_failed" if any(check.event.cause == "tests_failing" for check in failed) else None
     if receipt.tests == "stale":
         return "tests_stale"
     return "untested" if receipt.edited and receipt.tests == "not_run" else None

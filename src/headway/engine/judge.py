@@ -207,16 +207,16 @@ class Judge:
 
     def _dismiss(self, event: ev.Dismissed | ev.Closed) -> None:
         """Take out of attention the run that a person dismissed, or the runs that they moved on from with a prompt."""
-        seen: list[RunState] = []
         if isinstance(event, ev.Dismissed):
-            seen = [run] if (run := self.runs.get((event.operation, event.run))) else []
+            run = self.runs.get((event.operation, event.run))
+            if run and (event.undo or warrants_attention(run) or follow_up_of(run)):
+                run.dismiss(event, self.clock)
+                self._changed[run] = None
         elif event.reason == ev.NEXT_PROMPT:
-            seen = [run for run in self._changed_since_prompt.pop(event.operation, ()) if not run.verdict.needs_person]
-        for run in seen:
-            if not (warrants_attention(run) or (isinstance(event, ev.Dismissed) and follow_up_of(run))):
-                continue
-            run.dismissed_at = self.clock
-            self._changed[run] = None
+            for run in self._changed_since_prompt.pop(event.operation, ()):
+                if warrants_attention(run) and not run.verdict.needs_person:
+                    run.dismissed_at, run.dismissal = self.clock, None
+                    self._changed[run] = None
 
     def _blocker_of(self, waiter: RunState, wait: OpenWait) -> RunState | None:
         """Find the run that a wait names: by id, or else by agent, the run live when the wait began or the next one."""

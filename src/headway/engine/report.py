@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from headway.detection import fingerprint, loop_detector
+from headway.engine.attention import group_of
 from headway.engine.explain import signals, why
 from headway.engine.follow_up import follow_up_of, rank
 from headway.engine.graphs import connected_components
@@ -118,7 +119,8 @@ class Assessment(Struct, frozen=True):
         alive = terminal.alive if terminal else None
         if record.reason == "tool_running" and not alive and "a heartbeat" in record.missing:
             record = replace(record, why=f"{record.why[:-1]}; nothing yet tells a slow call from a killed process.")
-        per_progress = cost_per_progress(self.slices, now - record.window_s)
+        # A loop's first call was new, but what it spends buys no progress.
+        per_progress = None if record.state == "stuck" else cost_per_progress(self.slices, now - record.window_s)
         return replace(
             record,
             signals=rec.Signals(*(_with_age(signal, now) for signal in astuple(record.signals))),
@@ -144,14 +146,15 @@ def assess(judge: Judge, run: RunState) -> Assessment:
     started, edges, found = summary.started or _NO_START, judge.graph.edges.get(run, []), findings(run)
     now, priced = Moment(judge.clock), spend.at is not None
     parent = started.parent and judge.aliases.true_name(run.operation, started.parent)[1]
+    attention = needs_attention(run, now, judge.blind)
     record = RunRecord(
         run=run.id,
         operation=run.operation,
         agent=run.agent,
         state=verdict.state,
         reason=verdict.reason,
-        since=as_datetime(run.since),
-        attention=needs_attention(run, now, judge.blind),
+        since=as_datetime(run.condition_since),
+        attention=attention,
         your_turn=False,
         confidence=_confidence(run),
         why=why(run, judge.graph),
@@ -190,9 +193,21 @@ def assess(judge: Judge, run: RunState) -> Assessment:
         receipt=run.receipt,
         follow_up=follow_up_of(run),
         command=started.agent if started.agent and started.agent != run.agent else None,
+        group=_group(judge, run) if attention else None,
+        dismissal=_dismissal(run),
     )
     due = min(run.due, now.next_change, judge.graph_due if edges else inf)
     return Assessment(record, spend.slices if priced else (), due)
+
+
+def _group(judge: Judge, run: RunState) -> str | None:
+    cycle = judge.graph.cycle_of.get(run)
+    return group_of(run.summary, run.verdict, cycle.members[0].key if cycle else None, has_receipt=run.has_receipt)
+
+
+def _dismissal(run: RunState) -> rec.Dismissal | None:
+    event = run.dismissal
+    return rec.Dismissal(event.dismissal or None, event.by, as_datetime(event.observed_at)) if event else None
 
 
 def _response(run: RunState, found: list[Finding]) -> str | None:
@@ -318,4 +333,5 @@ def edge_record(run: RunState, edge: Edge) -> rec.EdgeRecord:
         blocker_operation=event.blocker_operation,
         owner=event.owner,
         due_at=None if due_at is None else as_datetime(due_at),
+        wait=event.wait,
     )

@@ -17,6 +17,7 @@ from headway.model.events import (
     Acted,
     Claim,
     ClosingMessage,
+    Dismissed,
     Event,
     Instant,
     MonitorBlind,
@@ -30,6 +31,7 @@ CHECKPOINT_EVERY = 128
 MAX_HISTORY = 100
 ATTENTION_EXPIRES_S = 24 * 3600.0
 
+_ROUNDING_S = 0.001
 _RECEIPT_EVENTS = (Acted, ClosingMessage)
 # A person who attends a run sees these for themselves.
 _UNSEEN_FINDINGS = frozenset({"ended_on_failure", "ended_on_question", "tests_removed"})
@@ -51,6 +53,8 @@ class RunState:
         self.due: Instant = inf  # No later than when time alone could change `own`.
         self.root_cause: RunState | None = None
         self.dismissed_at: Instant | None = None  # When a person dismissed the verdict, or moved on from it.
+        self.dismissal: Dismissed | None = None  # The event, if they dismissed it.
+        self.restored_at: Instant | None = None  # When they last took a dismissal back.
         self.latest: HistoryEntry | None = None  # The last recorded verdict.
         self.parent: RunState | None = None
         self.children: dict[RunState, None] = {}
@@ -83,6 +87,26 @@ class RunState:
         """When the verdict began. Consecutive `working` verdicts count as one."""
         working = list(takewhile(lambda entry: entry.verdict.state == "working", reversed(self._history)))
         return (working or self._history)[-1].at
+
+    @property
+    def condition_since(self) -> Instant:
+        """When its present condition began: the question that it asks, or its state, leaving out flickers."""
+        verdict = self.verdict
+        if verdict.needs_person:
+            asked = (wait.since for wait in self.summary.waits.values() if wait.event.needs_person)
+            return min(asked, default=self.since)
+        return self.since if verdict.state == "working" else self._first_of_condition().at
+
+    def _first_of_condition(self) -> HistoryEntry:
+        verdict, first, is_unbroken = self.verdict, self._history[-1], True
+        clear_at = attention.last_clear_at(self.summary, verdict)
+        for entry in takewhile(lambda entry: entry.at >= clear_at, reversed(self._history)):
+            is_alike = entry.verdict.state == verdict.state and not entry.verdict.needs_person
+            is_unbroken &= is_alike
+            # Doubts have many causes, so an earlier one counts only if it is the same or led straight to this.
+            if is_alike and (verdict.state != "uncertain" or is_unbroken or entry.verdict.reason == verdict.reason):
+                first = entry
+        return first
 
     @property
     def work(self) -> Work | None:
@@ -165,13 +189,24 @@ class RunState:
             self._seen.clear()
         return again
 
+    def dismiss(self, event: Dismissed, at: Instant) -> None:
+        """Apply a dismissal or its undoing. In a replay, late evidence may have changed the verdict that was seen."""
+        if event.undo:
+            if self.dismissal:
+                self.dismissed_at, self.dismissal, self.restored_at = None, None, at
+            return
+        seen = [event.seen_reason or self.verdict.reason]
+        if not attention.ends_dismissal(self.summary, self.verdict, seen, at, _seen_until(event, at)):
+            self.dismissed_at, self.dismissal = at, event
+
     def record_verdict(self, new: Verdict, at: Instant) -> bool:
         """Make this the run's verdict, update the history, and return whether it differs from the last one."""
         old = self.latest
         if self.dismissed_at is not None:
             earlier = (entry.verdict.reason for entry in reversed(self.history))
-            if attention.ends_dismissal(self.summary, new, earlier, self.dismissed_at):
-                self.dismissed_at = old = None
+            seen_until = _seen_until(self.dismissal, self.dismissed_at)
+            if attention.ends_dismissal(self.summary, new, earlier, self.dismissed_at, seen_until):
+                self.dismissed_at = self.dismissal = old = None
         if old and old.verdict == new:
             return False
         if old and old.verdict.reason == new.reason:
@@ -190,13 +225,21 @@ class RunState:
         return True
 
     def _drop_oldest_repeat(self) -> None:
-        """Shorten the history by one entry, keeping the first appearance of each reason."""
-        reasons = set()
+        """Shorten the history by one entry, keeping the first appearance of each reason, and of a lasting trouble."""
+        reasons, troubles = set(), set[str]()
         for index, entry in enumerate(self._history):
-            if entry.verdict.reason in reasons:
+            verdict = entry.verdict
+            is_lasting = verdict.state != "working" and entry.at >= attention.last_clear_at(self.summary, verdict)
+            if is_lasting and verdict.reason not in troubles:
+                troubles.add(verdict.reason)
+            elif verdict.reason in reasons:
                 del self._history[index]
                 return
-            reasons.add(entry.verdict.reason)
+            reasons.add(verdict.reason)
+
+
+def _seen_until(dismissal: Dismissed | None, at: Instant) -> Instant:
+    return dismissal.observed_at - dismissal.quiet_s + _ROUNDING_S if dismissal and dismissal.quiet_s else at
 
 
 def findings(run: RunState) -> list[Finding]:

@@ -92,6 +92,9 @@ def total_usd(usd: float, unpriced: int) -> float | None:
 
 
 def cost_per_progress(slices: Sequence[Slice], since: Instant) -> float | None:
+    """Return the cost of each progress event since then, or None if there was cost and no progress."""
     recent = [each for each in slices if each.at >= since]
-    progress = max(sum(each.progress for each in recent), 1)
-    return total_usd(sum(each.usd for each in recent) / progress, sum(each.unpriced for each in recent))
+    usd, progress = sum(each.usd for each in recent), sum(each.progress for each in recent)
+    if usd and not progress:
+        return None
+    return total_usd(usd / max(progress, 1), sum(each.unpriced for each in recent))

@@ -51,11 +51,10 @@ class Titles:
         if len(self.failures) > FAILED_RUNS_KEPT:
             del self.failures[next(iter(self.failures))]
 
-    def containing(self, word: str, limit: int) -> list[RunKey]:
-        """Return the latest runs whose title holds a word, in any case."""
-        word = word.casefold()
-        keys = [(name, run) for name, runs in self.by_operation.copy().items() for run in runs]
-        return [key for key in (*keys, *self.aliases.copy()) if word in (self.get(key) or "").casefold()][-limit:]
+    def all(self) -> dict[RunKey, str]:
+        """Return every title, under the name that its log uses and under its run's true name."""
+        found = {(name, run): title for name, runs in self.by_operation.copy().items() for run, title in runs.items()}
+        return found | {key: title for key in self.aliases.copy() if (title := self.get(key))}
 
     def update(self, titles: Mapping[RunKey, str]) -> None:
         changed: dict[str, dict[str, str]] = {}

@@ -10,22 +10,23 @@ from msgspec.structs import replace
 
 from headway.cluster import repository as hosts
 from headway.config import Config
+from headway.engine.attention import service_of
 from headway.engine.report import latest_successes, succeeded
 from headway.engine.run import RunState
 from headway.incidents import members
 from headway.incidents import repository as incidents
 from headway.incidents.members import Troubled
 from headway.incidents.model import ACTIVE, FIRST_HOLD_S, Cause, Incident
-from headway.incidents.root_cause import RootCause, root_cause_of, service_of
+from headway.incidents.root_cause import RootCause, root_cause_of
 from headway.model.events import Instant, RunKey
-from headway.model.records import RunRecord
+from headway.model.records import Dismissal, RunRecord
 from headway.model.time import as_datetime
 from headway.model.verdicts import RESTS_ON_SILENCE
 from headway.notify import planning
 from headway.runtimes.api import Runtime
 from headway.server.downtime import Downtime
 from headway.server.judge_cache import Transitions
-from headway.storage import key_value
+from headway.storage import fleet, key_value, verdicts
 
 RECURS_WITHIN_S = 3600.0
 """A cause that comes back this soon after it was resolved is flapping."""
@@ -57,18 +58,22 @@ class Incidents:
                 if member.key in troubled:
                     members.stay_in_attention(incident, member, troubled[member.key])
                 elif member.key in changed:
-                    members.leave_attention(incident, member, changed[member.key][0], now)
+                    members.leave_attention(incident, member, *changed[member.key], now)
                 elif member.operation in judges and member.key not in judges[member.operation].runs:
                     member.status = "superseded"
         batch.add([each for each in troubled.values() if each.record.reason != "monitor_was_blind"])
         blocked = Counter({key: number for each in transitions for key, number in each.holds_up.items()})
         for incident in batch.incidents.values():
             incident.note_time(as_datetime(now))
-            has_cleared = members.clear(incident, successes.get(incident.series or (), {}))
-            if has_cleared or incident.is_active:
+            cleared = members.clear(incident, successes.get(incident.series or (), {}))
+            if incident.cause[0] == "service":
+                batch.cleared += [member.key for member in cleared]
+            if cleared or incident.is_active:
+                _pass_on_description(connection, incident, now)
                 incident.update_status(as_datetime(now))
             if incident.status == "open" and incident.operation in judges:
                 incident.holds_up = sum(blocked[member.key] for member in incident.runs)
+        verdicts.clear_attention(connection, batch.cleared)
         self._save(connection, batch.incidents.values(), batch.before, now)
 
     def _root_cause(self, connection: sa.Connection, run: RunState, transition: Transitions, now: Instant) -> RootCause:
@@ -87,7 +92,13 @@ class Incidents:
         return root
 
     def amend(
-        self, connection: sa.Connection, /, id: int, *, dismissed_at: datetime | None = None, **changes: datetime | None
+        self,
+        connection: sa.Connection,
+        /,
+        id: int,
+        *,
+        dismissed_at: datetime | None = None,
+        **changes: datetime | Dismissal | None,
     ) -> Incident | None:
         """Acknowledge, snooze or dismiss an incident if it is active, and return it."""
         key_value.lock(connection)
@@ -134,6 +145,8 @@ class _Batch:
     def __init__(self, connection: sa.Connection, stored: list[Incident], now: Instant) -> None:
         self.incidents: dict[int, Incident] = {}
         self.before: dict[int, Incident] = {}
+        self.cleared: list[RunKey] = []
+        """A service's failed runs that a success has resolved. They need attention no longer."""
         self._connection, self._now = connection, as_datetime(now)
         self.active = {tuple(each.cause): self._track(each) for each in stored if each.is_active}
         for each in stored:
@@ -165,15 +178,15 @@ class _Batch:
             members.add(incident, affected, self._now)
 
     def _without_cleared(self, troubled: list[Troubled]) -> list[Troubled]:
-        """Leave out a service's failures that a success has resolved. Unlike a job's, they stay in attention."""
+        """Leave out a service's failures that a success has resolved, which come up whenever they are judged again."""
         operations = {each.run.operation for each in troubled if each.root.cause[0] == "service"}
         cleared_at: dict[tuple[str, Cause], Instant] = {}
         for operation, incident in incidents.of_operations(self._connection, operations):
             if incident.succeeded_at and incident.cause[0] == "service":
                 cleared_at[operation, tuple(incident.cause)] = incident.succeeded_at.timestamp()
-        return [
-            each for each in troubled if each.root.since >= cleared_at.get((each.run.operation, each.root.cause), 0)
-        ]
+        over = {e.run.key for e in troubled if e.root.since < cleared_at.get((e.run.operation, e.root.cause), 0)}
+        self.cleared += [each.run.key for each in troubled if each.run.key in over and each.root.origin == each.run.key]
+        return [each for each in troubled if each.run.key not in over]
 
     def _open(self, primary: Troubled, previous: Incident | None) -> Incident:
         if previous and self._continues(previous, primary):
@@ -182,7 +195,8 @@ class _Batch:
             previous.status = "open"
             return previous
         id, cause = key_value.increment(self._connection, "incidents", 1), list(primary.root.cause)
-        incident = Incident(id=id, cause=cause, status="open", opened_at=self._now, **members.description(primary))
+        described = members.description(primary.record, primary.root.owner)
+        incident = Incident(id=id, cause=cause, status="open", opened_at=self._now, **described)
         if previous:
             is_soon = previous.status == "resolved" and self._closed_for_s(previous) < RECURS_WITHIN_S + previous.hold_s
             if is_soon and previous.alerted_at and cause[0] != "question":
@@ -198,7 +212,7 @@ class _Batch:
         if previous.status == "resolved":
             return self._closed_for_s(previous) < previous.hold_s
         if previous.status != "superseded":
-            return False
+            return members.is_restored(previous, primary)
         if previous.cause[0] == "question":
             return not members.is_answered(previous.runs[0], primary.run)
         return previous.reason == primary.record.reason and self._closed_for_s(previous) < FIRST_HOLD_S
@@ -207,12 +221,21 @@ class _Batch:
         return (self._now - (incident.closed_at or self._now)).total_seconds()
 
 
+def _pass_on_description(connection: sa.Connection, incident: Incident, now: Instant) -> None:
+    """Once the run that describes an incident is dismissed, describe it by its latest run that is still open."""
+    primary = incident.operation, incident.run
+    if any(each.key == primary and each.status == "dismissed" for each in incident.runs):
+        latest = [each.key for each in incident.runs if each.status == "open"][-1:]
+        for record in fleet.named_runs(connection, latest, now).values():
+            members.describe(incident, record, incident.owner)
+
+
 def _successes(changed: Changed) -> dict[Cause, dict[str | None, Instant]]:
     """Return, for each job and service and by project, when the latest of these runs that succeeded started."""
     jobs = latest_successes(record for _, record in changed.values())
     found: dict[Cause, dict[str | None, Instant]] = {("job", job): by_project for job, by_project in jobs.items()}
     for run, record in changed.values():
-        if succeeded(record) and (service := service_of(run)):
+        if succeeded(record) and (service := service_of(run.summary)):
             latest = found.setdefault(service, {})
             latest[record.project] = max(latest.get(record.project, 0), record.started_at.timestamp())
     return found
@@ -221,6 +244,6 @@ def _successes(changed: Changed) -> dict[Cause, dict[str | None, Instant]]:
 def _was_transient(incident: Incident) -> bool:
     if incident.closed_at is None or incident.state not in ("waiting", "uncertain"):
         return False
-    if incident.alerted_at or incident.acknowledged_at or incident.snoozed_until:
+    if incident.alerted_at or incident.acknowledged_at or incident.snoozed_until or incident.dismissal:
         return False
     return all(run.alert_at and incident.closed_at < run.alert_at and not run.delivered_at for run in incident.runs)

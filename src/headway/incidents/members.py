@@ -37,13 +37,18 @@ def primary_of(affected: Sequence[Troubled]) -> Troubled:
     return min(affected, key=rank)
 
 
-def description(primary: Troubled) -> dict[str, Any]:
+def description(record: RunRecord, owner: str | None) -> dict[str, Any]:
     """Return the fields of an incident that describe its primary run."""
-    record, names = primary.record, ("operation", "run", "state", "reason", "findings", "why", "response")
+    names = ("operation", "run", "state", "reason", "findings", "why", "response")
     task = record.task if record.task != record.agent else None
     title = (record.job or record.agent) + (f" ({task})" if task and task != record.job else "")
     title += f" {place}" if (place := place_text(record)) else ""
-    return {name: getattr(record, name) for name in names} | {"title": title, "owner": primary.root.owner}
+    return {name: getattr(record, name) for name in names} | {"title": title, "owner": owner}
+
+
+def describe(incident: Incident, record: RunRecord, owner: str | None) -> None:
+    for name, value in description(record, owner).items():
+        setattr(incident, name, value)
 
 
 def add(incident: Incident, affected: Sequence[Troubled], now: datetime) -> None:
@@ -58,12 +63,11 @@ def add(incident: Incident, affected: Sequence[Troubled], now: datetime) -> None
     if incident.alerted_at and is_doubtful and not was_doubtful:
         return
     if not keeps_primary or primary is members[best.record.key]:
-        for name, value in description(best).items():
-            setattr(incident, name, value)
+        describe(incident, best.record, best.root.owner)
     if incident.alerted_at and was_doubtful and not is_doubtful:
         incident.changed_at = incident.changed_at or now
     if best.record.reason == "human_overdue":
-        incident.overdue_at = incident.overdue_at or best.record.since
+        incident.overdue_at = incident.overdue_at or as_datetime(best.run.since)
 
 
 def _add_member(incident: Incident, members: dict[RunKey, Member], troubled: Troubled) -> None:
@@ -73,7 +77,8 @@ def _add_member(incident: Incident, members: dict[RunKey, Member], troubled: Tro
     if member is None:
         member = members[record.key] = Member(record.operation, record.run, "open", record.started_at, alert_at)
         incident.runs.append(member)
-        incident.occurrences += 1
+        # A run whose dismissal was undone has been counted, though `runs` may have dropped it.
+        incident.occurrences = max(incident.occurrences + (troubled.run.restored_at is None), len(incident.runs))
     # When one problem turns into another, the alert's delay does not start again.
     if alert_at and member.alert_at and member.status == "open":
         alert_at = min(alert_at, member.alert_at)
@@ -102,10 +107,20 @@ def is_answered(member: Member, run: RunState) -> bool:
     return since is not None and all(wait.since > since.timestamp() + _ROUNDING_S for wait in questions(run))
 
 
-def leave_attention(incident: Incident, member: Member, run: RunState, now: Instant) -> None:
+def is_restored(incident: Incident, troubled: Troubled) -> bool:
+    """Return whether the run is back in attention only because the dismissal that closed the incident was undone."""
+    restored_at, dismissal = troubled.run.restored_at, incident.dismissal
+    if restored_at is None or dismissal is None:
+        return False
+    return troubled.record.since <= dismissal.at <= as_datetime(restored_at)
+
+
+def leave_attention(incident: Incident, member: Member, run: RunState, record: RunRecord, now: Instant) -> None:
     member.status = _status_out_of_attention(run, is_question=incident.cause[0] == "question")
     is_old = now >= run.summary.evidence_at + ATTENTION_EXPIRES_S
     member.has_expired = member.status == "dismissed" and is_old and run.dismissed_at is None
+    if member.status == "dismissed" and record.dismissal:
+        incident.dismissal = record.dismissal
     if member.status != "resolved":
         return
     if run.verdict.state == "verified":
@@ -123,18 +138,19 @@ def _status_out_of_attention(run: RunState, *, is_question: bool) -> Status:
     return "recovering" if awaits_outcome and not is_question else "resolved"
 
 
-def clear(incident: Incident, successes: Mapping[str | None, Instant]) -> bool:
-    """Resolve the members that a success of their job or service came after, and return whether there were any.
+def clear(incident: Incident, successes: Mapping[str | None, Instant]) -> list[Member]:
+    """Resolve the members that a success of their job or service came after, and return them.
 
     `successes` has, by project, when the latest one started.
     """
-    project, has_cleared = incident.project, False
+    project, cleared = incident.project, []
     for member in incident.runs:
         # A service's requests overlap, so one that merely started after a failed one shows nothing.
         at = member.since if incident.cause[0] == "service" and member.since else member.started_at
         is_earlier = is_cleared(at.timestamp(), project, member.state or incident.state, successes)
         if is_earlier and member.status != "resolved" and not member.is_effect:
-            member.status, member.has_expired, has_cleared = "resolved", False, True
-    if has_cleared:
+            member.status, member.has_expired = "resolved", False
+            cleared.append(member)
+    if cleared:
         incident.succeeded_at = as_datetime(max(successes.values()))
-    return has_cleared
+    return cleared

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from headway.model.events import RunKey
+from headway.model.records import Dismissal
 from headway.model.verdicts import ENDED, Finding, Reason, State
 
 PAST_MEMBERS_KEPT = 20
@@ -81,6 +82,8 @@ class Incident(Struct, kw_only=True):
     """How many times in a row its cause has come back soon after it was resolved."""
     succeeded_at: datetime | None = None
     """When the latest success of its job or service started."""
+    dismissal: Dismissal | None = None
+    """The dismissal that closed it."""
 
     @property
     def is_active(self) -> bool:
@@ -120,6 +123,8 @@ class Incident(Struct, kw_only=True):
         """Derive the status from the members', and drop the oldest closed members."""
         self.status = self._status()
         self.closed_at = None if self.is_active else now
+        if self.is_active:
+            self.dismissal = None
         if self.status in ("open", "superseded", "dismissed"):
             self.closed_on = None
         closed = [id(run) for run in self.runs if run.status not in ACTIVE]
@@ -128,6 +133,8 @@ class Incident(Struct, kw_only=True):
 
     def _status(self) -> Status:
         statuses = {run.status for run in self.runs}
+        if self.dismissal and statuses.isdisjoint(ACTIVE):
+            return "dismissed"
         # One member that got better does not resolve the incident of another that got worse. A host is not its runs.
         if self.cause[0] != "host" and statuses.isdisjoint(ACTIVE):
             if "superseded" in statuses and not self.series:

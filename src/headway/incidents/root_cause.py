@@ -4,12 +4,13 @@ from collections.abc import Container
 
 from msgspec import Struct
 
+from headway.engine.attention import service_of
 from headway.engine.receipt import LOG_LAGS_S
 from headway.engine.run import ATTENTION_EXPIRES_S, RunState, findings
 from headway.engine.summary import OpenWait
 from headway.engine.waits import WaitGraph
 from headway.incidents.model import Cause
-from headway.model.events import COMMAND, Failed, Instant, RunKey, is_hook
+from headway.model.events import Failed, Instant, RunKey, is_hook
 from headway.model.verdicts import RESTS_ON_SILENCE, TROUBLED
 
 # In real transcripts, 61 of 72 likely prompts were answered within this time.
@@ -50,15 +51,6 @@ def questions(run: RunState) -> list[OpenWait]:
     return [wait for wait in run.summary.waits.values() if wait.event.needs_person]
 
 
-def service_of(run: RunState) -> Cause | None:
-    """Return the service that the run is a request to: a named agent with no parent and no job."""
-    started = run.summary.started
-    # A command's name, such as `python`, does not say that two runs do the same thing.
-    if not (started and started.agent) or started.parent or started.job or COMMAND in (started.versions or ()):
-        return None
-    return ("service", started.agent, started.project or "", started.task or "")
-
-
 def _origin(run: RunState, graph: WaitGraph) -> RunState:
     # A parent that was never told of its child's failure is part of that failure.
     edges = graph.edges.get(run, ()) if run.verdict.reason == "blocker_ended" else ()
@@ -77,7 +69,7 @@ def _cause(run: RunState, graph: WaitGraph, conversational: Container[str]) -> C
     # All of a conversational runtime's conversations have one agent's name.
     is_conversation = started and started.runtime in conversational
     if run.verdict.state == "failed" and isinstance(ending, Failed) and not is_conversation:
-        return (*service, ending.reason or "") if (service := service_of(run)) else ("run", *run.key)
+        return (*service, ending.reason or "") if (service := service_of(run.summary)) else ("run", *run.key)
     # A conversation's subagents die with it.
     return ("process", run.operation) if run.verdict.reason == "contact_failed" else ("run", *run.key)
 

@@ -298,7 +298,16 @@ class SlotMissed(Event, frozen=True, kw_only=True):
 
 
 class Dismissed(Event, frozen=True, kw_only=True):
-    """A person has seen the verdict."""
+    """A person has seen the verdict. It does not cover what they cannot have seen, such as evidence that came late."""
+
+    by: Name | None = None
+    dismissal: Count = 0
+    """The number of the action, which may have dismissed other runs too."""
+    seen_reason: Name | None = None
+    quiet_s: Amount = 0.0
+    """The age of the latest evidence behind the verdict that was seen."""
+    undo: bool = False
+    """It takes back the run's dismissal instead."""
 
 
 class MonitorBlind(Event, frozen=True, kw_only=True):

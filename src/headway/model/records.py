@@ -109,6 +109,13 @@ class Receipt(Struct, frozen=True, kw_only=True):
     """A subagent's log is absent, or a call could not be read, so it may have done more."""
 
 
+class Dismissal(Struct, frozen=True):
+    id: int | None
+    """Runs that were dismissed together share it. A sender's own `dismissed` event has none."""
+    by: str | None
+    at: datetime
+
+
 class RunRecord(Struct, frozen=True, kw_only=True):
     run: str
     operation: str
@@ -116,6 +123,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     state: State
     reason: Reason
     since: datetime
+    """When its present condition began: a change of reason, or a brief other verdict, does not restart it."""
     attention: bool
     your_turn: bool
     """It is the finished last run of a conversation that is still open."""
@@ -160,6 +168,9 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     """It is content, so it is never stored, and is added only for a reader on the run's own host."""
     unpriced_requests: int = 0
     """The costs leave these out, so with any they are lower bounds."""
+    group: str | None = None
+    """Runs that need attention and have the same group are listed as one."""
+    dismissal: Dismissal | None = None
 
     @property
     def key(self) -> RunKey:
@@ -178,6 +189,7 @@ class EdgeRecord(Struct, frozen=True):
     blocker_operation: str | None
     owner: str | None
     due_at: datetime | None
+    wait: str | None = None
 
 
 class OperationRecord(Struct, frozen=True):
@@ -227,3 +239,12 @@ class Verification(Struct, frozen=True):
 
     run: RunRecord
     checked: list[Checked]
+
+
+class Dismissals(Struct, frozen=True):
+    """The server's reply when it is asked to dismiss runs, or to undo that."""
+
+    id: int | None
+    count: int
+    runs: list[RunRecord]
+    """The first of them."""

@@ -28,6 +28,8 @@ Finding = Literal[
 
 ENDED: frozenset[State] = frozenset({"verified", "unverified", "false_success", "failed", "cancelled", "missed"})
 TROUBLED: frozenset[State] = frozenset({"stuck", "false_success", "unreachable", "uncertain", "failed", "missed"})
+ON_PERSON: tuple[Reason, ...] = ("needs_human", "human_overdue")
+IN_CYCLE: tuple[Reason, ...] = ("stale_cycle", "fresh_cycle", "cycle_unproven")
 
 
 class Meaning(NamedTuple):
@@ -119,7 +121,7 @@ class Verdict(Struct, frozen=True, gc=False):
 
     @property
     def needs_person(self) -> bool:
-        return self.reason in ("needs_human", "human_overdue")
+        return self.reason in ON_PERSON
 
 
 def verdict(reason: Reason, subject: str | None = None, leaning: State | None = None) -> Verdict:

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+import sqlalchemy as sa
 from msgspec import Struct
 
 from headway.engine.graphs import strongly_connected_components
 from headway.model.events import RunKey
 from headway.model.records import EdgeRecord, OperationRecord
+from headway.recovery import repository
 
 # Each try searches the whole deadlock for cycles.
 EDGES_TRIED = 25
@@ -43,6 +45,27 @@ def deadlocks(operations: Sequence[OperationRecord]) -> list[Deadlock]:
         if (deadlock := deadlock_of.get(waiter_of(edge))) and deadlock is deadlock_of.get(blocker_of(edge)):
             deadlock.edges.append(edge)
     return found
+
+
+def waits_to_break(connection: sa.Connection, found: Sequence[Deadlock]) -> list[EdgeRecord | None]:
+    """Return the wait to show for each deadlock: the one that its latest proposal chose, or else the best.
+
+    Only a proposal knows which inputs exist and which runs can be reached, so nothing chooses again once there is one.
+    """
+    operations = {operation for deadlock in found for operation, _ in deadlock.members}
+    releases = [each for each in repository.of_operations(connection, operations) if each.action == "release"]
+    latest = {(each.key, each.wait): each for each in sorted(releases, key=lambda each: each.id)}
+
+    def choose(deadlock: Deadlock) -> EdgeRecord | None:
+        proposed = {
+            recovery.id: edge
+            for edge in deadlock.edges
+            # A wait's id can be used again, in a later deadlock.
+            if (recovery := latest.get((waiter_of(edge), edge.wait))) and edge.since <= recovery.proposed_at
+        }
+        return proposed[max(proposed)] if proposed else edge_to_break(deadlock.edges)
+
+    return list(map(choose, found))
 
 
 def edge_to_break(

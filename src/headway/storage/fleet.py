@@ -1,99 +1,93 @@
 """The dashboard's queries. The database does the counting and the limiting, and only a page's rows are decoded."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
-from msgspec import Struct
 
+from headway.engine.attention import URGENCY
 from headway.engine.run import ATTENTION_EXPIRES_S
 from headway.model.events import Instant, RunKey
 from headway.model.records import FOLLOW_UPS, OperationRecord, RunRecord
-from headway.model.verdicts import ENDED, State
+from headway.model.verdicts import ENDED, IN_CYCLE, ON_PERSON, State
 from headway.storage import event_log, queries
 from headway.storage.database import select_in
-from headway.storage.queries import FOLLOW_UP_RANK, ROW_IDS, RUNS, decode_terminal, record_of
-from headway.storage.schema import escape_nul, events, operations, runs
+from headway.storage.queries import FOLLOW_UP_RANK, ROW_IDS, RUNS, record_of
+from headway.storage.schema import events, operations, runs
+from headway.storage.search import ALIVE, LABELS, Condition
 
 Section = Literal["needs_you", "follow_up", "your_turn", "working", "waiting", "finished"]
 
-FINISHED_LOOKED_AT = 1000
-OPEN_MEMBERS = 30
-RECENT_MEMBERS = 4
-PARENTS_FOLLOWED = 3
+FINISHED_COUNTED = 1000
 CHOICES_FROM_LATEST = 2000
 CHOICES = 100
-LABELS = ("runtime", "project", "task")
+STILL_ACTIVE_S = 900.0
 
-Condition = sa.ColumnElement[bool]
+REPEATS = sa.and_(runs.c.group_key.is_not(None), runs.c.state.in_(sorted(ENDED)))
+"""The run is one of a job's or a service's repeated failures."""
 
 _IDS = 16 * ROW_IDS  # Above any row id, with room for a rank within a section.
 _RUNS_IN_A_ROW = 50  # The runs allowed for each row of an earlier page.
-_ALIVE = operations.c.alive == sa.true()
 # Listing every state lets the database use the index on state and attention.
 _ATTENTION = sa.and_(runs.c.state.in_(get_args(State)), runs.c.attention == sa.true())
-_JOB_RESULT = sa.and_(runs.c.job.is_not(None), runs.c.state.in_(sorted(ENDED)))
-_ON_PERSON = runs.c.reason.in_(("needs_human", "human_overdue"))
-_SEARCHED = (runs.c.agent, runs.c.run, runs.c.project, runs.c.job, runs.c.task, runs.c.runtime, runs.c.reason)
-
-
-class FleetFilter(Struct, frozen=True, kw_only=True):
-    """The dashboard's filters. A field that is not set matches every run."""
-
-    words: Sequence[str] = ()
-    titled: Mapping[str, Sequence[RunKey]] = {}
-    """By word, the runs whose title holds it."""
-    state: str | None = None
-    follow_up: str | None = None
-    runtime: str | None = None
-    project: str | None = None
-    task: str | None = None
 
 
 class Pick(NamedTuple):
-    """An operation that has a row on the page."""
+    """A row of the page."""
 
-    operation_id: int
-    run_id: int  # The latest of its runs that belong in the section.
-    repeats: int = 1  # How many ended runs of that run's job need attention.
+    run_id: int  # The latest of its runs that belong in the section, or the first of a cycle.
+    group: str | None = None  # Set if the row stands for a whole group.
+    since: Instant | None = None  # In "Needs you", when the oldest of its troubles began.
 
 
 class Picks(NamedTuple):
     total: int
     rows: list[Pick]
-    is_capped: bool = False  # Older runs were not searched, so there may be more than `total`.
-
-
-class Members(NamedTuple):
-    total: int
-    runs: dict[int, RunRecord]  # By row id, the oldest first.
+    is_capped: bool = False  # Older runs were not counted, so there are more than `total`.
 
 
 def pick(
-    connection: sa.Connection, only: Section | None, wanted: FleetFilter, now: Instant, limit: int, skip: int = 0
+    connection: sa.Connection,
+    only: Section | None,
+    filters: Sequence[Condition],
+    now: Instant,
+    limit: int,
+    skip: int = 0,
+    *,
+    is_search: bool = False,
 ) -> dict[Section, Picks]:
-    """Return the rows of one section, or of all. An operation goes in the first section that a matching run fits."""
-    filters, fits = _conditions(connection, wanted), _section_conditions(now)
+    """Return the rows of one section, or of all. An operation goes in the first section that a matching run fits.
+
+    A search gives each repeated failure its own row, since only some of them may match.
+    """
+    fits = _section_conditions(now)
+    # Repeated failures have a row, but it does not stand for the rest of their operations.
+    claims: dict[Section, Condition] = {**fits, "needs_you": sa.and_(_ATTENTION, ~REPEATS)}
     found: dict[Section, Picks] = {}
     if only in (None, "needs_you"):
-        found["needs_you"] = _attention_rows(connection, filters, limit, skip)
+        found["needs_you"] = _attention_rows(connection, filters, limit, skip, is_search)
     if only not in ("needs_you", "finished"):
-        found |= _open_rows(connection, fits, filters, limit, skip)
+        found |= _open_rows(connection, claims, filters, limit, skip)
     if only in (None, "finished"):
-        # Finished runs are most of the store, so only a filtered search of this one section scans them all.
-        depth = None if only and filters else FINISHED_LOOKED_AT + _RUNS_IN_A_ROW * skip
-        found["finished"] = _finished_rows(connection, fits, filters, depth, limit, skip)
+        is_open, is_elsewhere = sa.or_(*fits.values()), sa.or_(*(claims if is_search else fits).values())
+        found["finished"] = _finished_rows(connection, is_open, is_elsewhere, filters, limit, skip)
     return {only: found[only]} if only else found
+
+
+def by_row(*conditions: Condition) -> Condition:
+    """Put conditions inside a CASE, so that the database tests them on the rows that it has, and uses no index."""
+    return sa.case((sa.and_(sa.true(), *conditions), 1), else_=0) == 1
 
 
 def _section_conditions(now: Instant) -> dict[Section, Condition]:
     # Once the question at the end of a chain has expired, the runs that wait behind it are hidden too.
     is_current = sa.or_(runs.c.reason == "on_external", runs.c.last_evidence_at > now - ATTENTION_EXPIRES_S)
-    is_alive, later = runs.c.operation_id.in_(sa.select(operations.c.id).where(_ALIVE)), runs.alias()
+    is_alive, later = runs.c.operation_id.in_(sa.select(operations.c.id).where(ALIVE)), runs.alias()
     return {
         "needs_you": _ATTENTION,
         "follow_up": sa.and_(
-            runs.c.follow_up.is_not(None),
+            runs.c.follow_up.is_not(None),  # So that the condition is never null, and can be negated.
+            runs.c.follow_up.in_(FOLLOW_UPS),  # So that the index is used.
             ~runs.c.attention,
             sa.or_(runs.c.last_evidence_at > now - ATTENTION_EXPIRES_S, is_alive),
             ~sa.exists().where(
@@ -102,38 +96,19 @@ def _section_conditions(now: Instant) -> dict[Section, Condition]:
                 later.c.started_at > runs.c.started_at,
             ),
         ),
-        "your_turn": sa.and_(is_alive, runs.c.awaits_prompt),
+        "your_turn": sa.and_(is_alive, runs.c.awaits_prompt, ~runs.c.attention),
         "working": runs.c.state == "working",
         "waiting": sa.and_(runs.c.state == "waiting", is_current),
     }
 
 
-def _conditions(connection: sa.Connection, wanted: FleetFilter) -> list[Condition]:
-    conditions = [runs.c[name] == value for name in ("state", "follow_up", *LABELS) if (value := getattr(wanted, name))]
-    if not wanted.words:
-        return conditions
-    alive = sa.select(operations.c.id, operations.c.terminal).where(_ALIVE)
-    terminals = {id: (decode_terminal(terminal).name or "").casefold() for id, terminal in connection.execute(alive)}
-    operation = sa.select(operations.c.name).where(operations.c.id == runs.c.operation_id).scalar_subquery()
-    texts = [sa.type_coerce(text, sa.Text) for text in (*_SEARCHED, operation)]
-    for word in wanted.words:
-        named: Condition = runs.c.operation_id.in_([id for id, name in terminals.items() if word.casefold() in name])
-        if keys := wanted.titled.get(word):
-            owners = sa.select(operations.c.id).where(operations.c.name.in_({name for name, _ in keys}))
-            named |= sa.and_(runs.c.operation_id.in_(owners), runs.c.run.in_({run for _, run in keys}))
-        conditions.append(sa.or_(named, *(text.icontains(escape_nul(word), autoescape=True) for text in texts)))
-    return conditions
-
-
 def _open_rows(
-    connection: sa.Connection, fits: dict[Section, Condition], filters: list[Condition], limit: int, skip: int
+    connection: sa.Connection, fits: dict[Section, Condition], filters: Sequence[Condition], limit: int, skip: int
 ) -> dict[Section, Picks]:
     """Return the sections of open operations that need no attention, in one pass over open runs.
 
     The newest run is first. Follow-ups are in the order of their rank, and then of their last evidence.
     """
-    # A job's row shows only its latest failure, so it does not replace the rows of its other operations.
-    fits = fits | {"needs_you": sa.and_(_ATTENTION, ~_JOB_RESULT)}
     # Pack the section and the run into one number, whose minimum is an operation's first section and latest run.
     places = {section: (rank + 1) * _IDS - runs.c.id for rank, section in enumerate(fits)}
     places["follow_up"] -= (len(FOLLOW_UPS) - sa.cast(FOLLOW_UP_RANK, sa.BigInteger)) * ROW_IDS
@@ -158,101 +133,77 @@ def _open_rows(
     found = {}
     for rank, section in list(enumerate(fits))[1:]:
         own = [row for row in rows if row.place // _IDS == rank]
-        picks = [Pick(row.operation_id, -row.place % ROW_IDS) for row in own]
+        picks = [Pick(-row.place % ROW_IDS) for row in own]
         found[section] = Picks(own[0].total if own else 0, picks)
     return found
 
 
-def _attention_rows(connection: sa.Connection, filters: list[Condition], limit: int, skip: int) -> Picks:
-    """Return the rows that need attention: questions first, `uncertain` last, then by age. A job takes one row."""
-    job = sa.case((_JOB_RESULT, runs.c.job))
+def _attention_rows(
+    connection: sa.Connection, filters: Sequence[Condition], limit: int, skip: int, is_search: bool
+) -> Picks:
+    """Return a row for each group and each other run that needs attention: by `urgency`, and then the oldest first."""
+    group = sa.case((~REPEATS, runs.c.group_key)) if is_search else runs.c.group_key
+    urgency = sa.case((runs.c.reason.in_(ON_PERSON), 1), else_=sa.case(URGENCY, value=runs.c.state, else_=2))
     marked = (
         sa.select(
             runs.c.id,
-            runs.c.started_at,
-            job.label("job"),
-            sa.case((_JOB_RESULT, runs.c.project)).label("project"),
-            sa.case((job.is_(None), runs.c.operation_id)).label("operation_id"),
-            sa.case((_ON_PERSON, 0), (runs.c.state == "uncertain", 2), else_=1).label("rank"),
+            runs.c.since,
+            group.label("group_key"),
+            sa.case((group.is_(None), runs.c.id)).label("alone"),
+            sa.case((runs.c.reason.in_(IN_CYCLE), runs.c.id)).label("in_cycle"),
+            urgency.label("urgency"),
         )
         .where(_ATTENTION, *filters)
         .subquery()
     )
-    latest = sa.func.max(marked.c.id)
-    query = (
-        sa.select(latest, sa.func.count(marked.c.job), sa.func.count().over())
-        .group_by(marked.c.job, marked.c.project, marked.c.operation_id)
-        .order_by(sa.func.min(marked.c.rank), sa.func.min(marked.c.started_at), latest)
+    lead, since = (
+        sa.func.coalesce(sa.func.min(marked.c.in_cycle), sa.func.max(marked.c.id)),
+        sa.func.min(marked.c.since),
     )
+    query = sa.select(lead, marked.c.group_key, since, sa.func.count().over())
+    query = query.group_by(marked.c.group_key, marked.c.alone).order_by(sa.func.min(marked.c.urgency), since, lead)
     rows = connection.execute(query.limit(limit).offset(skip)).all()
-    owners = sa.select(runs.c.id, runs.c.operation_id).where(runs.c.id.in_([row[0] for row in rows]))
-    operation_of = dict(connection.execute(owners).all())
-    return Picks(rows[0][2] if rows else 0, [Pick(operation_of[id], id, max(repeats, 1)) for id, repeats, _ in rows])
+    return Picks(rows[0][3] if rows else 0, [Pick(*row[:3]) for row in rows])
 
 
 def _finished_rows(
     connection: sa.Connection,
-    fits: dict[Section, Condition],
-    filters: list[Condition],
-    depth: int | None,
+    is_open: Condition,
+    is_elsewhere: Condition,
+    filters: Sequence[Condition],
     limit: int,
     skip: int,
 ) -> Picks:
-    """Return the operations with no open run, among the latest `depth` runs that are not open."""
-    is_open = sa.or_(*fits.values())
-    too_old = sa.select(runs.c.id).where(~is_open).order_by(runs.c.id.desc()).limit(1).offset(depth)
-    cutoff = connection.scalar(too_old) if depth else None
-    searched = sa.select(runs.c.operation_id, runs.c.id).where(~is_open, *filters, runs.c.id > (cutoff or 0))
-    # The limit keeps the database from scanning all runs by operation, which it would do for the GROUP BY.
-    recent = searched.order_by(runs.c.id.desc()).limit(depth or _IDS).subquery()
-    ended = sa.select(recent.c.operation_id, sa.func.max(recent.c.id).label("id")).group_by(recent.c.operation_id)
-    each = ended.subquery()
-    # Inside a CASE, so that it is looked up by operation and never by state.
-    fitting = sa.case((sa.and_(is_open, *filters), 1), else_=0) == 1
-    has_a_row = sa.exists().where(runs.c.operation_id == each.c.operation_id, fitting)
-    query = sa.select(each, sa.func.count().over()).where(~has_a_row).order_by(each.c.id.desc())
-    rows = connection.execute(query.limit(limit).offset(skip)).all()
-    return Picks(rows[0][2] if rows else 0, [Pick(operation, run) for operation, run, _ in rows], cutoff is not None)
+    """Return the operations that no other section has. All runs are searched, and the latest matches are counted."""
+    depth = FINISHED_COUNTED + _RUNS_IN_A_ROW * skip
+    searched = sa.select(runs.c.operation_id, runs.c.id).where(~is_open)
+    if filters and connection.dialect.name == "sqlite":
+        # By themselves, the filters need only the index `runs_searched`.
+        searched = searched.where(runs.c.id.in_(sa.select(runs.c.id).where(*filters).correlate(None)))
+    else:
+        searched = searched.where(*filters)
+    while True:
+        # The limit keeps the database from scanning all runs by operation, which it would do for the GROUP BY.
+        recent = searched.order_by(runs.c.id.desc()).limit(depth + 1).cte()
+        ended = sa.select(recent.c.operation_id, sa.func.max(recent.c.id).label("id")).group_by(recent.c.operation_id)
+        each = ended.subquery()
+        has_a_row = sa.exists().where(runs.c.operation_id == each.c.operation_id, by_row(is_elsewhere, *filters))
+        kept = sa.select(each.c.id, sa.func.count().over().label("total")).where(~has_a_row)
+        page = kept.order_by(each.c.id.desc()).limit(limit).offset(skip).subquery()
+        counted = sa.select(sa.func.count().label("runs")).select_from(recent).subquery()
+        query = sa.select(counted, page).outerjoin_from(counted, page, sa.true()).order_by(page.c.id.desc())
+        rows = connection.execute(query).all()
+        total, is_capped = rows[0].total or 0, rows[0].runs > depth
+        # A few long conversations can hold all the runs that were counted.
+        if total > skip + limit or not is_capped:
+            return Picks(total, [Pick(row.id) for row in rows if row.id], is_capped)
+        depth *= 8
 
 
-def members(connection: sa.Connection, picks: Sequence[Pick], now: Instant) -> dict[int, Members]:
-    """Return the runs to show for each operation: the picked ones, the open or recent ones, and their parents."""
-    is_open = sa.or_(runs.c.attention, runs.c.state.in_(("working", "waiting")))
-    own = runs.c.operation_id
-    ranked = (
-        sa.select(
-            runs.c.id,
-            own,
-            is_open.label("is_open"),
-            sa.func.row_number()
-            .over(partition_by=own, order_by=(runs.c.attention.desc(), is_open.desc(), runs.c.id))
-            .label("urgency"),
-            sa.func.row_number().over(partition_by=own, order_by=runs.c.id.desc()).label("age"),
-            sa.func.count().over(partition_by=own).label("total"),
-        )
-        .where(own.in_({each.operation_id for each in picks}))
-        .subquery()
-    )
-    shown = sa.or_(
-        sa.and_(ranked.c.is_open, ranked.c.urgency <= OPEN_MEMBERS),
-        ranked.c.age <= RECENT_MEMBERS,
-        ranked.c.id.in_([each.run_id for each in picks]),
-    )
-    chosen = connection.execute(sa.select(ranked.c.id, ranked.c.operation_id, ranked.c.total).where(shown)).all()
-    found = {operation: Members(total, {}) for _, operation, total in chosen}
-    wanted: Condition = runs.c.id.in_([row.id for row in chosen])
-    for _ in range(1 + PARENTS_FOLLOWED):
-        for row in connection.execute(RUNS.add_columns(own).where(wanted)).all():
-            found[row.operation_id].runs[row.id] = record_of(row, now)
-        absent = [
-            sa.and_(own == operation, runs.c.run.in_(parents))
-            for operation, (_, known) in found.items()
-            if (parents := {run.parent for run in known.values() if run.parent} - {run.run for run in known.values()})
-        ]
-        if not absent:
-            break
-        wanted = sa.or_(*absent)
-    return {operation: Members(total, dict(sorted(known.items()))) for operation, (total, known) in found.items()}
+def count_stuck_though_dismissed(connection: sa.Connection, now: Instant) -> int:
+    """Count the runs that were dismissed while stuck, and are still active."""
+    is_live = runs.c.state == "stuck", runs.c.last_evidence_at > now - STILL_ACTIVE_S
+    return connection.scalar(sa.select(sa.func.count()).where(runs.c.dismissal.is_not(None), *is_live)) or 0
 
 
 def choices(connection: sa.Connection) -> dict[str, list[str]]:

@@ -63,6 +63,16 @@ LOG_IN = Level(("viewer", "operator"), "nobody")
 VERIFY = Level(("verifier", "operator"), "nobody")
 APPROVE = Level(("operator",), "nobody")
 
+
+class Reader(NamedTuple):
+    """The person behind a request, as the pages and the record of an action show them."""
+
+    name: str
+    logged_in_as: str | None
+    may_act: bool
+    """They get buttons. An approval may still lead through the login."""
+
+
 LEVEL = "level"
 CSRF_HEADER = "X-CSRF-Token"
 
@@ -140,6 +150,18 @@ def needs(level: Level, *handlers: Any) -> tuple[Any, ...]:
 def principal_of(request: Connection) -> Principal:
     caller: Principal = request.user
     return caller
+
+
+async def reader_of(request: Connection) -> Reader:
+    """Return who is asking. The server's own account needs no login, but goes by it if it has one."""
+    caller = principal_of(request)
+    if caller is OWN_ACCOUNT:
+        with suppress(HTTPException):
+            caller = await _by_cookie(request, authenticator_of(request))
+    if caller is OWN_ACCOUNT:
+        return Reader(f"{LOCAL} user", None, may_act=True)
+    may_act = "operator" in caller.roles
+    return Reader(caller.name, caller.name if may_act else f"{caller.name} (viewer)", may_act)
 
 
 def authenticator_of(request: Connection) -> Authenticator:

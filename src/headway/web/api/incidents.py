@@ -1,4 +1,4 @@
-"""Routes that list, acknowledge, snooze and dismiss incidents."""
+"""Routes that list, acknowledge and snooze incidents."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -16,7 +16,6 @@ from headway.server import clock
 from headway.server.app import App
 from headway.server.monitor import Monitor
 from headway.web.api import Cursor, Id, Limit, paged
-from headway.web.api.runs import dismiss
 from headway.web.bodies import http_error
 
 MAX_SNOOZE_S = 30 * 86400.0
@@ -35,20 +34,20 @@ async def list_incidents(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> IncidentPage:
-    found = await monitor.query(
+    listed = await monitor.query(
         repository.find_incidents, active=active, operation=operation, limit=limit + 1, before=cursor
     )
-    return IncidentPage(*paged(found, limit))
+    return IncidentPage(*paged(listed, limit))
 
 
 @get("/api/v1/incidents/{id:int}", summary="Get an incident")
 async def get_incident(monitor: NamedDependency[Monitor], id: Id) -> Incident:
-    return _found(await monitor.query(repository.get_incident, id), id)
+    return found(await monitor.query(repository.get_incident, id), id)
 
 
 @post("/api/v1/incidents/{id:int}/acknowledge", status_code=200, summary="Stop alerts until it is resolved")
 async def acknowledge(app: NamedDependency[App], id: Id) -> Incident:
-    return _active(await app.monitor.write(app.incidents.amend, id, acknowledged_at=as_datetime(clock.now())), id)
+    return still_active(await app.monitor.write(app.incidents.amend, id, acknowledged_at=as_datetime(clock.now())), id)
 
 
 @post("/api/v1/incidents/{id:int}/snooze", status_code=200, summary="Pause alerts, then remind if it is still open")
@@ -59,24 +58,16 @@ async def snooze(
         until = as_datetime(clock.now()) + timedelta(seconds=min(duration(length), MAX_SNOOZE_S))
     except ValueError as error:
         raise http_error(400, f"`for`: {error}") from None
-    return _active(await app.monitor.write(app.incidents.amend, id, snoozed_until=until, acknowledged_at=None), id)
+    return still_active(await app.monitor.write(app.incidents.amend, id, snoozed_until=until, acknowledged_at=None), id)
 
 
-@post("/api/v1/incidents/{id:int}/dismiss", status_code=200, summary="Close an incident, and dismiss its runs")
-async def dismiss_incident(app: NamedDependency[App], id: Id) -> Incident:
-    incident = _active(await app.monitor.query(repository.get_incident, id), id)
-    closed = await app.monitor.write(app.incidents.amend, id, dismissed_at=as_datetime(clock.now()))
-    await dismiss(app.monitor, [run.key for run in incident.runs if run.status == "open"])
-    return _found(closed, id)
-
-
-def _found(incident: Incident | None, id: int) -> Incident:
+def found(incident: Incident | None, id: int) -> Incident:
     if incident is None:
         raise http_error(404, f"there is no incident {id}")
     return incident
 
 
-def _active(incident: Incident | None, id: int) -> Incident:
-    if not (incident := _found(incident, id)).is_active:
+def still_active(incident: Incident | None, id: int) -> Incident:
+    if not (incident := found(incident, id)).is_active:
         raise http_error(409, f"incident {id} is already {incident.status}")
     return incident

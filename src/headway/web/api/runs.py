@@ -1,4 +1,4 @@
-"""Routes for runs and operations: read them, follow their changes, dismiss them and verify them."""
+"""Routes for runs and operations: read them, follow their changes and verify them."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 from headway.engine.aliases import by_true_operation
 from headway.engine.timeline import Timeline, timeline_of
 from headway.engine.titles import Titles
-from headway.model.events import CheckResult, Dismissed, Instant, RunKey
+from headway.model.events import CheckResult
 from headway.model.parsing import duration, instant, quoted
 from headway.model.records import Checked, FollowUp, OperationRecord, RunRecord, Verification
 from headway.model.verdicts import State
@@ -24,7 +24,6 @@ from headway.outcomes.claims import CannotVerifyError
 from headway.server import clock
 from headway.server.app import App
 from headway.server.monitor import Monitor
-from headway.server.pipeline import Pipeline
 from headway.storage import event_log, key_value, queries
 from headway.storage.queries import Filter, Order, Page
 from headway.web.access import is_still_authorized
@@ -82,7 +81,7 @@ def _cutoff(since: str, now: float) -> float:
         raise http_error(400, f"`since`: {error}") from None
 
 
-async def _one_run(monitor: Monitor, run: str, operation: str | None) -> RunRecord:
+async def one_run(monitor: Monitor, run: str, operation: str | None) -> RunRecord:
     """Find a run by its id, still percent-encoded from the path. An id is unique only within its operation."""
     wanted = Filter(run=unquote(run), operation=operation)
     found = (await monitor.query(queries.find_runs, wanted, clock.now(), 2)).runs
@@ -100,36 +99,7 @@ async def get_run(
     run: FromPath[str],
     operation: FromQuery[str | None] = None,
 ) -> RunRecord:
-    return titles.add_to(await _one_run(monitor, run, operation))
-
-
-@post("/api/v1/runs/{run:str}/dismiss", status_code=200, summary="Take a run out of attention, and clear its follow-up")
-async def dismiss_run(
-    monitor: NamedDependency[Monitor],
-    titles: NamedDependency[Titles],
-    run: FromPath[str],
-    operation: FromQuery[str | None] = None,
-) -> RunRecord:
-    """The run keeps its verdict, and needs attention again if new evidence changes that."""
-    found = await _one_run(monitor, run, operation)
-    if found.attention or found.follow_up:
-        await dismiss(monitor, [found.key])
-    return titles.add_to(await _one_run(monitor, run, found.operation))
-
-
-async def dismiss(monitor: Monitor, runs: list[RunKey]) -> None:
-    """Dismiss runs, and return once their stored verdicts show it."""
-    id = f"dismissed:{time.time_ns()}"
-
-    def record(pipeline: Pipeline, now: Instant) -> None:
-        events = [
-            Dismissed(id=f"{id}:{number}", run=run, operation=operation, source="headway", observed_at=now)
-            for number, (operation, run) in enumerate(runs)
-        ]
-        pipeline.ingestor.record(events)
-        pipeline.evaluator.evaluate_now({operation for operation, _ in runs}, now)
-
-    await monitor.pipeline.call(record)
+    return titles.add_to(await one_run(monitor, run, operation))
 
 
 @get("/api/v1/operations/{operation:str}", summary="Get an operation's diagnoses, waits and cycles")
@@ -192,7 +162,7 @@ async def verify_run(
     uncertainty: Annotated[float | None, QueryParameter(ge=0, le=1, description="That judgment's uncertainty.")] = None,
 ) -> Verification:
     """The reply comes when the checks have ended. They continue if the caller disconnects."""
-    found = await _one_run(app.monitor, run, operation)
+    found = await one_run(app.monitor, run, operation)
     if uncertainty is not None and result is None:
         raise http_error(400, "`uncertainty` needs a `result`")
     key, reports = found.key, {}
@@ -207,4 +177,4 @@ async def verify_run(
         raise http_error(409, f"cannot verify {quoted(found.run)}: {cause}") from None
     await app.monitor.pipeline.call(lambda pipeline, now: pipeline.evaluator.evaluate_now([found.operation], now))
     checked = [Checked(name, report.result, report.detail) for name, report in reports.items()]
-    return Verification(titles.add_to(await _one_run(app.monitor, run, found.operation)), checked)
+    return Verification(titles.add_to(await one_run(app.monitor, run, found.operation)), checked)

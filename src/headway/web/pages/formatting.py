@@ -1,5 +1,6 @@
 """The functions that templates use to format names, states and links."""
 
+import json
 from collections.abc import Callable
 from datetime import datetime
 from urllib.parse import quote, urlencode
@@ -10,12 +11,22 @@ from headway.engine.explain import cost_text, counted, dollars, printable, recei
 from headway.incidents.model import Incident
 from headway.model.records import Change, RunRecord, began
 from headway.model.time import duration_text
+from headway.model.verdicts import ON_PERSON
 from headway.server import clock
+from headway.storage.search import ASKING, ASKING_TEXT
 
 
 def clipped(text: str, length: int) -> str:
     """Shorten text for places where it cannot wrap, such as SVG."""
     return text if len(text := printable(text)) <= length else text[: length - 1] + "…"
+
+
+class Lines(str):
+    """Text whose control characters are escaped already, except for its line breaks and tabs."""
+
+
+def multiline(text: str) -> Lines:
+    return Lines("\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n")))
 
 
 def ago(at: datetime) -> str:
@@ -24,11 +35,11 @@ def ago(at: datetime) -> str:
 
 def badge_of(record: RunRecord | Change | Incident) -> str:
     """Return the name of a verdict's badge: its state, or "asking" for a wait on a person."""
-    return "asking" if record.reason in ("needs_human", "human_overdue") else record.state
+    return ASKING if record.reason in ON_PERSON else record.state
 
 
 def badge_text(badge: str) -> str:
-    return "Asks a person" if badge == "asking" else badge.replace("_", " ").capitalize()
+    return ASKING_TEXT if badge == ASKING else badge.replace("_", " ").capitalize()
 
 
 def place_of(run: RunRecord, title: str | None = None) -> list[str]:
@@ -71,8 +82,10 @@ def operation_link(operation: str, **query: object) -> str:
     return _link_by_name("/operations", operation, **query)
 
 
-def dismiss_link(run: RunRecord) -> str:
-    return link(f"/api/v1/runs/{quote(run.run, safe='')}/dismiss", operation=run.operation)
+def dismiss_body(run: RunRecord, revision: int, with_group: bool) -> str:
+    """Return the request that dismisses a run as the page shows it. It is ASCII, so the page escapes nothing in it."""
+    body = json.dumps({"runs": [run.key], "revision": revision, "groups": with_group})
+    return body.replace("\x7f", "\\u007f")
 
 
 FILTERS: dict[str, Callable[..., object]] = {"duration": duration_text, "spaced": state_text, "number": "{:,}".format}
@@ -80,4 +93,5 @@ FILTERS |= {
     each.__name__: each
     for each in (ago, badge_of, badge_text, began, clipped, cost_text, counted, dollars, receipt_beside, short_id)
 }
-GLOBALS = {each.__name__: each for each in (link, run_link, operation_link, dismiss_link, element_id, place_of)}
+FILTERS["multiline"] = multiline
+GLOBALS = {each.__name__: each for each in (link, run_link, operation_link, dismiss_body, element_id, place_of)}

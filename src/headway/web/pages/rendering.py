@@ -45,6 +45,13 @@ async def not_found(monitor: Monitor, what: str) -> Html:
     return await page(monitor, "not_found.html", 404, what=what)
 
 
+def error_page(status: int, detail: str) -> Html:
+    """Explain an error to a browser. Its caller may not be logged in, so the page says nothing of the server."""
+    shared = {"now": as_datetime(clock.now()), "is_demo": False, "fault": None}
+    text = _environment().get_template("error.html").render(shared, status=status, detail=detail)
+    return Response(text, status_code=status, media_type="text/html", headers=_HEADERS)
+
+
 @cache
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -64,5 +71,5 @@ def _environment() -> "Environment":
 
 
 def _escape_controls(value: object) -> object:
-    # Markup is a subclass of str, and its values were escaped when it was rendered.
+    # Markup and Lines are subclasses of str, and have been through this.
     return printable(value) if type(value) is str else value

@@ -1,16 +1,24 @@
 """Group the fleet into rows: one for each root cause, and one for each other conversation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from datetime import datetime
 
 import sqlalchemy as sa
 from msgspec import Struct
 
+from headway.incidents import repository as incidents
+from headway.incidents.model import Incident
 from headway.model.events import Instant, RunKey
-from headway.model.records import RunRecord
-from headway.model.verdicts import ENDED
-from headway.recovery.deadlock import Deadlock, blocker_of, deadlocks, edge_to_break, waiter_of
-from headway.storage import fleet
-from headway.storage.fleet import FleetFilter, Members, Pick, Section
+from headway.model.records import RunRecord, began
+from headway.model.time import as_datetime
+from headway.model.verdicts import IN_CYCLE
+from headway.recovery import repository as recoveries
+from headway.recovery.deadlock import Deadlock, blocker_of, deadlocks, waiter_of, waits_to_break
+from headway.recovery.model import Recovery
+from headway.storage import fleet, related, search
+from headway.storage.fleet import Pick, Section
+from headway.storage.related import Listed
+from headway.storage.search import FleetFilter
 
 ROWS_IN_OVERVIEW = 30
 ROWS_IN_SECTION = 100
@@ -18,16 +26,29 @@ ROWS_IN_SECTION = 100
 
 class Row(Struct):
     lead: RunRecord
-    related: list[RunRecord] = []
-    """The other runs of its conversation that are listed under it."""
-    unlisted: int = 0
-    cycle_members: list[RunRecord] = []
-    """The other members of its wait cycle. There may be more: see `cycle_size`."""
-    cycle_size: int = 0
-    blocked: list[RunRecord] = []
-    repeats: int = 1
+    since: datetime
+    grouped: Listed = Listed()
+    """The other runs that it stands for, and that its actions cover. The next three are only listed under it."""
+    blocked: Listed = Listed()
+    subagents: Listed = Listed()
+    others: Listed = Listed()
+    is_unfolded: bool = False
+    """A search has found runs under it."""
     to_break: tuple[RunRecord, RunRecord] | None = None
     """The waiter and the blocker of the wait that would end the deadlock."""
+    proposal: Recovery | None = None
+    incident: Incident | None = None
+    outside: int = 0
+    """The number of its incident's open runs that it does not stand for."""
+
+    @property
+    def nested(self) -> list[RunRecord]:
+        parts = self.grouped, self.blocked, self.subagents, self.others
+        return list({run.key: run for part in parts for run in part.runs}.values())
+
+    @property
+    def lists_all(self) -> bool:
+        return all(len(part.runs) == part.total for part in (self.grouped, self.blocked, self.subagents, self.others))
 
 
 class Group(Struct, frozen=True):
@@ -42,101 +63,70 @@ class Group(Struct, frozen=True):
 def groups(
     connection: sa.Connection, only: Section | None, wanted: FleetFilter, now: Instant, page: int = 1
 ) -> list[Group]:
-    """Return the first rows of every section, or one page of the section `only`."""
-    limit = ROWS_IN_SECTION if only else ROWS_IN_OVERVIEW
+    """Return the first rows of every section, or one page of the section `only`. Every row's lead matches."""
+    limit, filters = ROWS_IN_SECTION if only else ROWS_IN_OVERVIEW, search.conditions(connection, wanted)
     skip = (page - 1) * limit
-    sections = fleet.pick(connection, only, wanted, now, limit, skip)
-    members = fleet.members(connection, [pick for picks in sections.values() for pick in picks.rows], now)
+    sections = fleet.pick(connection, only, filters, now, limit, skip, is_search=wanted.is_search)
+    troubles = sections["needs_you"].rows if "needs_you" in sections else []
+    others = [pick.run_id for name, picks in sections.items() if name != "needs_you" for pick in picks.rows]
+    lead_of = related.leads(connection, others, filters) | {pick.run_id: pick.run_id for pick in troubles}
+    ids, by_group = list(lead_of.values()), {pick.group: pick.run_id for pick in troubles if pick.group}
+    leads = related.records(connection, ids, now)
+    under = related.listed_under(connection, ids, by_group, filters, now, with_ended=wanted.is_search)
+
+    def row_of(pick: Pick) -> Row:
+        lead = leads[id := lead_of[pick.run_id]]
+        row = Row(lead, as_datetime(pick.since) if pick.since else began(lead))
+        for relation, listed in under.get(id, {}).items():
+            setattr(row, relation, listed)
+        has_matches = bool(row.blocked.total or row.subagents.total or row.others.total)
+        row.is_unfolded = has_matches and _singles_out(wanted, lead)
+        return row
+
     result = []
     for section, (total, picks, is_capped) in sections.items():
-        # On PostgreSQL an operation can expire between the two queries.
-        picks = [pick for pick in picks if pick.operation_id in members]
+        # On PostgreSQL an operation can expire between two queries.
+        rows = [row_of(pick) for pick in picks if lead_of[pick.run_id] in leads]
         if section == "needs_you":
-            rows = _RootCauses(connection, picks, members, now).rows
-        else:
-            rows = [_conversation_row(pick, members[pick.operation_id], wanted) for pick in picks]
-        result.append(Group(section, total - len(picks) + len(rows), rows, total > skip + len(picks), is_capped))
+            add_details(connection, rows, now)
+        result.append(Group(section, total, rows, total > skip + len(picks), is_capped))
     return result
 
 
-def _conversation_row(pick: Pick, members: Members, wanted: FleetFilter) -> Row:
-    runs, picked = list(members.runs.values()), members.runs[pick.run_id]
-    # A filter on state shows the run that has that state, even if it is a subagent.
-    lead = picked if wanted.state else _top_ancestor(picked, runs)
-    related = [run for run in runs if run is not lead and _is_current(run, lead, runs)]
-    return Row(lead, related, unlisted=members.total - 1 - len(related))
+def _singles_out(wanted: FleetFilter, lead: RunRecord) -> bool:
+    """Return whether the filter asks for more than what all of a conversation's runs share, such as its project."""
+    names = [getattr(lead, name) for name in search.SHARED_NAMES] + [lead.terminal and lead.terminal.name]
+    shared = search.folded(" ".join(filter(None, names)))
+    return bool(wanted.state or wanted.follow_up) or any(search.folded(word) not in shared for word in wanted.words)
 
 
-def _top_ancestor(run: RunRecord, runs: Sequence[RunRecord]) -> RunRecord:
-    """Follow `parent` as far as `runs` allows. Senders choose it, so it may form a cycle."""
-    seen = {run.run}
-    while parent := next((other for other in runs if other.run == run.parent and other.run not in seen), None):
-        run = parent
-        seen.add(run.run)
-    return run
+def add_details(connection: sa.Connection, rows: Sequence[Row], now: Instant) -> None:
+    """Give rows that need attention their incidents, their proposals, and the waits that would end their deadlocks."""
+    operations = {row.lead.operation for row in rows if row.lead.reason in IN_CYCLE}
+    cycles = [cycle for linked in fleet.judged_together(connection, operations) for cycle in deadlocks(linked)]
+    cycle_of = {key: cycle for cycle in cycles for key in cycle.members}
+    operations = {row.lead.operation for row in rows}
+    incident_of = {
+        member.key: incident
+        for incident in incidents.active_among(connection, operations, ())
+        for member in incident.runs
+        if member.status == "open"
+    }
+    live = recoveries.of_operations(connection, operations.union(name for name, _ in cycle_of), only_live=True)
+    proposals = {each.key: each for each in live if each.state == "proposed"}
+    for row in rows:
+        cycle = cycle_of.get(row.lead.key) if row.lead.reason in IN_CYCLE else None
+        keys = cycle.members if cycle else [row.lead.key, *(run.key for run in row.grouped.runs)]
+        row.proposal = next((proposals[key] for key in keys if key in proposals), None)
+        if incident := incident_of.get(row.lead.key):
+            open_runs = sum(member.status == "open" for member in incident.runs)
+            row.incident, row.outside = incident, max(open_runs - 1 - row.grouped.total, 0)
+        if cycle and row.lead.reason == "stale_cycle":
+            row.to_break = _to_break(connection, cycle, now)
 
 
-def _is_current(run: RunRecord, lead: RunRecord, runs: Sequence[RunRecord]) -> bool:
-    """Return False for an earlier, finished prompt of the conversation, and for its subagents."""
-    return run.state not in ENDED or run.your_turn or _top_ancestor(run, runs) is _top_ancestor(lead, runs)
-
-
-class _RootCauses:
-    """Builds the rows of "Needs you". A deadlock is one row, and blocked runs are listed under their cause."""
-
-    def __init__(self, connection: sa.Connection, picks: list[Pick], members: dict[int, Members], now: Instant) -> None:
-        self._connection, self._now = connection, now
-        runs = [run for pick in picks for run in members[pick.operation_id].runs.values()]
-        linked = fleet.judged_together(connection, {run.operation for run in runs if _in_cycle(run)})
-        self._cycle_of = {key: cycle for group in linked for cycle in deadlocks(group) for key in cycle.members}
-        self._row_of: dict[RunKey, Row] = {}
-        self.rows: list[Row] = []
-        for pick in picks:
-            self._add_operation(pick, members[pick.operation_id])
-
-    def _add_operation(self, pick: Pick, members: Members) -> None:
-        runs = list(members.runs.values())
-        new_rows = list(self._new_rows(pick, members))
-        self.rows += new_rows
-        healthy = []
-        for run in runs:
-            if run.key in self._row_of:
-                continue
-            if run.root_cause and (cause := self._row_of.get((run.operation, run.root_cause))):
-                cause.blocked.append(run)
-            elif not run.attention:
-                healthy.append(run)
-        if new_rows and not _is_ended_job_run(members.runs[pick.run_id]):
-            row = new_rows[0]
-            row.related = [run for run in healthy if _is_current(run, row.lead, runs)]
-            row.unlisted = members.total - len(runs) + len(healthy) - len(row.related)
-
-    def _new_rows(self, pick: Pick, members: Members) -> Iterator[Row]:
-        picked = members.runs[pick.run_id]
-        # A job's ended runs are picked separately, whichever operations they are in.
-        runs = [picked] if _is_ended_job_run(picked) else [r for r in members.runs.values() if not _is_ended_job_run(r)]
-        for run in sorted(runs, key=lambda run: (run.state != "waiting", run.state == "uncertain", run.run)):
-            if run.attention and run.key not in self._row_of:
-                row = self._row_of[run.key] = Row(run, repeats=pick.repeats)
-                if _in_cycle(run) and (cycle := self._cycle_of.get(run.key)):
-                    self._add_cycle(row, cycle)
-                yield row
-
-    def _add_cycle(self, row: Row, cycle: Deadlock) -> None:
-        edge = edge_to_break(cycle.edges) if row.lead.reason == "stale_cycle" else None
-        ends = [waiter_of(edge), blocker_of(edge)] if edge else []
-        known = fleet.named_runs(self._connection, [*cycle.members[: fleet.OPEN_MEMBERS], *ends], self._now)
-        row.cycle_members = [run for key, run in known.items() if key != row.lead.key]
-        row.cycle_size = len(cycle.members)
-        if ends and all(end in known for end in ends):
-            row.to_break = known[ends[0]], known[ends[1]]
-        # A member with another problem, such as a dead process, keeps its own row.
-        self._row_of |= {key: row for key in cycle.members if key not in known or _in_cycle(known[key])}
-
-
-def _in_cycle(run: RunRecord) -> bool:
-    return run.reason in ("stale_cycle", "fresh_cycle", "cycle_unproven")
-
-
-def _is_ended_job_run(run: RunRecord) -> bool:
-    return run.job is not None and run.state in ENDED
+def _to_break(connection: sa.Connection, cycle: Deadlock, now: Instant) -> tuple[RunRecord, RunRecord] | None:
+    (edge,) = waits_to_break(connection, [cycle])
+    ends: list[RunKey] = [waiter_of(edge), blocker_of(edge)] if edge else []
+    known = fleet.named_runs(connection, ends, now)
+    return (known[ends[0]], known[ends[1]]) if ends and all(end in known for end in ends) else None

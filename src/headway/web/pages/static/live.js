@@ -1,7 +1,10 @@
-// Keep the page up to date, warn when it is not, and handle its buttons, filters and keys.
+// Keep the page up to date, warn when it is not, and handle its filters and keys.
 
-import { update } from "./update.js";
+import { closeMenus, handleActions } from "./actions.js";
+import { goToLogin, showUser } from "./session.js";
 import { setServerTime, showTimes } from "./times.js";
+import { forgetFolds, update } from "./update.js";
+import { restoreView } from "./view.js";
 
 const PULSE_EVERY_MS = 500;
 const HIDDEN_PULSE_EVERY_MS = 5000;
@@ -12,29 +15,22 @@ const REQUEST_TIMEOUT_MS = 30000;
 const DEBOUNCE_MS = 150;
 
 const root = document.documentElement;
-const [page, pulse, lost, toast] = ["page", "pulse", "lost", "toast"].map((id) => document.getElementById(id));
+const [page, pulse, lost] = ["page", "pulse", "lost"].map((id) => document.getElementById(id));
 
 let revision = null;
 let updatedAt = Date.now();
 let pauseUntil = 0;
 let latestRefresh = 0;
 let polling = false;
-let timer, typingTimer, toastTimer;
-
-// Every request that changes something goes through here.
-async function post(url, body) {
-  const headers = { "X-CSRF-Token": localStorage.getItem("csrf") ?? "" };
-  const reply = await fetch(url, { method: "POST", headers, body, signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
-  if (!reply.ok) throw new Error((await reply.json()).detail);
-}
+let timer, typingTimer;
 
 async function refresh() {
   const request = ++latestRefresh;
   const startedAt = Date.now();
-  const reply = await fetch(location.href, { signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
+  const reply = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (request !== latestRefresh) return;
-  if (!fresh.getElementById("page")) throw new Error(`the server answered ${reply.status}`);
+  if (reply.status >= 500 || !fresh.getElementById("page")) throw new Error(`the server answered ${reply.status}`);
   showTimes(fresh);
   update(page, fresh.getElementById("page"));
   document.title = fresh.title;
@@ -49,11 +45,11 @@ async function poll() {
   clearTimeout(timer);
   try {
     const reply = await fetch("/pulse", { signal: AbortSignal.timeout(PULSE_TIMEOUT_MS) });
-    // The session has ended. Reloading redirects to the login page, which returns here.
-    if (reply.status === 401) location.reload();
+    if (reply.status === 401) return goToLogin({ replace: true });
     if (!reply.ok) throw new Error(`the server answered ${reply.status}`);
     const status = await reply.json();
     setServerTime(status.now);
+    showUser(status.user);
     const hasChanged = status.revision !== revision && Date.now() >= pauseUntil;
     if (hasChanged || "lost" in root.dataset || Math.abs(Date.now() - updatedAt) > REFRESH_EVERY_MS) {
       await refresh();
@@ -61,7 +57,7 @@ async function poll() {
     }
     showConnection(status.fault && `Headway cannot write to its database: ${status.fault}. What you see may be out of date.`);
   } catch {
-    showConnection(`This page has lost the Headway server. It was last updated at ${new Date(updatedAt).toLocaleString()}.`);
+    showConnection(`This page has lost the Headway server. Is it running? The page was last updated at ${new Date(updatedAt).toLocaleString()}.`);
   }
   polling = false;
   timer = setTimeout(poll, document.hidden ? HIDDEN_PULSE_EVERY_MS : PULSE_EVERY_MS);
@@ -76,46 +72,10 @@ function showConnection(warning) {
   pulse.classList.toggle("live", !warning);
 }
 
-function showToast(text) {
-  toast.textContent = text;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (toast.textContent = ""), 4000);
-}
-
-function closeMenus(except) {
-  for (const menu of page.querySelectorAll(".menu[open]")) {
-    if (menu === except) continue;
-    if (menu.contains(document.activeElement)) menu.firstElementChild.focus();
-    menu.open = false;
-  }
-}
-
-async function submitAction(button) {
-  const { post: urls, done, message } = button.dataset;
-  const body = message && JSON.stringify({ message: document.getElementById(message).value });
-  try {
-    for (const url of urls.trim().split(" ")) await post(url, body);
-    showToast(done);
-    await refresh();
-  } catch (error) {
-    showToast(`That did not work: ${error.message}`);
-  }
-}
-
-async function copy(code) {
-  try {
-    await navigator.clipboard.writeText(code.textContent);
-    showToast("Copied.");
-  } catch {
-    // There is no clipboard over plain HTTP from another host.
-    getSelection().selectAllChildren(code);
-    showToast("Selected. Copy it with your keyboard.");
-  }
-}
-
 function applyFilters(form) {
   const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
   history.replaceState(null, "", query.size ? `/?${query}` : "/");
+  forgetFolds();
   refresh().catch(poll);
 }
 
@@ -125,12 +85,6 @@ function moveFocus(by) {
   const at = names.findIndex((name) => row?.contains(name));
   names[at < 0 ? 0 : at + by]?.focus();
 }
-
-document.addEventListener("click", ({ target }) => {
-  const button = target.closest("[data-post], [data-copy]");
-  closeMenus(button ? null : target.closest(".menu"));
-  if (button) "post" in button.dataset ? submitAction(button) : copy(button.firstElementChild);
-});
 
 document.addEventListener("input", ({ target }) => {
   clearTimeout(typingTimer);
@@ -154,6 +108,8 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", poll);
+handleActions(() => refresh().catch(poll));
 showTimes(page);
+restoreView();
 setInterval(() => document.hidden || showTimes(page), 1000);
 poll();

@@ -1,7 +1,22 @@
 // Update the page from a fresh copy, keeping the reader's scroll position, focus, typed text and open sections.
 // idiomorph, which base.html loads, changes the DOM. It matches elements by their ids.
 
-const toggledByReader = new WeakSet();
+let toggledByReader = new WeakSet();
+
+export function setFold(details, isOpen) {
+  details.open = isOpen;
+  toggledByReader.add(details);
+}
+
+// Return the folds that the reader has opened or closed.
+export function chosenFolds() {
+  return [...document.querySelectorAll("details[id]:not(.menu)")].filter((details) => toggledByReader.has(details));
+}
+
+// Let the next update open the folds that hold a new search's results.
+export function forgetFolds() {
+  toggledByReader = new WeakSet(chosenFolds().filter((details) => details.open));
+}
 
 const callbacks = {
   beforeNodeMorphed: (node) => !node.matches?.("select:focus"),
@@ -24,7 +39,7 @@ export function update(page, fresh) {
 }
 
 // Return the innermost elements in view, with their positions. At the top of the page, new rows may push others down.
-function visibleAnchors(page) {
+export function visibleAnchors(page) {
   if (!scrollY) return [];
   return [...page.querySelectorAll("li[id], section[id]:not(:has(li[id]))")]
     .map((element) => ({ element, box: element.getBoundingClientRect() }))
@@ -32,7 +47,7 @@ function visibleAnchors(page) {
 }
 
 // Scroll by the median shift, so that the view does not follow one row that moved to another section.
-function restoreScroll(anchors) {
+export function restoreScroll(anchors) {
   const shifts = anchors
     .map(({ element, box }) => ({ now: element.getBoundingClientRect(), box }))
     .filter(({ now }) => now.height)
