@@ -108,3 +108,12 @@ def test_dismissing_a_run_clears_its_follow_up(serving):
     assert headway("dismiss", "red").stdout == "Dismissed red: unverified.\n"
     assert headway("dismiss", "green").stdout == "Nothing to dismiss for green: unverified.\n"
     assert names(headway("status").stdout)["To follow up"] == [name for name in RANKED if name != "red"]
+
+
+def test_dismissing_all_empties_both_lists_and_can_be_undone(serving):
+    before = names(headway("status").stdout)
+    assert len(headway("dismiss", "--all").stdout.splitlines()) == len(before["To follow up"])
+    assert "To follow up" not in names(headway("status").stdout)
+    assert headway("dismiss", "--undo", "asking").stdout == "Brought back asking: unverified.\n"
+    headway("dismiss", "--undo")
+    assert names(headway("status").stdout) == before

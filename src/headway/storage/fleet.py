@@ -5,14 +5,13 @@ from typing import Literal, NamedTuple, get_args
 
 import sqlalchemy as sa
 
-from headway.engine.attention import URGENCY
 from headway.engine.run import ATTENTION_EXPIRES_S
 from headway.model.events import Instant, RunKey
 from headway.model.records import FOLLOW_UPS, OperationRecord, RunRecord
-from headway.model.verdicts import ENDED, IN_CYCLE, ON_PERSON, State
+from headway.model.verdicts import ENDED, IN_CYCLE, State
 from headway.storage import event_log, queries
 from headway.storage.database import select_in
-from headway.storage.queries import FOLLOW_UP_RANK, ROW_IDS, RUNS, record_of
+from headway.storage.queries import FOLLOW_UP_RANK, ROW_IDS, RUNS, URGENCY_RANK, record_of
 from headway.storage.schema import events, operations, runs
 from headway.storage.search import ALIVE, LABELS, Condition
 
@@ -143,7 +142,6 @@ def _attention_rows(
 ) -> Picks:
     """Return a row for each group and each other run that needs attention: by `urgency`, and then the oldest first."""
     group = sa.case((~REPEATS, runs.c.group_key)) if is_search else runs.c.group_key
-    urgency = sa.case((runs.c.reason.in_(ON_PERSON), 1), else_=sa.case(URGENCY, value=runs.c.state, else_=2))
     marked = (
         sa.select(
             runs.c.id,
@@ -151,7 +149,7 @@ def _attention_rows(
             group.label("group_key"),
             sa.case((group.is_(None), runs.c.id)).label("alone"),
             sa.case((runs.c.reason.in_(IN_CYCLE), runs.c.id)).label("in_cycle"),
-            urgency.label("urgency"),
+            URGENCY_RANK.label("urgency"),
         )
         .where(_ATTENTION, *filters)
         .subquery()
@@ -174,9 +172,9 @@ def _finished_rows(
     limit: int,
     skip: int,
 ) -> Picks:
-    """Return the operations that no other section has. All runs are searched, and the latest matches are counted."""
+    """Return the operations that no other section has, the latest first. All runs are searched, but not all counted."""
     depth = FINISHED_COUNTED + _RUNS_IN_A_ROW * skip
-    searched = sa.select(runs.c.operation_id, runs.c.id).where(~is_open)
+    searched = sa.select(runs.c.operation_id, runs.c.id, runs.c.last_evidence_at).where(~is_open)
     if filters and connection.dialect.name == "sqlite":
         # By themselves, the filters need only the index `runs_searched`.
         searched = searched.where(runs.c.id.in_(sa.select(runs.c.id).where(*filters).correlate(None)))
@@ -185,14 +183,14 @@ def _finished_rows(
     while True:
         # The limit keeps the database from scanning all runs by operation, which it would do for the GROUP BY.
         recent = searched.order_by(runs.c.id.desc()).limit(depth + 1).cte()
-        ended = sa.select(recent.c.operation_id, sa.func.max(recent.c.id).label("id")).group_by(recent.c.operation_id)
-        each = ended.subquery()
+        latest = sa.func.max(recent.c.id).label("id"), sa.func.max(recent.c.last_evidence_at).label("at")
+        each = sa.select(recent.c.operation_id, *latest).group_by(recent.c.operation_id).subquery()
         has_a_row = sa.exists().where(runs.c.operation_id == each.c.operation_id, by_row(is_elsewhere, *filters))
-        kept = sa.select(each.c.id, sa.func.count().over().label("total")).where(~has_a_row)
-        page = kept.order_by(each.c.id.desc()).limit(limit).offset(skip).subquery()
+        kept = sa.select(each.c.id, each.c.at, sa.func.count().over().label("total")).where(~has_a_row)
+        page = kept.order_by(each.c.at.desc(), each.c.id.desc()).limit(limit).offset(skip).subquery()
         counted = sa.select(sa.func.count().label("runs")).select_from(recent).subquery()
-        query = sa.select(counted, page).outerjoin_from(counted, page, sa.true()).order_by(page.c.id.desc())
-        rows = connection.execute(query).all()
+        query = sa.select(counted, page).outerjoin_from(counted, page, sa.true())
+        rows = connection.execute(query.order_by(page.c.at.desc(), page.c.id.desc())).all()
         total, is_capped = rows[0].total or 0, rows[0].runs > depth
         # A few long conversations can hold all the runs that were counted.
         if total > skip + limit or not is_capped:

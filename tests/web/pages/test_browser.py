@@ -2,33 +2,19 @@
 
 import re
 import signal
-import subprocess
-import sys
 from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
 from headway.web.pages.formatting import operation_link, run_link
-from tests import live
 from tests.story import Story
+from tests.web.pages.browsing import names, visit
 from tests.web.pages.stories import deadlock, send_stories
 
 FOLLOWS_WITHIN_MS = 2000
-PATIENCE_MS = 15_000
 AXES = (("x", "width"), ("y", "height"))
 HOSTILE = "<img src=x onerror=alert(1)></title></text></svg><script>alert(2)</script>\"'&amp; {{7*7}} /?#%41"
-
-expect.set_options(timeout=PATIENCE_MS)
-
-
-def visit(page, server, path):
-    page.goto(server.url + path)
-    expect(page.locator("#pulse")).to_have_text("Live")
-
-
-def names(page, section):
-    return page.locator(f"#{section} .row > div .name")
 
 
 def test_the_page_follows_a_change_and_the_reader_keeps_their_place(page, site):
@@ -115,6 +101,8 @@ def test_snooze_acknowledge_and_dismiss(page, site):
     page.get_by_role("button", name="Dismiss").click()
     expect(page.locator("#verdict .state")).to_have_text("Dismissed")
     assert [(run["state"], run["attention"]) for run in site.runs(operation="buttons")] == [("failed", False)]
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#verdict")).to_contain_text(re.compile("Failed.*Acknowledged", re.S))
 
 
 def test_a_doubt_with_no_incident_is_dismissed_as_a_run(page, site):
@@ -188,23 +176,6 @@ def test_the_chosen_theme_outlasts_the_page(page, site):
     page.get_by_label("Switch between light and dark").click()
     visit(page, site, "/incidents")
     assert ground() != light
-
-
-def test_buttons_work_behind_a_login_and_an_ended_session_leads_back_to_it(page, tmp_path):
-    data = tmp_path / "data"
-    create = [sys.executable, "-m", "headway", "token", "create", "me", "--role", "writer", "--role", "operator"]
-    token = subprocess.run([*create, "--data", data], check=True, capture_output=True, text=True).stdout.strip()
-    with live.Server(data, "--require-token") as server:
-        server.http.headers.update(live.bearer(token))
-        send_stories(server, Story().start("run").fails())
-        page.goto(server.url)
-        page.get_by_label("Token").fill(token)
-        page.keyboard.press("Enter")
-        page.get_by_role("button", name="Acknowledge").click()
-        expect(page.locator("#needs_you .tag")).to_have_text("Acknowledged")
-        page.excused = "status of 401"
-        page.context.clear_cookies()
-        expect(page).to_have_url(re.compile("/login"))
 
 
 GREEN_THINGS = """() => [...document.querySelectorAll('body *')].filter((element) => {

@@ -164,7 +164,7 @@ def test_a_search_covers_all_history_though_only_the_latest_are_counted(stepped,
     long = Story("long")
     for number in range(5):
         long.start(f"prompt-{number}").claims_done()
-    stepped.know(long)
+    stepped.know(long, Story("read-late").at(-60).start("yesterday").claims_done())
     assert stepped.leads()["finished"] == ["prompt-4", "run-3"]
 
 

@@ -50,7 +50,7 @@ async def list_runs(
     task: FromQuery[str | None] = None,
     name: Annotated[str | None, QueryParameter(description="An agent, OPERATION/RUN, or an id's prefix.")] = None,
     since: Annotated[str | None, QueryParameter(description="Active since this time, or age such as 2h.")] = None,
-    order: Annotated[Order, QueryParameter(description="The newest first, or by follow-up.")] = "newest",
+    order: Annotated[Order, QueryParameter(description="The newest first, by follow-up, or by urgency.")] = "newest",
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page:

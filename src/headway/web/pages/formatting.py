@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 from xxhash import xxh3_64_hexdigest
 
 from headway.engine.explain import cost_text, counted, dollars, printable, receipt_beside, short_id, state_text
+from headway.engine.titles import SEPARATOR
 from headway.incidents.model import Incident
 from headway.model.records import Change, RunRecord, began
 from headway.model.time import duration_text
@@ -57,6 +58,11 @@ def place_of(run: RunRecord, title: str | None = None) -> list[str]:
     return [part for part in dict.fromkeys(parts) if part and part != (title or run.agent)]
 
 
+def title_under(title: str | None, above: str | None) -> str | None:
+    """Return a run's title without its conversation's, if the row above it shows that."""
+    return title.removeprefix(above.partition(SEPARATOR)[0] + SEPARATOR) if title and above else title
+
+
 def element_id(*names: object) -> str:
     """Return an id that is the same in every rendering, so that a refresh can match the element."""
     return "e" + xxh3_64_hexdigest(ascii(names).encode())
@@ -88,10 +94,16 @@ def dismiss_body(run: RunRecord, revision: int, with_group: bool) -> str:
     return body.replace("\x7f", "\\u007f")
 
 
-FILTERS: dict[str, Callable[..., object]] = {"duration": duration_text, "spaced": state_text, "number": "{:,}".format}
+FILTERS: dict[str, Callable[..., object]] = {
+    "duration": duration_text,
+    "spaced": state_text,
+    "number": "{:,}".format,
+    "multiline": multiline,
+}
 FILTERS |= {
     each.__name__: each
     for each in (ago, badge_of, badge_text, began, clipped, cost_text, counted, dollars, receipt_beside, short_id)
 }
-FILTERS["multiline"] = multiline
-GLOBALS = {each.__name__: each for each in (link, run_link, operation_link, dismiss_body, element_id, place_of)}
+GLOBALS = {
+    each.__name__: each for each in (link, run_link, operation_link, dismiss_body, element_id, place_of, title_under)
+}

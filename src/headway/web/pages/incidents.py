@@ -27,13 +27,16 @@ _Cursor = Annotated[int | None, QueryParameter(ge=0, lt=2**62)]
 
 @get("/incidents", include_in_schema=False)
 async def incidents_page(
-    monitor: NamedDependency[Monitor], open_before: _Cursor = None, closed_before: _Cursor = None
+    monitor: NamedDependency[Monitor],
+    titles: NamedDependency[Titles],
+    open_before: _Cursor = None,
+    closed_before: _Cursor = None,
 ) -> rendering.Html:
     active = await monitor.query(repository.find_incidents, active=True, limit=PAGE_SIZE + 1, before=open_before)
     closed = await monitor.query(repository.find_incidents, active=False, limit=PAGE_SIZE + 1, before=closed_before)
     proposals = await monitor.query(recoveries.proposals, [each.id for each in active])
     context = {"active": active, "closed": closed, "proposals": proposals, "page_size": PAGE_SIZE}
-    return await rendering.page(monitor, "incidents.html", **context)
+    return await rendering.page(monitor, "incidents.html", titles=titles, **context)
 
 
 @get("/incidents/{id:int}", include_in_schema=False)

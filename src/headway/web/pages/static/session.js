@@ -1,5 +1,7 @@
 // Show who is logged in, log out, and lead through the login and back without losing an edited message.
 
+const OTHER_TAB_MS = 3000;
+
 const [user, logIn, logOut] = ["user", "log-in", "log-out"].map((id) => document.getElementById(id));
 
 const here = () => location.pathname + location.search + location.hash;
@@ -25,7 +27,8 @@ export function goToLogin({ replace = false, button = null } = {}) {
 export function resumeAfterLogin() {
   const pending = JSON.parse(localStorage.getItem("pending"));
   if (pending?.path !== here()) return null;
-  localStorage.removeItem("pending");
+  // The tab that waited for the login and the tab of the link both come here.
+  setTimeout(() => localStorage.removeItem("pending"), OTHER_TAB_MS);
   for (const [id, text] of pending.drafts) {
     const field = document.getElementById(id);
     if (field) field.value = text;
