@@ -113,9 +113,13 @@ def test_dismissing_a_silent_host_does_not_cover_what_its_runs_report_late(alert
 
 
 def test_a_services_failed_runs_leave_attention_with_their_incident(alerting):
-    alerting.hear(request(1, 0), request(2, 10))
-    assert alerting.hear(request(3, 20, "succeeds")) == ["Resolved: billing failed (2 runs)"]
-    assert alerting.needing_attention() == []
+    alerting.hear(request(1, 0), retried := request(0, 1), request(2, 10))
+    alerting.hear(retried.at(15).event("resumed").event("contact_failed"))
+    assert alerting.hear(request(3, 20, "succeeds")) == ["Resolved: billing failed (3 runs)"]
+    assert alerting.needing_attention() == ["request-0"]
     alerting.evaluator.invalidate(["op-1", "op-2"])
     alerting.hear(request(4, 30))
-    assert (alerting.needing_attention(), alerting.verdicts()["request-1"]) == (["request-4"], "failed/failed")
+    assert (alerting.needing_attention(), alerting.verdicts()["request-1"]) == (
+        ["request-0", "request-4"],
+        "failed/failed",
+    )

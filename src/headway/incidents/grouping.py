@@ -65,9 +65,10 @@ class Incidents:
         blocked = Counter({key: number for each in transitions for key, number in each.holds_up.items()})
         for incident in batch.incidents.values():
             incident.note_time(as_datetime(now))
+            were_open = {member.key for member in incident.runs if member.status == "open"}
             cleared = members.clear(incident, successes.get(incident.series or (), {}))
             if incident.cause[0] == "service":
-                batch.cleared += [member.key for member in cleared]
+                batch.cleared += [member.key for member in cleared if member.key in were_open]
             if cleared or incident.is_active:
                 _pass_on_description(connection, incident, now)
                 incident.update_status(as_datetime(now))
@@ -184,9 +185,13 @@ class _Batch:
         for operation, incident in incidents.of_operations(self._connection, operations):
             if incident.succeeded_at and incident.cause[0] == "service":
                 cleared_at[operation, tuple(incident.cause)] = incident.succeeded_at.timestamp()
-        over = {e.run.key for e in troubled if e.root.since < cleared_at.get((e.run.operation, e.root.cause), 0)}
-        self.cleared += [each.run.key for each in troubled if each.run.key in over and each.root.origin == each.run.key]
-        return [each for each in troubled if each.run.key not in over]
+        remaining = []
+        for each in troubled:
+            if each.root.since >= cleared_at.get((each.run.operation, each.root.cause), 0):
+                remaining.append(each)
+            elif each.root.origin == each.run.key:
+                self.cleared.append(each.run.key)
+        return remaining
 
     def _open(self, primary: Troubled, previous: Incident | None) -> Incident:
         if previous and self._continues(previous, primary):

@@ -154,10 +154,8 @@ def _attention_rows(
         .where(_ATTENTION, *filters)
         .subquery()
     )
-    lead, since = (
-        sa.func.coalesce(sa.func.min(marked.c.in_cycle), sa.func.max(marked.c.id)),
-        sa.func.min(marked.c.since),
-    )
+    lead = sa.func.coalesce(sa.func.min(marked.c.in_cycle), sa.func.max(marked.c.id))
+    since = sa.func.min(marked.c.since)
     query = sa.select(lead, marked.c.group_key, since, sa.func.count().over())
     query = query.group_by(marked.c.group_key, marked.c.alone).order_by(sa.func.min(marked.c.urgency), since, lead)
     rows = connection.execute(query.limit(limit).offset(skip)).all()

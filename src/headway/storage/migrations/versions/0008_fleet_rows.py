@@ -90,7 +90,7 @@ def _cycle_groups(record: dict[str, Any]) -> dict[str, str]:
     """Return the group of each member of an operation's cycles. A record names members without their operations."""
     name = record["operation"]
     leaving = {edge["waiter"] for edge in record["edges"] if edge["blocker_operation"] not in (None, name)}
-    groups = {}
+    groups: dict[str, str] = {}
     for members in record["cycles"]:
         groups |= dict.fromkeys(members, group_key("cycle", name if leaving.isdisjoint(members) else None, *members))
     return groups
