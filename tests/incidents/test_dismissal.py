@@ -8,6 +8,9 @@ from headway.storage import key_value
 from tests.incidents.test_continuity import cycle, request
 from tests.story import Story
 
+# For the tests that add no query to those that the others try on both databases.
+sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
 
 def revision(server):
     return server.query(key_value.read_counter, "revision")
@@ -22,6 +25,7 @@ def statuses(server):
     return [(each.id, each.status) for each in server.incidents]
 
 
+@sqlite_only
 def test_a_jobs_failures_are_dismissed_without_its_stuck_run_which_then_describes_the_incident(alerting):
     looping = Story("live").start("live", job="sync").repeats(8)
     alerting.hear(looping, request(1, 50, job="sync"), request(2, 60, job="sync"))
@@ -48,6 +52,7 @@ def test_what_came_after_the_page_was_drawn_is_not_dismissed(alerting):
     assert alerting.needing_attention() == ["asker", "request-3"]
 
 
+@sqlite_only
 def test_an_incident_that_gained_a_run_after_it_was_seen_stays_open(alerting):
     alerting.hear(request(1, 0, job="sync"))
     seen = revision(alerting)
@@ -56,6 +61,7 @@ def test_an_incident_that_gained_a_run_after_it_was_seen_stays_open(alerting):
     assert (alerting.needing_attention(), statuses(alerting)) == (["request-2"], [(1, "open")])
 
 
+@sqlite_only
 def test_dismissing_the_last_run_of_an_incident_does_not_call_it_resolved(alerting):
     one, two = (Story(name).start(name, job="sync").event("contact_failed") for name in ("one", "two"))
     assert alerting.hear(one, two) == ["sync is unreachable (2 runs)"]
@@ -65,6 +71,7 @@ def test_dismissing_the_last_run_of_an_incident_does_not_call_it_resolved(alerti
 
 
 @pytest.mark.parametrize("trouble", [Story.fails, Story.asks])
+@sqlite_only
 def test_undo_reopens_the_same_incident_with_no_second_alert_and_outlives_a_restart(alerting, trouble):
     assert len(alerting.hear(trouble(Story().start("a")))) == 1
     alerting.acknowledge()
@@ -87,6 +94,7 @@ def test_undo_takes_back_one_dismissal_at_a_time_and_counts_no_run_twice(alertin
     assert sorted(each.occurrences for each in alerting.incidents) == [1, 22]
 
 
+@sqlite_only
 def test_a_deadlock_gets_its_proposal_back_with_an_undo(alerting):
     alerting.hear(cycle())
     alerting.wait_until("6m")
@@ -96,6 +104,7 @@ def test_a_deadlock_gets_its_proposal_back_with_an_undo(alerting):
 
 
 @pytest.mark.parametrize("is_replayed", [False, True])
+@sqlite_only
 def test_dismissing_a_silent_host_does_not_cover_what_its_runs_report_late(alerting, is_replayed):
     failing, idle = (Story(name).start(name, heartbeat_s=10, host="box") for name in ("failing", "idle"))
     alerting.hear(failing, idle)

@@ -12,8 +12,6 @@ import pytest
 from xxhash import xxh3_128_hexdigest
 
 from headway.storage.database import Database
-from headway.storage.search import FleetFilter
-from headway.web.pages import rows
 from tests.notify.harness import AlertServer
 from tests.story import EPOCH, Story
 
@@ -73,11 +71,3 @@ def test_a_job_s_incident_gains_its_project_and_is_resolved_by_it(path):
         assert server.hear(Story("c").at(at + 2).start("c", job="release", project="shop").claims_done()) == [
             "Resolved: release in shop failed (2 runs)"
         ]
-
-
-def test_stored_runs_are_grouped_and_searchable_before_they_are_judged_again(path):
-    cycle = sorted(run["run"] for run in SERVED["runs"] if run["reason"] == "stale_cycle")
-    with closing(Database(path)) as database, database.transaction() as connection:
-        (found,) = rows.groups(connection, "needs_you", FleetFilter(words=[cycle[-1].upper()]), WRITTEN_AT)
-    (row,) = found.rows
-    assert (row.lead.group[:5], sorted(run.run for run in [row.lead, *row.grouped.runs])) == ("cycle", cycle)

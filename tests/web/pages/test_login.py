@@ -18,6 +18,7 @@ def test_a_person_gets_in_by_a_token_or_a_link_and_is_never_sent_to_another_site
     page.excused = "status of 40"
     with live.Server(tmp_path / "data", "--require-token") as server:
         page.goto(f"{server.url}/incidents?page=1")
+        expect(page.locator("#command")).to_have_text("headway login")
         page.get_by_label("Token").fill(viewer)
         page.get_by_role("button", name="Log in").click()
         page.wait_for_url(f"{server.url}/incidents?page=1")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -85,7 +86,8 @@ def test_a_first_approval_leads_through_the_login_and_back_with_its_edited_messa
     address = page.url
     page.get_by_role("button", name="Approve").click()
     expect(page.locator("#purpose")).to_be_visible()
-    page.get_by_label("Token").fill(headway("login", "--data", laptop.data).stdout)
+    _, *command = shlex.split(page.locator("#command").inner_text())
+    page.get_by_label("Token").fill(headway(*command).stdout)
     page.keyboard.press("Enter")
     expect(page).to_have_url(address)
     expect(page.locator("#user")).to_have_text("local operator")

@@ -1,5 +1,7 @@
 """Routes that log a browser in and out. Sessions are stored in the database, so every replica knows them."""
 
+import shlex
+
 import msgspec
 from litestar import Response, get, post
 from litestar.datastructures import Cookie
@@ -38,8 +40,11 @@ async def make_link(request: AnyRequest, monitor: NamedDependency[Monitor]) -> R
 
 
 @get("/login", include_in_schema=False)
-async def login_page(monitor: NamedDependency[Monitor]) -> Html:
-    return await page(monitor, "login.html")
+async def login_page(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Html:
+    # The command must find this server's credential. Only its own account is told where that is.
+    is_owner = await authenticator_of(request).by_account(request) is tokens.OWN_ACCOUNT
+    command = ["headway", "login", *(["--data", str(monitor.data)] if is_owner else [])]
+    return await page(monitor, "login.html", command=shlex.join(command))
 
 
 @post("/login", status_code=200, request_max_body_size=None, include_in_schema=False)
