@@ -25,7 +25,7 @@ def test_every_event_that_the_hook_handles_is_registered(headway, settings):
     assert set(loaded(settings)["hooks"]) == set(HANDLERS)
 
 
-@pytest.mark.parametrize("typed", [[], ["codex"], ["clod"]])
+@pytest.mark.parametrize("typed", [[], ["openclaw"], ["clod"]])
 def test_a_runtime_without_hooks_is_answered_with_the_choices(headway, home, typed):
     result = headway("connect", *typed, "--yes")
     assert (result.exit_code, "Choose from: claude-code" in result.output, list(home.iterdir())) == (2, True, [])

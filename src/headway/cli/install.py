@@ -73,6 +73,8 @@ def connect(runtime: RuntimeName = None, data: Data = None, yes: Yes = False) ->
         change = chosen.hook_installer().plan_connect(folder)
         _review_and_apply(change, yes)
     print(f"{chosen.title} is {'' if change.is_needed else 'already '}connected.")
+    if change.next_step:
+        print(change.next_step)
     print(f"To undo this, run `headway disconnect {name}`.")
     if change.warning:
         report_error(change.warning)
@@ -90,6 +92,8 @@ def disconnect(runtime: RuntimeName = None, data: Data = None, yes: Yes = False)
             change = chosen.hook_installer().plan_disconnect()
             _review_and_apply(change, yes)
         print(f"{chosen.title} is {'disconnected' if change.is_needed else 'not connected'}.")
+        if change.warning:
+            report_error(change.warning)
 
 
 @service.command()
@@ -154,6 +158,8 @@ def uninstall(
                 require_no_server(folder)
             for change in changes:
                 change.apply()
+                if change.warning:
+                    report_error(change.warning)
             for folder in to_delete:
                 delete(folder)
     print("Headway has no hooks or service left. To remove the program, use the tool that installed it.")

@@ -23,6 +23,8 @@ class Change:
     """Also remove the file's folder, if that is left empty."""
     warning: str | None = None
     """Something for the user to know, whether or not the file changes."""
+    next_step: str | None = None
+    """What the user must still do for the change to take effect."""
 
     @property
     def is_needed(self) -> bool:

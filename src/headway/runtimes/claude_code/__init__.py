@@ -3,6 +3,7 @@
 import os
 
 RUNTIME = "claude-code"
+HOOK_SOURCE = f"{RUNTIME}/hook"
 RESUME = ("claude", "--resume")
 
 

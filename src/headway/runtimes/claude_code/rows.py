@@ -19,6 +19,7 @@ BOOKKEEPING_TYPES = frozenset(
         "api-request-route",
         "api-request-shape",
         "atis-latch",
+        "bridge-session",
         "call-started",
         "cost-state",
         "custom-title",

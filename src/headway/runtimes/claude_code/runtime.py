@@ -10,18 +10,29 @@ from headway.model.events import Instant
 from headway.model.records import Process
 from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
 from headway.runtimes.capabilities import Finding, HookInstaller, TelemetryMapper
-from headway.runtimes.claude_code import RESUME, RUNTIME, config_folder
-from headway.runtimes.claude_code.hook import reporter
+from headway.runtimes.claude_code import HOOK_SOURCE, RESUME, RUNTIME, config_folder
 from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES
 from headway.runtimes.claude_code.status import StatusFiles
 from headway.runtimes.claude_code.titles import Summaries
+from headway.runtimes.coverage import YES, Coverage, Support
 
 
 class ClaudeCodeRuntime:
     name, default_agent = RUNTIME, "claude"
     resume_commands = (RESUME,)
     title = "Claude Code"
-    hook_source = reporter.SOURCE
+    coverage = Coverage(
+        tested="2.1.358",
+        questions=YES,
+        permissions=YES,
+        subagents=YES,
+        killed=YES,
+        cost=YES,
+        receipts=YES,
+        resume=YES,
+        messages=Support("hooks"),
+    )
+    hook_source = HOOK_SOURCE
     variables = ("CLAUDE_CONFIG_DIR",)
 
     def __init__(self) -> None:

@@ -9,6 +9,7 @@ from headway.model.parsing import instant, label
 from headway.model.records import Terminal
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 from headway.runtimes.codex import ARCHIVE, RESUME, SUFFIXES
+from headway.runtimes.codex.process import ProcessMonitor
 from headway.runtimes.codex.records import Record, decode_record, is_internal
 from headway.runtimes.codex.thread import Thread
 from headway.runtimes.resume import resume_command
@@ -45,12 +46,26 @@ class RolloutReader(BoundedReader):
                 if prompted_at := next(filter(None, (each.first_prompt_at for each in later)), None):
                     thread.close_runs(prompted_at)
             _link_children(thread, threads)
-            if thread.run and not thread.is_child:
-                self._batch.terminals[thread.id] = Terminal(resume=resume_command(RESUME, thread.id))
 
     def settle(self, now: Instant) -> Batch:
-        may_yet_prompt = [thread.infer_approval_prompt(now) for thread in self._threads()]
-        return self._batch.build(unsettled=any(may_yet_prompt))
+        unsettled = False
+        # Of a reverted thread's rollouts, only the latest can have a process.
+        read = [(each.thread, each.process) for each in self._rollouts.values() if each.thread]
+        latest = {thread.id: thread for thread, _ in sorted(read, key=lambda pair: pair[0].began_at)}
+        for thread, process in read:
+            is_latest = thread is latest[thread.id]
+            if is_latest:
+                unsettled |= process.settle(thread, now)
+            if not process.has_died:
+                unsettled |= thread.infer_approval_prompt(now)
+            if thread.run and is_latest and not thread.is_child:
+                # Any other than `codex exec` is a server that many conversations share.
+                pid = process.pid if thread.is_unattended else None
+                self._batch.terminals[thread.id] = Terminal(None, pid, process.is_alive, _resume(thread))
+            elif thread.run and thread.is_review:
+                # The rollout of the thread that asked for the review may hold no run.
+                self._batch.terminals.setdefault(thread.operation, Terminal(resume=_resume(thread)))
+        return self._batch.build(unsettled=unsettled)
 
     def _threads(self) -> list[Thread]:
         return [rollout.thread for rollout in self._rollouts.values() if rollout.thread]
@@ -69,6 +84,7 @@ class _Rollout:
     def __init__(self, file: File, batch: BatchBuilder) -> None:
         self.path = file.path
         self.thread: Thread | None = None
+        self.process = ProcessMonitor(file.path, batch.environment)
         self._lines, self._batch = JsonLines(file, batch, self._restart), batch
         self._at = 0.0
         self._was_read = self._is_internal = False
@@ -81,6 +97,7 @@ class _Rollout:
         # Archiving or compressing a thread moves its rollout away.
         if self._was_read and not self.path.exists():
             return
+        self.process.before_read()
         for line, record in self._lines.read(decode_record):
             if record is not None:
                 self._handle(record, line)
@@ -107,6 +124,10 @@ class _Rollout:
         if cause not in self._reported:
             self._reported.add(cause)
             self._lines.report(None, cause)
+
+
+def _resume(thread: Thread) -> str | None:
+    return resume_command(RESUME, thread.operation)
 
 
 def _find_rollouts(thread: str, folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
-from headway.model.events import Count, Name
+from headway.model.events import Count, Instant, Name
 from headway.runtimes.tail import dig
 
 READ_TYPES = frozenset({"session_meta", "turn_context", "event_msg", "response_item", "token_usage_record"})
@@ -119,6 +119,13 @@ class Record(Struct, gc=False):
     payload: Payload
 
 
+class Turn(Struct, frozen=True, gc=False):
+    began_at: Instant
+    is_first: bool
+    is_attributed: bool
+    """Its start says what caused it, as only recent versions do."""
+
+
 _decode_line, _decode_payload = json.Decoder(_Line).decode, json.Decoder(Payload).decode
 
 
@@ -152,12 +159,22 @@ def operation_of(meta: Payload) -> str:
 def is_internal(meta: Payload) -> bool:
     """Return whether Codex runs the thread for itself: to judge an approval, to compact, or to tidy its memory."""
     kind = dig(meta.source, "subagent")
-    return bool(kind) and kind != "review" and dig(kind, "thread_spawn") is None
+    return bool(kind) and not is_review(meta) and dig(kind, "thread_spawn") is None
+
+
+def is_review(meta: Payload) -> bool:
+    """Return whether the thread does the work of `/review` or `codex review`."""
+    return bool(dig(meta.source, "subagent") == "review")
+
+
+def version_of(meta: Payload) -> tuple[int, ...]:
+    """Return the major and minor version of the Codex that began the thread."""
+    return tuple(map(int, re.findall(r"\d{1,9}", str(meta.cli_version))[:2]))
 
 
 def records_errors(meta: Payload) -> bool:
     """Return whether this version of Codex writes down that a turn failed."""
-    return tuple(map(int, re.findall(r"\d{1,9}", str(meta.cli_version))[:2])) >= _FIRST_TO_RECORD_ERRORS
+    return version_of(meta) >= _FIRST_TO_RECORD_ERRORS
 
 
 def is_copied_turn(meta: Payload, turn: str) -> bool:

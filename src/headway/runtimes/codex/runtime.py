@@ -1,8 +1,8 @@
 """The Codex runtime: where its rollouts are, and how to recognise one."""
 
-import os
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -10,25 +10,40 @@ import msgspec
 from headway.model.events import Instant
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder, Environment, LogReader, Sample
-from headway.runtimes.capabilities import TelemetryMapper
-from headway.runtimes.codex import ARCHIVE, RESUME, RUNTIME, SUFFIXES
+from headway.runtimes.capabilities import Finding, HookInstaller, TelemetryMapper
+from headway.runtimes.codex import ARCHIVE, HOOK_SOURCE, LOCKS, RESUME, RUNTIME, SUFFIXES, home_folder
 from headway.runtimes.codex.records import Payload, operation_of
+from headway.runtimes.coverage import YES, Coverage, Support
 from headway.runtimes.tail import changed_since
 
 
 class CodexRuntime:
     name = RUNTIME
     resume_commands = (RESUME,)
+    title = "Codex"
+    coverage = Coverage(
+        tested="0.177.3",
+        questions=YES,
+        permissions=Support("hooks", "otherwise only a request to leave the sandbox is inferred, after 20 s or more"),
+        subagents=YES,
+        killed=Support("partly", "on Linux only, and not always if the server was down at the time"),
+        cost=YES,
+        receipts=YES,
+        resume=YES,
+        messages=Support("hooks"),
+    )
+    hook_source = HOOK_SOURCE
     variables = ("CODEX_HOME",)
 
     def folders(self) -> list[Path]:
-        home = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
-        return [home / "sessions", home / ARCHIVE]
+        return [Path(home_folder(), "sessions"), Path(home_folder(), ARCHIVE)]
 
     def log_paths(self, since: Instant) -> Iterable[Path]:
         # A resumed thread stays in the folder of the day that it began, so no folder is too old.
-        paths = (path for folder in self.folders() for path in folder.rglob("rollout-*.jsonl*"))
-        return changed_since((path for path in paths if path.name.endswith(SUFFIXES)), since)
+        found = (path for folder in self.folders() for path in folder.rglob("rollout-*.jsonl*"))
+        paths = [path for path in found if path.name.endswith(SUFFIXES)]
+        locked = [lock.stem for lock in Path(home_folder(), LOCKS).glob("[!.]*.lock")]
+        return {*changed_since(paths, since), *(path for thread in locked for path in paths if thread in path.name)}
 
     def detect(self, sample: Sample) -> Hashable | None:
         """Return the root thread's id, or an empty key for a rollout that names no thread."""
@@ -50,3 +65,13 @@ class CodexRuntime:
         from headway.runtimes.codex.telemetry import CodexMapper
 
         return CodexMapper(batch, followed)
+
+    def hook_installer(self) -> HookInstaller:
+        from headway.runtimes.codex import install
+
+        return install
+
+    def diagnose(self, last_seen: Mapping[str, datetime]) -> Iterable[Finding]:
+        from headway.runtimes.codex.install import diagnose_hooks
+
+        return [diagnose_hooks(last_seen)]

@@ -11,14 +11,13 @@ from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.builder import Call, RunBuilder, WaitFields
-from headway.runtimes.codex import RUNTIME, calls, receipts, records, scripts
+from headway.runtimes.codex import ROLLOUT_SOURCE, RUNTIME, calls, prompt_wait, receipts, records, scripts
 from headway.runtimes.codex.receipts import CallRecorder
 from headway.runtimes.codex.records import Payload, Record, Tokens
 from headway.runtimes.codex.subagents import Subagents
 from headway.runtimes.tail import dig
 from headway.runtimes.titles import ConversationTitles
 
-SOURCE = "codex/rollout"
 # Setting up the sandbox is not counted in the time that a command is given.
 LAUNCH_SLACK_S = 10.0
 
@@ -31,7 +30,10 @@ class Thread:
     def __init__(self, meta: Payload, began_at: ev.Instant, batch: BatchBuilder) -> None:
         self.id, self.operation = str(meta.id)[: ev.MAX_NAME], records.operation_of(meta)[: ev.MAX_NAME]
         self.is_child = records.parent_thread(meta) is not None
+        self.is_review, self.is_unattended = records.is_review(meta), meta.source == "exec"
         self.run: RunBuilder | None = None
+        self.open_turn: records.Turn | None = None
+        """The turn whose end has not been recorded yet."""
         self.began_at = began_at
         self.first_prompt_at: ev.Instant | None = None
         self.subagents = Subagents()
@@ -129,7 +131,7 @@ class Thread:
         elif not run.in_turn:
             # `codex exec` kills what is still running when it exits, and then reports its end.
             is_killed = kind == "CommandExecution" and calls.reported_success(item or event) is False
-            if is_killed and self._meta.source == "exec" and not is_service(dig(item, "command")):
+            if is_killed and self.is_unattended and not is_service(dig(item, "command")):
                 run.close(at=run.last_at, note=True, after=run.last, reason=ev.LEFT_WORK)
         elif kind in receipts.REPORTS:
             call = run.calls.get(str(item.get("id") if item else event.call_id))
@@ -137,6 +139,8 @@ class Thread:
                 self._reported_ok[call] = calls.reported_success(item or event)
             self._recorder.on_report(run, item or event)
         elif kind in ("task_complete", "turn_complete", "turn_aborted"):
+            # A review ends under another id than it began with.
+            self.open_turn = None
             if event.turn_id in (None, self._turn):
                 self._end_turn(run, event)
         elif kind in _ANSWERS:
@@ -156,6 +160,7 @@ class Thread:
         if records.is_copied_turn(self._meta, turn):
             return
         self._turn, self._prompted, self._answered, self._error = turn, False, False, None
+        self.open_turn = records.Turn(at, is_first=len(self._turns) == 1, is_attributed=bool(event.turn_attribution))
         self._may_prompt, self._reported_ok, self._reply, self._is_made_to_go_on = set(), {}, "", False
         if self.run and self.is_child:
             self._news_at = at
@@ -194,6 +199,8 @@ class Thread:
     def _continue_earlier(self, run: RunBuilder) -> None:
         if self._earlier:
             run.continue_from(self._earlier)
+            # They are one run now, which a prompt in the middle of this turn must not close.
+            self._unseen = [each for each in self._unseen if each is not self._earlier]
         self._earlier = None
 
     def _report_reply(self, run: RunBuilder) -> None:
@@ -202,16 +209,18 @@ class Thread:
 
     def _start_run(self, turn: str, parent: str | None, at: ev.Instant) -> None:
         meta = self._meta
-        run = self.run = RunBuilder(self._batch, source=SOURCE, operation=self.operation, run=turn)
+        run = self.run = RunBuilder(self._batch, source=ROLLOUT_SOURCE, operation=self.operation, run=turn)
         run.now = at
         self._unseen.append(run)
         if self.is_child:
             # Its parent, its own subagents and its telemetry all know it by its thread.
             run.join(alias=self.id, alias_operation=self.id)
+        agent = (label(meta.agent_nickname) or label(meta.agent_role) or "subagent") if self.is_child else RUNTIME
         run.start(
-            agent=(label(meta.agent_nickname) or label(meta.agent_role) or "subagent") if self.is_child else RUNTIME,
+            agent="review" if self.is_review else agent,
+            id_fields={"agent": agent},
             parent=parent if self.is_child else None,
-            unattended=meta.source == "exec",
+            unattended=self.is_unattended,
             folder=next((cwd for cwd in (self._context.cwd, meta.cwd) if isinstance(cwd, str)), None),
             branch=label(dig(meta.git, "branch")),
             version=meta.cli_version,
@@ -247,7 +256,7 @@ class Thread:
             if self._is_made_to_go_on:
                 self._report_reply(run)
             run.claim_done(reason=None)  # The empty reason is part of the stored id.
-        if self._meta.source == "exec":
+        if self.is_unattended:
             # Earlier versions do not record the end of a command that nobody polls.
             left_work = records.records_errors(self._meta) and self._recorder.has_unfinished_work
             run.close(reason=ev.LEFT_WORK if left_work else "exit", id_fields={"reason": "exit"})
@@ -312,7 +321,7 @@ class Thread:
         given = next((value for value in (item.arguments, item.input, item.action) if value is not None), None)
         call, context = _open_call(run, id, tool, given, self._batch.environment.fingerprints), self._context
         asks_person = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
-        if asks_person and self._meta.source != "exec" and calls.asks_to_escalate(call):
+        if asks_person and not self.is_unattended and calls.asks_to_escalate(call):
             self._may_prompt.add(call)
         if calls.waits_for_agents(tool, call.arguments):
             self.subagents.wait(run, call)
@@ -365,7 +374,7 @@ def _script(tool: str, input: object) -> str:
 
 
 def _on_person(call: Call, reason: str) -> WaitFields:
-    return WaitFields(wait=f"{call.id[:480]}:asks", call=call.id, blocker="you", blocker_type="human", reason=reason)
+    return WaitFields(wait=prompt_wait(call.id), call=call.id, blocker="you", blocker_type="human", reason=reason)
 
 
 def _code(value: object) -> str | None:

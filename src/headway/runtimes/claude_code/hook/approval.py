@@ -10,8 +10,8 @@ import time
 
 from headway.client import JsonObject
 from headway.client.delivery import deliver
-from headway.runtimes.claude_code import config_folder
-from headway.runtimes.claude_code.hook.reporter import Reporter
+from headway.runtimes.claude_code import HOOK_SOURCE, config_folder
+from headway.runtimes.hooks.reporter import Reporter
 
 POLL_INTERVAL_S = 0.2
 # Another hook, or a permission rule, may answer the request before a person sees it.
@@ -32,12 +32,12 @@ def watch(path: str, session_id: str, run: str, call: str | None, folder: str) -
         return
     # A server that reads the same file gives the wait this id too.
     wait = f"prompt:{shown.get('statusUpdatedAt', 0) / 1000:.3f}:{call or ''}"
-    reporter = Reporter(session_id, time.time())
+    reporter = Reporter(HOOK_SOURCE, session_id, time.time())
     reporter.wait_for_user(run, wait, call)
     deliver(reporter.events, folder=folder)
     # If the process died, report nothing: any event would be a sign of life.
     if _await_status(path, session_id, waiting=False, timeout_s=MAX_WATCH_S):
-        reporter = Reporter(session_id, time.time())
+        reporter = Reporter(HOOK_SOURCE, session_id, time.time())
         reporter.add("wait_ended", run, wait=wait)
         deliver(reporter.events, folder=folder)
 

@@ -6,8 +6,9 @@ model read, which is what the transcript holds. They may be handled in either or
 
 from headway.client import JsonObject
 from headway.detection.fingerprint import Fingerprinter, text_of_blocks, to_text
-from headway.runtimes.claude_code.hook.reporter import Reporter, label
 from headway.runtimes.claude_code.hook.state import AgentState, CallState
+from headway.runtimes.hooks import as_dict, label
+from headway.runtimes.hooks.reporter import Reporter
 
 AGENT_TOOLS = ("Agent", "Task")
 QUESTION_TOOLS = {"AskUserQuestion": "a question", "ExitPlanMode": "approval of its plan"}
@@ -152,7 +153,3 @@ def only_reads(tool: str, arguments: JsonObject) -> bool:
     from headway.detection.commands import only_reads_files
 
     return only_reads_files(arguments.get("command"))
-
-
-def as_dict(value: object) -> JsonObject:
-    return value if isinstance(value, dict) else {}

@@ -10,9 +10,10 @@ from headway.client import JsonObject
 from headway.detection.fingerprint import Fingerprinter, to_text
 from headway.runtimes.claude_code import RUNTIME
 from headway.runtimes.claude_code.hook import background, receipts
-from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS, QUESTION_TOOLS, CallTracker, as_dict
-from headway.runtimes.claude_code.hook.reporter import Reporter, label
+from headway.runtimes.claude_code.hook.calls import AGENT_TOOLS, QUESTION_TOOLS, CallTracker
 from headway.runtimes.claude_code.hook.state import AgentState, SessionState
+from headway.runtimes.hooks import as_dict, label
+from headway.runtimes.hooks.reporter import Reporter
 
 _MACHINE_PROMPT_PREFIXES = (
     "<task-notification>",

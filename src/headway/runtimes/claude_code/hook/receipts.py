@@ -6,8 +6,8 @@ its account replaces this one.
 
 from headway.client import JsonObject
 from headway.detection.fingerprint import Fingerprinter, text_of_blocks
-from headway.runtimes.claude_code.hook.reporter import Reporter
 from headway.runtimes.claude_code.hook.state import AgentState
+from headway.runtimes.hooks.reporter import Reporter
 
 EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 OPAQUE_TOOLS = ("Workflow", "REPL")

@@ -1,4 +1,4 @@
-"""The state that one hook saves for the next hook of its session: ids and fingerprints, never content.
+"""The state that one hook saves for the next hook of its session.
 
 A payload alone says too little. A permission request does not name its call, a wake-up does not name the run that it
 continues, and the end of a session carries the prompt id of `/exit`.
@@ -6,15 +6,7 @@ continues, and the end of a session carries the prompt id of `/exit`.
 The attribute names of these classes are the keys of the saved JSON, which a session keeps across an upgrade.
 """
 
-import fcntl
-import json
-import os
-import time
-
 from headway.client import JsonObject
-
-MAX_AGE_S = 7 * 86400
-_FOLDER = "hook-sessions"
 
 
 class CallState:
@@ -81,42 +73,16 @@ class SessionState:
         return [agent for agent in (self.lead, *self.children.values()) if agent]
 
 
-class SessionFile:
-    """Locks, loads and saves a session's state in a `with` block. Claude Code runs several hooks at once."""
-
-    def __init__(self, folder: str, session_id: str) -> None:
-        os.makedirs(os.path.join(folder, _FOLDER), 0o700, exist_ok=True)
-        self._path = os.path.join(folder, _FOLDER, session_id.encode().hex()[:200])
-
-    def __enter__(self) -> SessionState:
-        self._file = open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
-        fcntl.flock(self._file, fcntl.LOCK_EX)
-        try:
-            self._state = _load(self._file.read())
-        except (ValueError, TypeError, KeyError):
-            self._state = SessionState()
-        return self._state
-
-    def __exit__(self, *_: object) -> None:
-        with self._file as file:
-            file.seek(0)
-            file.write(json.dumps(self._state, default=vars).encode())
-            file.truncate()
-
-
-def delete_old_sessions(folder: str) -> None:
-    """Delete state files by age. One is kept after its session ends, because the session may be resumed."""
-    with os.scandir(os.path.join(folder, _FOLDER)) as entries:
-        for entry in entries:
-            if entry.stat().st_mtime < time.time() - MAX_AGE_S:
-                os.unlink(entry.path)
-
-
-def _load(data: bytes) -> SessionState:
+def session_in(saved: JsonObject) -> SessionState:
+    """Return the session that the saved fields describe, or a new one. They become its attributes, and so follow it."""
     session = SessionState()
-    vars(session).update(fields := json.loads(data))
-    session.lead = fields["lead"] and _load_agent(fields["lead"])
-    session.children = {id: _load_agent(child) for id, child in fields["children"].items()}
+    try:
+        lead = saved["lead"] and _load_agent(saved["lead"])
+        children = {id: _load_agent(child) for id, child in saved["children"].items()}
+        saved.update(vars(session) | saved, lead=lead, children=children)
+    except (TypeError, KeyError):
+        saved.update(vars(session))
+    session.__dict__ = saved
     return session
 
 

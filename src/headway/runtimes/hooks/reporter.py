@@ -2,17 +2,14 @@
 
 import os
 
-SOURCE = "claude-code/hook"
-_MAX_NAME = 512
-
 
 class Reporter:
     """The events have no sequence numbers: a killed hook would leave a gap, and make a healthy run uncertain."""
 
-    def __init__(self, session_id: str, at: float) -> None:
+    def __init__(self, source: str, session_id: str, at: float) -> None:
         self.at = at
         self.events: list[dict[str, object]] = []
-        self._envelope = {"operation": session_id, "source": SOURCE, "event_at": at, "observed_at": at}
+        self._envelope = {"operation": session_id, "source": source, "event_at": at, "observed_at": at}
         self._id_prefix = os.urandom(6).hex()
 
     def add(self, kind: str, run: str, **fields: object) -> None:
@@ -26,8 +23,3 @@ class Reporter:
 
     def wait_for_child(self, run: str, wait: str, child: str, call: str | None = None) -> None:
         self.add("wait_started", run, wait=wait, call=call, blocker=child, blocker_type="agent", reason="its result")
-
-
-def label(value: object) -> str | None:
-    """Return non-empty text cut to the length that events allow, and None for anything else."""
-    return value[:_MAX_NAME] if value and isinstance(value, str) else None

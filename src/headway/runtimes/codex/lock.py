@@ -1,0 +1,75 @@
+"""Find the process that holds a thread's lock, without touching the lock. This works only on Linux.
+
+Codex holds an `flock` on an empty file for as long as it has the thread open, and then deletes the file. A killed
+Codex leaves the file behind until the next one starts. Trying the lock, however briefly, could make Codex refuse to
+open the thread, so its holder is looked up in `/proc` instead.
+"""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+LOCK_TABLE = Path("/proc/locks")
+
+# On these, every lock is this kernel's, and is listed under the inode that `stat` gives.
+_LOCAL_FILE_SYSTEMS = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "tmpfs", "xfs", "zfs"})
+# The table is read a page at a time, so a lock is missed if an earlier one is released between two pages.
+_READINGS = 3
+
+
+class ThreadLock:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._held: tuple[int, str] | None = None
+        """The latest holder, and the link in `/proc` to its open file."""
+
+    def holder(self) -> int | None:
+        """Return the id of the process that is seen to hold the lock."""
+        # Reading the table briefly holds up every other lock on the host, so it is avoided while the holder stays.
+        with suppress(OSError):
+            if self._held and self._is_open_as(self._held[1]):
+                return self._held[0]
+        self._held = None
+        with suppress(OSError):
+            # Devices are not compared: btrfs and overlays give `stat` another than the table.
+            entry = re.compile(rf"^\d+: FLOCK +\w+ +WRITE +([1-9]\d*) \w+:\w+:{self.path.stat().st_ino} ", re.MULTILINE)
+            for _ in range(_READINGS):
+                for pid in map(int, entry.findall(LOCK_TABLE.read_text())):
+                    if self._confirm(pid):
+                        return pid
+        return None
+
+    def is_abandoned(self, created_by: float) -> bool:
+        """Return whether a lock with no holder is a file that was made here by then, and that nobody else can hold.
+
+        A copy has the time of its copying.
+        """
+        try:
+            return self.path.stat().st_ctime <= created_by and LOCK_TABLE.exists() and _is_local(self.path)
+        except OSError:
+            return False
+
+    def _confirm(self, pid: int) -> bool:
+        """Return whether the process has the file open, or may have."""
+        try:
+            links = [entry.path for entry in os.scandir(f"/proc/{pid}/fd")]
+            self._held = next(((pid, link) for link in links if self._is_open_as(link)), None)
+        except OSError:
+            return True
+        return self._held is not None
+
+    def _is_open_as(self, link: str) -> bool:
+        try:
+            # In a container the folder has another path. A deleted file's name has a suffix.
+            return os.path.basename(os.readlink(link)).startswith(self.path.name)
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+
+
+def _is_local(path: Path) -> bool:
+    import psutil
+
+    real = path.resolve()
+    mounts = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+    return next((mounts[name] for name in map(str, real.parents) if name in mounts), None) in _LOCAL_FILE_SYSTEMS
