@@ -81,16 +81,16 @@ def own_hooks_stay_trusted(rig):
 
 
 def overhead(rig):
-    def took_s():
+    def took_s(is_off):
         rig.model.scripts = {REPORT: [*(shell(f"echo {number}") for number in range(10)), DONE]}
         began = time.monotonic()
-        run_to_end(rig, "--disable", "hooks") if is_off else run_to_end(rig)
+        run_to_end(rig, "--disable" if is_off else "--enable", "hooks")
         return time.monotonic() - began
 
     start(rig, [])
     times = {True: [], False: []}
     for is_off in (True, False) * 5:
-        times[is_off].append(took_s())
+        times[is_off].append(took_s(is_off))
     return f"{statistics.median(times[False]):.2f} s with hooks, {statistics.median(times[True]):.2f} s without"
 
 
@@ -263,7 +263,7 @@ def counted_once(rig, *, hooks_only=False):
     time.sleep(3)
     found = [(run["reason"], run["steps"], run["tokens"]["input"], run["tokens"]["output"]) for run in rig.runs()]
     expected = [("no_check_declared", n, (n + 1) * INPUT_TOKENS, (n + 1) * OUTPUT_TOKENS) for n in (3, 1)]
-    assert found == expected, rig.runs()
+    assert found == expected, found
     return ", ".join(sorted(source for source in rig.get("sources")["channels"] if source.startswith("codex/")))
 
 

@@ -60,6 +60,7 @@ class CodexRig(Rig):
     def set_task(self, terms):
         task = f'[[task]]\nname = "shop"\nmatch = {{ runtime = "codex" }}\nfolder = "{self.shop}"\n{terms}\n'
         (self.home / "headway.toml").write_text(task)
+        subprocess.run(["git", "init", "-q", self.shop], env=self.env, check=True)
         self.env["HEADWAY_CONFIG"] = str(self.home / "headway.toml")
 
     def output_of(self, *args):
@@ -88,8 +89,8 @@ class CodexRig(Rig):
         self.await_screen("Ask Codex")
         self.tmux("kill-session")
 
-    def headless(self, *args, inside=()):
-        argv = [*inside, self._codex, "exec", "--skip-git-repo-check", *args]
+    def headless(self, *args):
+        argv = [self._codex, "exec", "--skip-git-repo-check", *args]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.Popen(argv, env=self.env, cwd=self.shop, text=True, **pipes)
 

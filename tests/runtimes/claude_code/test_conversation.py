@@ -115,7 +115,7 @@ def test_a_subagent_without_its_parents_file_is_judged_alone(lead, check):
 
 
 def test_unknown_records_are_skipped_and_counted(lead, check):
-    lead.user("Fix it").row("hologram").row("hologram").says()
+    lead.user("Fix it").row("hologram").row("bridge-session").row("hologram").says()
     report = check("1m")
     assert (outline(report), report.skipped) == (DONE, {"claude-code hologram": 2})
 

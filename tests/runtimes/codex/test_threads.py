@@ -216,3 +216,9 @@ def test_evidence_holds_no_content_and_no_path(thread, sessions):
     assert "secret" not in follower.evidence
     assert "/srv" not in follower.evidence
     assert follower.found.folders[thread.id, thread.turn] == "/srv/demo/shop/api"
+
+
+def test_a_review_is_named_so_and_resumes_in_the_thread_that_asked_for_it(sessions):
+    review = Rollout(sessions, source={"subagent": "review"}, parent_thread_id="asker").prompt().complete()
+    (run,) = review.check().runs
+    assert (run.agent, run.terminal.resume) == ("review", "codex resume asker")

@@ -10,12 +10,19 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from headway.runtimes.codex import LOCKS
+
 LOCK_TABLE = Path("/proc/locks")
 
 # On these, every lock is this kernel's, and is listed under the inode that `stat` gives.
 _LOCAL_FILE_SYSTEMS = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "tmpfs", "xfs", "zfs"})
 # The table is read a page at a time, so a lock is missed if an earlier one is released between two pages.
 _READINGS = 3
+
+
+def lock_path(home: Path, thread: str) -> Path | None:
+    """Return where a thread's lock is in a Codex home, or None if its id is no plain name."""
+    return home / LOCKS / f"{thread}.lock" if thread.replace("-", "").isalnum() else None
 
 
 class ThreadLock:

@@ -15,8 +15,8 @@ from headway.model import events as ev
 from headway.model.records import Process
 from headway.runtimes.api import Environment
 from headway.runtimes.builder import RunBuilder
-from headway.runtimes.codex import LOCKS, RUNTIME
-from headway.runtimes.codex.lock import ThreadLock
+from headway.runtimes.codex import RUNTIME
+from headway.runtimes.codex.lock import ThreadLock, lock_path
 from headway.runtimes.codex.records import Turn
 from headway.runtimes.codex.thread import Thread
 from headway.runtimes.tail import Signature, signature
@@ -110,8 +110,8 @@ class ProcessMonitor:
 
     def _lock_of(self, thread: Thread) -> ThreadLock | None:
         """Return the lock in the Codex home that holds the rollout, at `sessions/YYYY/MM/DD`."""
-        if self._lock is None and thread.id.replace("-", "").isalnum():
+        if self._lock is None:
             folders = self._rollout.absolute().parents
-            if len(folders) > 4 and folders[3].name == "sessions":
-                self._lock = ThreadLock(folders[4] / LOCKS / f"{thread.id}.lock")
+            if len(folders) > 4 and folders[3].name == "sessions" and (path := lock_path(folders[4], thread.id)):
+                self._lock = ThreadLock(path)
         return self._lock

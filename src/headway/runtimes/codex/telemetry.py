@@ -5,6 +5,8 @@ holds everything that they do, so they are ignored for any thread whose rollout 
 """
 
 from collections.abc import Container
+from os.path import exists
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -16,7 +18,8 @@ from headway.otlp.export import Fields, LogRecord
 from headway.otlp.record_writer import RecordWriter
 from headway.runtimes.api import BatchBuilder
 from headway.runtimes.capabilities import TelemetryMapper
-from headway.runtimes.codex import RUNTIME, calls, scripts
+from headway.runtimes.codex import RUNTIME, calls, home_folder, scripts
+from headway.runtimes.codex.lock import lock_path
 from headway.runtimes.tail import dig
 
 SOURCE = "codex/otlp"
@@ -35,6 +38,8 @@ class _ThreadState(Struct):
     replied_last: bool = False
     output_tokens: int = 0
     """Of its latest reply."""
+    is_local: bool = False
+    """It is open on this host, so its rollout will be read, if it has not been yet."""
 
 
 class CodexMapper(TelemetryMapper):
@@ -55,11 +60,13 @@ class CodexMapper(TelemetryMapper):
         fields = record.fields
         if not (id := values.identifier(fields.get("conversation.id") or fields.get("thread_id"))):
             return
+        if received_at is not None and self._threads.get(id) is None:
+            self._thread(id).is_local = (lock := lock_path(Path(home_folder()), id)) is not None and exists(lock)
         thread = self._thread(id)
         if fields.get("tool_name") == "spawn_agent" and (child_id := values.identifier(_output(fields, "agent_id"))):
             child = self._thread(child_id)
             child.root, child.parent = thread.root, thread.turn or thread.run or id
-        if thread.root not in self._followed:
+        if not (thread.is_local or thread.root in self._followed):
             identity = fields["event.name"], fields.get("call_id")
             out = RecordWriter(self._batch, SOURCE, id, identity, record.at, received_at)
             self._seen.map_once(out.key, received_at, self._map, record, thread, out)

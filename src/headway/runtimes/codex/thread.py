@@ -212,16 +212,19 @@ class Thread:
         run = self.run = RunBuilder(self._batch, source=ROLLOUT_SOURCE, operation=self.operation, run=turn)
         run.now = at
         self._unseen.append(run)
+        folder = next((cwd for cwd in (self._context.cwd, meta.cwd) if isinstance(cwd, str)), None)
         if self.is_child:
             # Its parent, its own subagents and its telemetry all know it by its thread.
             run.join(alias=self.id, alias_operation=self.id)
+            if folder:
+                self._batch.folders[self.id, turn] = folder  # This marks it as followed under that name too.
         agent = (label(meta.agent_nickname) or label(meta.agent_role) or "subagent") if self.is_child else RUNTIME
         run.start(
             agent="review" if self.is_review else agent,
             id_fields={"agent": agent},
             parent=parent if self.is_child else None,
             unattended=self.is_unattended,
-            folder=next((cwd for cwd in (self._context.cwd, meta.cwd) if isinstance(cwd, str)), None),
+            folder=folder,
             branch=label(dig(meta.git, "branch")),
             version=meta.cli_version,
         )

@@ -70,6 +70,8 @@ class PayloadMapper:
         if subagent:
             labels["agent"] = label(header.get("agent_nickname")) or label(header.get("agent_role")) or "subagent"
             labels["parent"] = label(self.rollout.attribution(self.turn).get("parent_turn_id"))
+            # Its telemetry knows only its own thread.
+            self._reporter.add("joined", self.turn, alias_operation=label(header.get("id")))
         project = git_project(self._payload.get("cwd"))._asdict()
         self._reporter.add("started", self.turn, runtime=RUNTIME, **project, **labels)
         turn = {"is_child": bool(subagent), "reported_at": self._reporter.at, "state": "open"}
