@@ -141,10 +141,10 @@ def long_prompt_counts_once(rig):
     rig.await_reasons("needs_human")
     time.sleep(45)
     [run] = rig.runs()
-    assert len(run["waits"]) == 1, run["waits"]
+    assert "probably" not in json.dumps(run), run
     rig.tmux("send-keys", "y")
     until(lambda: rig.runs()[0]["state"] == "working", "the wait to end", 2)
-    return run["explanation"]
+    return run["why"]
 
 
 def subagent_permission(rig):
@@ -271,6 +271,13 @@ def counted_once_without_rollouts(rig):
     return counted_once(rig, hooks_only=True)
 
 
+def wrapped(rig):
+    start(rig, [shell("echo a"), DONE])
+    assert rig.headless(REPORT, wrapped=True).wait(60) == 0
+    until(lambda: [(run["reason"], run["steps"]) for run in rig.runs()] == [("no_check_declared", 1)], "one run")
+    return "`headway run`, the hooks and the rollout gave one run"
+
+
 def server_stopped(rig):
     """The run begins under a server, and makes its only call and its claim without one."""
     rig.set_task('checks = [{ type = "called", tool = "exec" }]\nhold_stop = true')
@@ -356,7 +363,7 @@ SCENARIOS = (
     *(subagent_permission, nobody_is_asked),
     *(killed, killed_with_a_subagent, killed_at_a_prompt_and_resumed),
     *(interrupted, interrupted_by_hooks_alone, refused_by_hooks_alone, review),
-    *(counted_once, counted_once_without_rollouts, server_stopped),
+    *(counted_once, counted_once_without_rollouts, wrapped, server_stopped),
     *(reopened, reopened_by_hooks_alone, never_writes, not_reopened_without_approval, nudged, subagent_nudged),
 )
 

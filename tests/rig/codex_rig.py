@@ -89,8 +89,9 @@ class CodexRig(Rig):
         self.await_screen("Ask Codex")
         self.tmux("kill-session")
 
-    def headless(self, *args):
-        argv = [self._codex, "exec", "--skip-git-repo-check", *args]
+    def headless(self, *args, wrapped=False):
+        argv = [sys.executable, "-m", "headway", "run", "--"] if wrapped else []
+        argv += [self._codex, "exec", "--skip-git-repo-check", *args]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.Popen(argv, env=self.env, cwd=self.shop, text=True, **pipes)
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from glob import glob
 
 import pytest
 
@@ -192,3 +193,9 @@ def test_the_thread_that_asked_for_a_review_is_over_when_that_ends(thread, codex
 def test_a_locked_thread_is_read_however_old(thread, codex, sessions):
     Rollout(sessions).prompt()
     assert list(CodexRuntime().log_paths(time.time() + 86400)) == [thread.path]
+
+
+def test_a_wrapper_finds_the_rollout_of_its_own_process(thread, codex, sessions, open_thread):
+    open_thread(Rollout(sessions).prompt())
+    patterns = CodexRuntime().process_logs(lambda process: process.pid == codex.pid)
+    assert [path for pattern in patterns for path in glob(pattern)] == [str(thread.path)]

@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 import headway
-from tests.otlp.telemetry import Sink, attributes
+from tests.otlp.telemetry import T0, Sink, attributes
 from tests.runtimes.following import essentials
 
 
@@ -26,3 +28,10 @@ def test_a_thread_that_is_open_on_this_host_is_left_to_its_rollout_before_that_i
     (locks := home / ".codex/thread-writer-locks").mkdir()
     (locks / f"{thread.id}.lock").touch()
     assert not Sink(usage_of(thread)).stored
+
+
+@pytest.mark.parametrize(("sent_ago_s", "placed_ago_s"), [(2, 2), (3600, 5), (-60, 0)])
+def test_a_record_is_placed_at_its_own_time_unless_its_clock_may_be_wrong(thread, sent_ago_s, placed_ago_s):
+    thread.at = T0 - sent_ago_s
+    stored = Sink().send(usage_of(thread), after=0).stored.values()
+    assert {round(T0 - event.observed_at) for event in stored} == {placed_ago_s}

@@ -7,6 +7,7 @@ open the thread, so its holder is looked up in `/proc` instead.
 
 import os
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,11 +19,16 @@ LOCK_TABLE = Path("/proc/locks")
 _LOCAL_FILE_SYSTEMS = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "tmpfs", "xfs", "zfs"})
 # The table is read a page at a time, so a lock is missed if an earlier one is released between two pages.
 _READINGS = 3
+_LOCKED_WITHIN_S = 2.0  # Of its file's creation.
 
 
 def lock_path(home: Path, thread: str) -> Path | None:
     """Return where a thread's lock is in a Codex home, or None if its id is no plain name."""
     return home / LOCKS / f"{thread}.lock" if thread.replace("-", "").isalnum() else None
+
+
+def locks_in(home: Path) -> list[Path]:
+    return list((home / LOCKS).glob("[!.]*.lock"))
 
 
 class ThreadLock:
@@ -72,6 +78,24 @@ class ThreadLock:
             return os.path.basename(os.readlink(link)).startswith(self.path.name)
         except (FileNotFoundError, ProcessLookupError):
             return False
+
+
+class Holders:
+    """Remembers who first held each lock, so that it can be asked often."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Path, float], int | None] = {}
+
+    def in_home(self, home: Path) -> dict[str, int]:
+        """Return the process of each thread."""
+        known, self._known = self._known, {}
+        for path in locks_in(home):
+            with suppress(OSError):
+                key = path, path.stat().st_ctime
+                pid = known[key] if key in known else ThreadLock(path).holder()
+                if pid or time.time() > key[1] + _LOCKED_WITHIN_S:
+                    self._known[key] = pid
+        return {path.stem: pid for (path, _), pid in self._known.items() if pid}
 
 
 def _is_local(path: Path) -> bool:

@@ -27,6 +27,7 @@ VERSION = "codex-otlp/1"
 
 _TOKENS = ("input_token_count", "output_token_count", "cached_token_count", "cache_write_token_count")
 _MAX_THREADS = 10_000
+_MAX_EXPORT_DELAY_S = 5.0  # Any more may be a wrong clock.
 
 
 class _ThreadState(Struct):
@@ -68,7 +69,9 @@ class CodexMapper(TelemetryMapper):
             child.root, child.parent = thread.root, thread.turn or thread.run or id
         if not (thread.is_local or thread.root in self._followed):
             identity = fields["event.name"], fields.get("call_id")
-            out = RecordWriter(self._batch, SOURCE, id, identity, record.at, received_at)
+            # Records are sent in batches. Placed at its arrival, a call could follow the hook's claim, and withdraw it.
+            seen_at = received_at and min(max(record.at, received_at - _MAX_EXPORT_DELAY_S), received_at)
+            out = RecordWriter(self._batch, SOURCE, id, identity, record.at, seen_at)
             self._seen.map_once(out.key, received_at, self._map, record, thread, out)
 
     def _thread(self, id: str) -> _ThreadState:
