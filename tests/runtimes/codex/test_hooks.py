@@ -100,7 +100,7 @@ def test_beside_the_rollouts_they_add_no_run_step_or_claim(thread, hooks):
 
 def test_alone_they_report_each_turn_and_a_failure_once_the_session_ends(thread, hooks):
     hooks.fire("UserPromptSubmit", thread.prompt()).fire("Stop")
-    hooks.fire("UserPromptSubmit", thread.complete().prompt())
+    hooks.fire("UserPromptSubmit", thread.complete().prompt()).fire("Stop").fire("PreToolUse", **COMMAND)
     hooks.fire("SessionEnd", thread.complete(None, error={"message": "the secret"}), turn_id=None)
     runs = sorted(hooks.report(rollouts=False).runs, key=lambda run: run.started_at)
     assert [(run.reason, run.closed, run.project) for run in runs] == [(DONE, True, "shop"), ("failed", True, "shop")]

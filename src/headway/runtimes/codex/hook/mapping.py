@@ -107,6 +107,8 @@ class PayloadMapper:
         if call := label(self._payload.get("tool_use_id")):
             _add_latest(self._session.calls, self.call_hash(), call, _MAX_CALLS)
         turn = self._session.turns[self.turn]
+        if turn["state"] == "ended":
+            turn["state"] = "open"  # Its stop was refused.
         if self._reporter.at >= turn["reported_at"] + HEARTBEAT_EVERY_S:
             turn["reported_at"] = self._reporter.at
             self._reporter.add("heartbeat", self.turn)
