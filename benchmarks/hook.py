@@ -1,4 +1,4 @@
-"""What one run of the Claude Code hook costs, as a multiple of a bare `python -c pass`.
+"""What one run of a hook costs, as a multiple of a bare `python -c pass`.
 
     python benchmarks/hook.py [--rounds N]
 
@@ -21,6 +21,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from headway.runtimes.claude_code.install import command
+from headway.runtimes.codex import install as codex
 
 BARE = "python -c pass"
 LEANEST = "python -I -S -c pass"
@@ -40,6 +41,20 @@ def turn(number: int) -> dict[str, dict[str, object]]:
         "PostToolBatch (100 KB file)": {"tool_calls": [read | {"tool_response": SOURCE}]},
         "Stop": {"background_tasks": [], "last_assistant_message": CLOSING},
     }
+
+
+def codex_turn(number: int, folder: Path) -> dict[str, dict[str, object]]:
+    """The turn begins at the end of a rollout of 20 MB."""
+    rollout, turn = folder / "rollout.jsonl", f"t{number:06}"
+    with rollout.open("a") as file:
+        if not file.tell():
+            print(json.dumps({"type": "session_meta", "payload": {"id": "c", "source": "cli"}}), file=file)
+            file.write((json.dumps({"payload": {"type": "function_call_output", "output": SOURCE}}) + "\n") * 200)
+        print(json.dumps({"payload": {"type": "task_started", "turn_id": turn}}), file=file)
+    shared = {"session_id": "c", "turn_id": turn, "transcript_path": str(rollout), "cwd": os.getcwd()}
+    call = {"tool_name": "Bash", "tool_input": {"command": "pytest -q"}, "tool_use_id": f"tests{number}"}
+    events = {"UserPromptSubmit": {}, "PreToolUse": call, "Stop": {"last_assistant_message": CLOSING}}
+    return {f"Codex {event}": shared | fields | {"hook_event_name": event} for event, fields in events.items()}
 
 
 def timed(argv: list[str], stdin: bytes = b"") -> tuple[float, float]:
@@ -70,6 +85,8 @@ def measure(data: Path, rounds: int) -> None:
             times[BARE].append(timed([sys.executable, "-c", "pass"]))
             times[LEANEST].append(timed([sys.executable, "-I", "-S", "-c", "pass"]))
             times[name].append(timed(["/bin/sh", "-c", command(data)], payload))
+        for name, fields in codex_turn(number, data.parent).items():
+            times[name].append(timed(["/bin/sh", "-c", codex.command(data)], json.dumps(fields).encode()))
     medians = {name: list(map(statistics.median, zip(*pairs, strict=True))) for name, pairs in times.items()}
     for name, (clock, processor) in medians.items():
         ratios = f"{clock / medians[BARE][0]:.2f}x  (processor time {processor / medians[BARE][1]:.2f}x)"

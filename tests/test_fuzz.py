@@ -39,6 +39,8 @@ SAMPLES = {
     "native": [*TESTS.glob("engine/cases/*.ndjson"), *TESTS.parent.glob("examples/*.jsonl")],
     "claude-code": list(TESTS.glob("runtimes/claude_code/captures/*/projects/*/*.jsonl")),
     "codex": list(TESTS.glob("runtimes/codex/captures/*/*.jsonl")),
+    "copilot-cli": list(TESTS.glob("runtimes/copilot_cli/captures/*.jsonl")),
+    "gemini-cli": list(TESTS.glob("runtimes/gemini_cli/captures/*/chats/*.jsonl")),
     "openclaw": list(TESTS.glob("runtimes/openclaw/captures/*/agents/*/sessions/*.jsonl")),
     "otlp": list(TESTS.glob("otlp/captures/*.jsonl")),
 }

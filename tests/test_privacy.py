@@ -74,6 +74,7 @@ def post(server):
 
 def replies(server, headers=None):
     paths = [f"/api/v1/{name}" for name in ("runs", "incidents", "recoveries", "sources", "stats")]
+    paths += ["/history", "/api/v1/report"]
     paths += ["/", "/incidents", "/schedules", "/sources", "/metrics"]
     paths += [f"/incidents/{each['id']}" for each in server.get("incidents")["incidents"]]
     for run in server.runs():

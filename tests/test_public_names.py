@@ -18,7 +18,7 @@ from headway.cli.app import app
 from headway.config import Config
 from headway.model.events import KINDS, Event
 from headway.notify.messages import Message
-from headway.runtimes import jsonl
+from headway.runtimes import coverage, jsonl
 from headway.runtimes.receipts import ReceiptBuilder
 from tests import live
 from tests.test_docs import PAGES
@@ -42,6 +42,8 @@ def python_names():
     yield "python headway", headway.__all__
     functions = {name: getattr(headway, name) for name in headway.__all__}
     yield "python headway.runtimes.jsonl", dir(jsonl)
+    yield "python headway.runtimes.coverage", dir(coverage)
+    yield "python Coverage", coverage.Coverage.__struct_fields__
     owners = {each.__name__: each for each in (headway.Run, jsonl.JsonlRuntime, jsonl.RunBuilder)}
     for path, owner in (owners | {"RunBuilder.receipt": ReceiptBuilder}).items():
         methods = inspect.getmembers(owner, inspect.isfunction)

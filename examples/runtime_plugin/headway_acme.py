@@ -1,11 +1,13 @@
 """A Headway runtime for Acme, an invented agent that logs all of a day's jobs to one file."""
 
+from headway.runtimes.coverage import YES, Coverage
 from headway.runtimes.jsonl import JsonlRuntime, Record, RunBuilder
 
 
 class Acme(JsonlRuntime):
     name = "acme"
     glob = "~/.acme/**/*.jsonl"
+    coverage = Coverage(tested="2.4", questions=YES, cost=YES)
 
     def recognizes(self, record: Record) -> bool:
         return "acme" in record
@@ -36,3 +38,5 @@ class Acme(JsonlRuntime):
                 run.claim_done()
             case "crash":
                 run.fail(reason=record["code"])
+            case other:
+                run.skip(record_type=other)

@@ -15,9 +15,10 @@ from msgspec import Struct
 
 from headway.config import Config, load_or_default
 from headway.model.events import Instant
-from headway.model.parsing import duration, instant
+from headway.model.parsing import instant, time_or_age
 from headway.model.records import Problem, Process
 from headway.runtimes.api import Batch, Environment, File
+from headway.runtimes.health import FormatWarning, format_warnings
 from headway.runtimes.logs import Logs
 from headway.runtimes.processes import is_alive
 from headway.runtimes.tail import cause_of
@@ -52,6 +53,7 @@ class Reading(Struct, frozen=True):
     """The key of the fingerprints."""
     begun_on_server: int = 0
     """The spooled runs that were left out, since only a server has their start."""
+    warnings: list[FormatWarning] = []
 
 
 def read(
@@ -104,7 +106,8 @@ def read(
         for key in logs:
             found.extend(logs.settle(key, at))
     looked_in = [] if paths else [folder for runtime in logs.runtimes for folder in runtime.folders()[:1]]
-    return Reading(found, at, cutoff, looked_in, config, now is None, hash_key, left_out)
+    warnings = format_warnings(logs.health.values())
+    return Reading(found, at, cutoff, looked_in, config, now is None, hash_key, left_out, warnings)
 
 
 def _default_config(found: Batch) -> Config:
@@ -128,8 +131,8 @@ def _instant(value: datetime | str) -> Instant:
 def _cutoff(since: datetime | timedelta | str | None, now: Instant) -> Instant | None:
     if isinstance(since, timedelta):
         return now - since.total_seconds()
-    if isinstance(since, str) and ":" not in since and "-" not in since:
-        return now - duration(since)
+    if isinstance(since, str):
+        return time_or_age(since, now)
     return None if since is None else _instant(since)
 
 

@@ -34,7 +34,7 @@ def test_the_examples_show_what_their_names_say():
 
 def test_trouble_comes_first_then_work_then_a_count_of_the_quiet():
     result = headway("check", EXAMPLES, "--now", "last")
-    parts = ["Needs you (4)", "deployer", "→ Answer it", "It holds up publisher", "At work (1)", "2 quiet runs"]
+    parts = ["Needs you (4)", "It holds up publisher", "deployer", "→ Answer it", "At work (1)", "2 quiet runs"]
     assert sorted(parts, key=result.stdout.index) == parts
     assert "bug-fixer" not in result.stdout
     assert result.exit_code == 1

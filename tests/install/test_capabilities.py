@@ -57,7 +57,7 @@ def test_it_is_connected_alone_and_uninstalled_with_the_others(headway, home, tm
 def test_doctor_shows_its_findings(home, tmp_path):
     (home / ".acme").mkdir()
     findings = [(each.status, each.mend) for each in examine(tmp_path, None, None) if each.subject == "acme"]
-    assert findings == [("ok", None), ("blind", "headway connect acme")]
+    assert findings == [("ok", None), ("blind", f"headway connect acme --data {tmp_path}")]
 
 
 def test_the_service_inherits_every_runtimes_variables(headway, home, monkeypatch):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from headway.incidents import repository
-from headway.model.events import Dismissed
+from headway.incidents.dismissal import dismiss_whole
 from headway.model.time import as_datetime
 from headway.notify.channels import Undelivered
 from headway.notify.queue import AlertQueue
@@ -66,12 +66,7 @@ class AlertServer(RecoveryServer):
 
     def dismiss(self, id=1):
         """Dismiss an incident as the API does, and return the number of events that this stored."""
-        runs = [run for run in self.query(repository.get_incident, id).runs if run.status == "open"]
-        self._amend(id, dismissed_at=as_datetime(self.now))
-        common = {"source": "headway", "observed_at": self.now}
-        self.store([Dismissed(id=f"seen:{id}:{r.run}", run=r.run, operation=r.operation, **common) for r in runs])
-        self.work()
-        return len(runs)
+        return len(dismiss_whole(self.pipeline, self.features.incidents, id, "ana", self.now).runs)
 
     def _amend(self, id, **changes):
         with self.database.transaction() as connection:

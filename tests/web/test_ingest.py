@@ -136,7 +136,9 @@ def test_what_was_spooled_while_the_server_was_down_arrives_with_its_own_time(tm
         runs = {run["run"]: run for run in server.runs()}
         assert (runs["a"]["state"], runs["a"]["started_at"], "b" in runs) == ("failed", "2026-07-24T18:00:00Z", True)
         assert "line 1: an event needs" in server.get("sources")["problems"][0]
-        assert len(list(server.data.glob("spool/*.bad"))) == 1
+        (kept,) = server.data.glob("spool/*.bad")
+        kept.unlink()
+        live.until(lambda: not server.get("sources")["problems"])
 
 
 def test_killing_the_server_under_load_loses_nothing_acknowledged_and_counts_nothing_twice(server):

@@ -15,8 +15,8 @@ from headway.cli.output import Part, ago, dotted, local_time, styled, styled_sta
 from headway.cli.remote import Data, Remote, Server, try_server
 from headway.engine.explain import counted, listing, short_id, state_text
 from headway.engine.order import Entry
-from headway.engine.timeline import Step, step_of
-from headway.model.records import EdgeRecord, OperationRecord, Problem, RunRecord
+from headway.engine.timeline import Step, step_of, wording
+from headway.model.records import EdgeRecord, OperationRecord, Problem, RunRecord, began
 from headway.model.time import duration_text
 
 MAX_WAITS = 20
@@ -77,11 +77,13 @@ def explain(
 
 def _print(found: _Explanation) -> None:
     out, run, now = output.console(), found.run, found.now
-    facts = dotted([f"for {ago(run.since, now)}", f"{run.confidence} confidence", *map(state_text, run.findings)])
+    facts = dotted([f"for {ago(began(run), now)}", f"{run.confidence} confidence", *map(state_text, run.findings)])
     out.row((output.run_title(run), "bold"), ": ", styled_state(run.state), f" / {run.reason}", (f"  {facts}", "dim"))
     if run.title:
         out.paragraph((run.title, "italic"))
     out.paragraph(run.why)
+    if run.dismissal:
+        out.paragraph((f"{output.dismissed_text(run.dismissal, now)}.", "dim"))
     if run.response:
         out.paragraph((f"→ {run.response}", "bold"))
     sections: dict[str, Iterable[Part]] = {
@@ -91,7 +93,7 @@ def _print(found: _Explanation) -> None:
         "Waits": _waits(run, found.operation, {other.run: other for other in found.related}, now),
         "Missing": run.missing,
         "History": _history(run),
-        "Evidence": _evidence(run, found.evidence),
+        "Evidence": _evidence(run, found.evidence, found.related),
         "Run": _details(run, now),
     }
     for heading, section in sections.items():
@@ -171,12 +173,13 @@ def _history(run: RunRecord) -> Iterator[Part]:
         yield styled((when, "dim"), styled_state(change.state), f" / {change.reason}", (calls, "dim"))
 
 
-def _evidence(run: RunRecord, events: Iterable[Step]) -> Iterator[Part]:
+def _evidence(run: RunRecord, events: Iterable[Step], related: Iterable[RunRecord]) -> Iterator[Part]:
     """Describe each cited event once. For one that is not available, yield only its id."""
     by_id: dict[str, Step] = {}
+    agents = {other.run: other.agent for other in related}
     for event in events:
         if by_id.setdefault(event.id, event) is event:
-            summary = f"{state_text(event.kind)} {event.detail}".rstrip()
+            summary = " ".join(wording(event.kind, event.detail, agents)).rstrip()
             yield styled((f"{local_time(event.observed_at)}  ", "dim"), summary, (f"  {event.id}", "dim"))
     yield from (id for id in run.evidence if id not in by_id)
 

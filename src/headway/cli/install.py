@@ -27,7 +27,7 @@ RuntimeName = Annotated[
     str | None, typer.Argument(metavar="RUNTIME", help="The agent, as `headway doctor` names it.", show_default=False)
 ]
 
-_STYLES = {"ok": "green", "absent": "dim", "blind": "yellow", "broken": "bold red"}
+_STYLES = {"ok": "green", "absent": "dim", "limit": "dim", "blind": "yellow", "broken": "bold red"}
 
 service = typer.Typer(help="Keep `headway serve` running across reboots.", no_args_is_help=True)
 
@@ -35,9 +35,11 @@ service = typer.Typer(help="Keep `headway serve` running across reboots.", no_ar
 def doctor(as_json: AsJson = False, server: Server = None, data: Data = None) -> None:
     """Show what Headway cannot see here, and how to fix that.
 
-    Each line is ok, absent (not used here), blind (Headway could see more) or broken. Exits with 1 if any is broken.
+    Each line is ok, absent (not used here), limit (what Headway does not see of a runtime), blind (it could see more)
+    or broken. Exits with 1 if any is broken.
     """
     from headway.doctor import examine
+    from headway.doctor.runtimes import condensed
 
     url, status, denial = None, None, None
     with suppress(NoServer), closing(Remote(server, data)) as remote:
@@ -51,7 +53,7 @@ def doctor(as_json: AsJson = False, server: Server = None, data: Data = None) ->
         print_json({"findings": findings})
     else:
         out = console()
-        for subject, group in groupby(findings, key=lambda finding: finding.subject):
+        for subject, group in groupby(condensed(findings), key=lambda finding: finding.subject):
             out.print(plain(subject, "bold"))
             for finding in group:
                 label = Text(f"{finding.status:<8}", _STYLES[finding.status])

@@ -19,7 +19,7 @@ recover = typer.Typer(help="List, approve and reject proposed recoveries.", no_a
 Id = Annotated[int, typer.Argument(metavar="ID", min=0, help="The recovery's number, from `headway recover list`.")]
 
 
-class _RecoveryPage(Page):
+class RecoveryPage(Page):
     recoveries: list[Recovery]
 
 
@@ -32,7 +32,7 @@ def list_recoveries(
 ) -> None:
     """List the recoveries that are proposed or under way."""
     with connected(server, data) as remote:
-        pages = remote.pages("recoveries", _RecoveryPage, live=None if show_all else True)
+        pages = remote.pages("recoveries", RecoveryPage, live=None if show_all else True)
         found = [recovery for page in pages for recovery in page.recoveries]
     if as_json:
         print_json({"recoveries": found})

@@ -8,6 +8,10 @@ def data_folder() -> str:
     """Return HEADWAY_DATA, or the platform's user data folder. platformdirs is too slow to import in a hook."""
     if chosen := os.environ.get("HEADWAY_DATA"):
         return os.path.abspath(os.path.expanduser(chosen))
+    return default_folder()
+
+
+def default_folder() -> str:
     if sys.platform == "win32":
         base = os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
     elif sys.platform == "darwin":

@@ -11,6 +11,7 @@ from headway.engine.fold import Fold, Seen
 from headway.engine.order import Entry
 from headway.engine.receipt import Work, preferred
 from headway.engine.summary import Summary
+from headway.model.activity import Charges, Span, record_span
 from headway.model.events import (
     COMMAND,
     NEXT_PROMPT,
@@ -22,6 +23,7 @@ from headway.model.events import (
     Instant,
     MonitorBlind,
     RunKey,
+    Usage,
 )
 from headway.model.records import Receipt
 from headway.model.time import Moment
@@ -60,6 +62,11 @@ class RunState:
         self.children: dict[RunState, None] = {}
         self._accounts: dict[str, Work] = {}  # By source. A rewind leaves them, since repeats do not matter to them.
         self._work: Work | None = None
+        self.charges = Charges()
+        self.spans: list[Span] = []  # Unlike the history, they cover all of its time.
+        self.handed_down: object = None  # What its subagents' ledgers last took from it.
+        self._evidence_at = -inf  # As of the last verdict.
+        self._stalled_after: Instant | None = inf  # The progress after which it last got stuck or overspent.
         self._history: list[HistoryEntry] = []
         self._default_window_s = window_s
         self._seen: Seen = {}
@@ -168,6 +175,8 @@ class RunState:
             if isinstance(event := entry.event, _RECEIPT_EVENTS) and not entry.rejected:
                 self._accounts.setdefault(event.source, Work()).add(event)
                 self._work = None
+            elif type(event) is Usage and not entry.rejected:
+                self.charges.add(event)
             self.entries.append(entry)
             if len(self.entries) % CHECKPOINT_EVERY == 0:
                 self._checkpoints.append((self.summary.copy(), len(self._seen)))
@@ -201,6 +210,7 @@ class RunState:
 
     def record_verdict(self, new: Verdict, at: Instant) -> bool:
         """Make this the run's verdict, update the history, and return whether it differs from the last one."""
+        self._record_activity(new, at)
         old = self.latest
         if self.dismissed_at is not None:
             earlier = (entry.verdict.reason for entry in reversed(self.history))
@@ -224,6 +234,17 @@ class RunState:
             self._drop_oldest_repeat()
         return True
 
+    def _record_activity(self, verdict: Verdict, at: Instant) -> None:
+        """Extend the spans. Once the run is stuck or overspends, mark its cost as stalled until it progresses."""
+        summary = self.summary
+        # Evidence that arrives late has its own time, unlike the verdict that it brings.
+        record_span(self.spans, verdict, summary.evidence_at if summary.evidence_at > self._evidence_at else at)
+        self._evidence_at = summary.evidence_at
+        if verdict.state == "stuck" or overspends(summary):
+            self._stalled_after = summary.progress_at
+        is_stalled = self._stalled_after == summary.progress_at
+        self.charges.mark_stalled(summary.spend.usd_since_progress if is_stalled else 0.0)
+
     def _drop_oldest_repeat(self) -> None:
         """Shorten the history by one entry, keeping the first appearance of each reason, and of a lasting trouble."""
         reasons, troubles = set(), set[str]()
@@ -242,6 +263,14 @@ def _seen_until(dismissal: Dismissed | None, at: Instant) -> Instant:
     return dismissal.observed_at - dismissal.quiet_s + _ROUNDING_S if dismissal and dismissal.quiet_s else at
 
 
+def overspends(run: Summary) -> bool:
+    """Return whether the run has spent more since its last progress than its limits allow."""
+    return (limits := run.started) is not None and (
+        run.spend.usd_since_progress > (limits.spend_without_progress_usd or inf)
+        or run.spend.tokens_since_progress > (limits.spend_without_progress_tokens or inf)
+    )
+
+
 def findings(run: RunState) -> list[Finding]:
     """Return the warnings that accompany the run's verdict without changing it."""
     found: list[Finding] = ["tests_removed"] if run.summary.checks and run.summary.tests_removed else []
@@ -256,10 +285,7 @@ def findings(run: RunState) -> list[Finding]:
         found.append("ended_on_failure")
     if receipt and receipt.asks:
         found.append("ended_on_question")
-    if (limits := run.summary.started) and (
-        run.summary.spend.usd_since_progress > (limits.spend_without_progress_usd or inf)
-        or run.summary.spend.tokens_since_progress > (limits.spend_without_progress_tokens or inf)
-    ):
+    if overspends(run.summary):
         found.append("spend_without_progress")
     return found
 

@@ -198,6 +198,8 @@ def detail_of(event: ev.Event) -> str:
             return ", ".join(["asks"] * event.asks + [claim.replace("_", " ") for claim in event.claims])
         case ev.Moved():
             return " ".join(filter(None, (event.project, event.worktree, event.branch)))
+        case ev.Dismissed():
+            return " ".join(filter(None, ("undone" if event.undo else None, event.by and f"by {event.by}")))
         case ev.ClaimRefuted():
             return event.claim
         case ev.Usage():

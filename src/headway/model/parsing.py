@@ -57,6 +57,11 @@ def duration(text: str) -> float:
     return seconds
 
 
+def time_or_age(text: str, now: Instant) -> Instant:
+    """Parse a time, or an age such as `2h` into the time that long before now."""
+    return instant(text) if ":" in text or "-" in text else now - duration(text)
+
+
 @lru_cache(maxsize=1024)
 def snake_case(word: str) -> str:
     return _WORD_BREAK.sub("_", word.strip()).lower()

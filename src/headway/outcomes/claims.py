@@ -19,7 +19,7 @@ from headway.config.values import unknown
 from headway.engine.explain import printable, state_text
 from headway.engine.judge import Judge
 from headway.engine.run import ATTENTION_EXPIRES_S, RunState
-from headway.model.events import CheckResult, ClaimedDone, Event, Instant, OutcomeChecked, RunKey
+from headway.model.events import Acted, CheckResult, ClaimedDone, Event, Instant, OutcomeChecked, RunKey, is_hook
 from headway.model.time import Moment
 from headway.outcomes.binder import FRESH_S, Binder, Binding, checkable_since, is_fresh
 from headway.outcomes.binding import ANOTHER_WORKTREE
@@ -61,7 +61,7 @@ class ClaimChecker:
         self.runner = CheckRunner(pipeline.ingestor.record, call_soon)
         self._pipeline, self._binder = pipeline, binder
         self._commands_ran: WeakKeyDictionary[RunState, list[Period]] = WeakKeyDictionary()
-        self._tried: WeakKeyDictionary[RunState, tuple[str, int, Path | None]] = WeakKeyDictionary()
+        self._tried: WeakKeyDictionary[RunState, tuple[str, object, Path | None]] = WeakKeyDictionary()
 
     def on_verdict(self, run: RunState, judge: Judge, binding: Binding, now: Instant) -> list[Event]:
         """Start or cancel the run's checks. Return the results of those that it is too late to run."""
@@ -76,14 +76,18 @@ class ClaimChecker:
             if _still_stands(run, round.claim, now) and self._tried.get(run, (None, None, folder))[2] == folder:
                 return []
             self._cancel(run)
-        if claim is None or binding.is_wrappers or self._tried.get(run) == (claim.id, summary.steps, folder):
+        work = summary.steps, run.has_receipt
+        if claim is None or binding.is_wrappers or self._tried.get(run) == (claim.id, work, folder):
             return []
-        has_new_folder = run in self._tried and self._tried[run][2] != folder
-        self._tried[run] = claim.id, summary.steps, folder
+        if _is_ahead_of_its_log(run, claim):
+            return []
+        # The same claim is tried again when its folder, or more of the work before it, has become known.
+        knows_more = run in self._tried and (self._tried[run][0] == claim.id or self._tried[run][2] != folder)
+        self._tried[run] = claim.id, work, folder
 
         def is_due(check: Check) -> bool:
             last = summary.checks.get((check.title, SOURCE))
-            return not (last and last.counts) or (has_new_folder and last.event.result == "inconclusive")
+            return not (last and last.counts) or (knows_more and last.event.result == "inconclusive")
 
         due = [
             check for check in binding.task.checks if is_due(check) and (binding.context.guards or not is_manual(check))
@@ -259,6 +263,15 @@ def _start_id(run: RunState, binding: Binding) -> str:
 def _checkable_claim(run: RunState, now: Instant) -> ClaimedDone | None:
     summary = run.summary
     return None if summary.proof or summary.ending or summary.open_waits(Moment(now)) else summary.claim
+
+
+def _is_ahead_of_its_log(run: RunState, claim: ClaimedDone) -> bool:
+    """Return whether a hook made the claim, and the run's work is known only from a log that is not read that far."""
+    if not (is_hook(claim.source) and claim.event_at):
+        return False
+    events = [entry.event for entry in run.entries]
+    sources = {event.source for event in events if isinstance(event, Acted)}
+    return bool(sources) and not any(e.source in sources and (e.event_at or 0) >= claim.event_at for e in events)
 
 
 def _still_stands(run: RunState, claim: ClaimedDone, now: Instant) -> bool:

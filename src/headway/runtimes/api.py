@@ -145,7 +145,10 @@ class Runtime(Protocol):
     name: str
 
     def folders(self) -> list[Path]:
-        """Return the folders to watch for logs, whether or not they exist. A plain file format has none."""
+        """Return the folders to watch for logs, whether or not they exist. A plain file format has none.
+
+        They are watched with all that is in them. Where that is too much, add a method `watched_folders`.
+        """
 
     def log_paths(self, since: Instant) -> Iterable[Path]:
         """Return the files in those folders that have changed since then, or whose process may be alive."""

@@ -268,6 +268,10 @@ class RunBuilder:
         if options.get("note") or options.get("at", self.now) >= self.last_at + HEARTBEATS_APART_S:
             self._add(ev.Heartbeat, options)
 
+    def skip(self, *, record_type: str) -> None:
+        """Count a record of an unknown type. This adds no event."""
+        self._batch.skip(self._source.partition("/")[0], str(record_type))
+
     def mark(self, kind: type[ev.Compacted | ev.ContactFailed | ev.SlotMissed], **options: Unpack[Options]) -> None:
         """Add an event that has no fields of its own."""
         self._add(kind, options)

@@ -102,8 +102,8 @@ class Finding(Struct, frozen=True):
     """One line of `headway doctor`."""
 
     subject: str
-    status: Literal["ok", "absent", "blind", "broken"]
-    """`absent` is normal, since few people use every runtime. `blind` could be improved, and `broken` must be."""
+    status: Literal["ok", "absent", "limit", "blind", "broken"]
+    """`absent` (not used) and `limit` (not seen) are normal. `blind` could be improved, and `broken` must be."""
     detail: str
     mend: str | None = None
     """The command that fixes it."""

@@ -22,7 +22,7 @@ from headway.runtimes.tail import (
     without_bom,
 )
 
-_DATABASE_SUFFIX = ".sqlite"
+_DATABASE_SUFFIX, _DATABASE_MAGIC = ".sqlite", b"SQLite format 3\0"
 _LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".jsonl.zst", _DATABASE_SUFFIX)
 _IGNORED_FOLDERS = frozenset({".git", ".venv", "node_modules", "__pycache__"})
 _HEAD_BYTES = 4096
@@ -54,6 +54,10 @@ class Logs:
     def folders(self) -> list[Path]:
         """Return the folders in which the runtimes keep their logs, whether or not they exist."""
         return [folder for runtime in self.runtimes for folder in runtime.folders()]
+
+    def watched_folders(self) -> list[Path]:
+        """Return the folders in which a change may mean that a log has changed."""
+        return [folder for each in self.runtimes for folder in getattr(each, "watched_folders", each.folders)()]
 
     def log_paths(self, since: ev.Instant) -> list[Path]:
         """Return the files in those folders that have changed since then, or whose process may be alive."""
@@ -146,7 +150,7 @@ class Logs:
 
     def _detect(self, file: File, report_unknown: bool) -> tuple[Runtime, LogKey] | None:
         head, scratch = _head(file.path), BatchBuilder(self._environment)
-        is_database = file.path.suffix == _DATABASE_SUFFIX
+        is_database = file.path.suffix == _DATABASE_SUFFIX or head.startswith(_DATABASE_MAGIC)
         if not is_database and not without_bom(head).strip() and len(head) < _HEAD_BYTES:
             return None
         # A database has no lines to sample, and may hold credentials.

@@ -36,6 +36,8 @@ class ReceiptBuilder:
         self.workspace = Workspace(None, None)
         self.has_history = True
         """Earlier turns came before this run, so a claim may be about their work."""
+        self.is_own_file: Callable[[str], bool] | None = None
+        """Tells the files that the runtime keeps for its agent, such as a plan. Changing those is no edit."""
         self._batch, self._key, self.add_note = batch, key, add_note
         self._number = 0
         self._did_work = False
@@ -150,6 +152,9 @@ class ReceiptBuilder:
 
     def _record(self, actions: list[Action], number: int, at: ev.Instant | None = None) -> ev.Instant | None:
         """Add the actions' events, and return the time that they are dated at."""
+        if is_own := self.is_own_file:
+            kept = ((action, tuple(path for path in action.paths if not is_own(path))) for action in actions)
+            actions = [action._replace(paths=paths) for action, paths in kept if paths or not action.paths]
         if not actions:
             return at
         before, fingerprints = self.workspace.labels, self._batch.environment.fingerprints

@@ -50,6 +50,7 @@ class BoundedReader(ABC):
         for scan in filter(None, (self._paused, self._scan())):
             for _ in scan:
                 records += 1
+                self._batch.records += 1
                 if records >= MAX_BATCH_RECORDS or self._batch.size >= MAX_BATCH_BYTES:
                     self._paused = scan
                     return self._batch.build(has_more=True)

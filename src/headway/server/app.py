@@ -24,6 +24,7 @@ from headway.recovery import repository as recoveries
 from headway.recovery.reconciler import Reconciler
 from headway.recovery.routing import Router
 from headway.recovery.worker import Dispatcher, run_recoveries
+from headway.reporting import keeping
 from headway.runtimes.api import Environment
 from headway.runtimes.processes import is_alive
 from headway.runtimes.registry import load_runtimes
@@ -68,6 +69,7 @@ class Features:
         subscribers.in_transaction["incidents"] = self.incidents.on_verdicts
         subscribers.in_transaction["recoveries"] = self.reconciler.on_verdicts
         subscribers.in_transaction["leader's queue"] = self.contracts.leave_to_leader
+        subscribers.in_transaction["ledgers"] = keeping.on_verdicts
         subscribers.after_commit["checks"] = self.contracts.on_verdicts
         subscribers.after_commit["titles"] = self._follow_aliases
         clock_steps = pipeline.downtime.clock_steps
@@ -139,6 +141,7 @@ class App:
             "contracts": leadership.job(partial(apply_contracts, contracts, is_leader=True), follow),
             "spool": partial(drain_spool, monitor, self.receiver),
             "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
+            "ledgers": leadership.job(partial(keeping.derive_all_missing, monitor)),
             "retention": leadership.job(self._drop_old_history),
             "recoveries": leadership.job(partial(run_recoveries, self.dispatcher)),
         }

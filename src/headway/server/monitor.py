@@ -16,6 +16,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 
 from headway.config import Config
+from headway.install.commands import ServerOptions
 from headway.model.events import Instant
 from headway.server.ingest import IngestQueue
 from headway.server.pipeline import Pipeline
@@ -49,6 +50,7 @@ class Monitor:
         self.titles = pipeline.titles
         """Only for readers on this host, and for channels that ask for them."""
         self.url: str | None = None
+        self.options = ServerOptions(str(data))
         self.is_collector = False
         self.stopping = False
         self._writer = ThreadPoolExecutor(1, "writer")

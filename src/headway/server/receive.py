@@ -122,6 +122,10 @@ async def drain_spool(monitor: Monitor, receiver: EvidenceReceiver) -> None:
             files = waiting[start : start + SPOOLED_FILES_AT_ONCE]
             senders = {path: Sender(_spooled_by(path, private, principals), principals) for path in files}
             await _ingest_files(monitor, receiver, senders)
+        for name in monitor.diagnostics.problems("spool"):
+            files = [folder / "spool" / str(name) for folder in (monitor.data, private)]
+            if not any(path.exists() or path.with_suffix(".bad").exists() for path in files):
+                monitor.diagnostics.clear("spool", name)
         await asyncio.sleep(SPOOL_POLL_S)
 
 

@@ -93,8 +93,8 @@ class Tailer:
                 tail_checkpoint.mark_saved(connection, self._checkpoint)
 
     def folders(self) -> list[Path]:
-        """Return the existing folders in which logs can appear."""
-        return [folder for folder in self._logs.folders() if folder.is_dir()]
+        """Return the existing folders to watch for changes."""
+        return [folder for folder in self._logs.watched_folders() if folder.is_dir()]
 
     def is_reading(self, path: str) -> bool:
         return self._log_of.get(path.removesuffix("-wal").removesuffix("-shm")) in self._open

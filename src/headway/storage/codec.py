@@ -39,7 +39,7 @@ LAYOUTS: dict[type[ev.Event], str] = {
     ev.Resumed: "alias",
     ev.OutcomeChecked: "check result version rubric uncertainty | cause detail tests_removed",
     ev.SlotMissed: "",
-    ev.Dismissed: "",
+    ev.Dismissed: "| by dismissal seen_reason quiet_s undo",
     ev.CheckIgnored: "check",
     ev.Acted: "action result number subjects",
     ev.ClosingMessage: "asks claims has_history number",

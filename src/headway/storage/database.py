@@ -33,6 +33,8 @@ _POSTGRES_SESSION_SETTINGS = {
     "tcp_keepalives_interval": "3",
     "tcp_keepalives_count": "3",
     "idle_in_transaction_session_timeout": "120s",
+    # Compiling a search of the fleet takes several times as long as running it.
+    "jit": "off",
 }
 _MIGRATION_LOCK = 0x4857_0001
 

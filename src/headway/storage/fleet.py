@@ -234,23 +234,6 @@ def named_runs(connection: sa.Connection, keys: Iterable[RunKey], now: Instant) 
     return {run.key: run for run in found}
 
 
-def jobs(connection: sa.Connection) -> list[tuple[str, str | None]]:
-    """Return the name and project of the jobs that have runs, the most recently run first."""
-    query = sa.select(runs.c.job, runs.c.project).where(runs.c.job.is_not(None)).group_by(runs.c.job, runs.c.project)
-    return [
-        (job, project) for job, project in connection.execute(query.order_by(sa.func.max(runs.c.started_at).desc()))
-    ]
-
-
-def latest_of_job(
-    connection: sa.Connection, job: str, project: str | None, now: Instant, limit: int
-) -> list[RunRecord]:
-    """Return a job's latest runs, the oldest first."""
-    query = RUNS.where(runs.c.job == job, runs.c.project == project)
-    query = query.order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(limit)
-    return [record_of(row, now) for row in reversed(connection.execute(query).all())]
-
-
 def count_events(connection: sa.Connection, wanted: event_log.Operations) -> int:
     query = sa.select(sa.func.count()).select_from(events)
     return sum(number for (number,) in select_in(connection, query, events.c.operation_id, wanted))

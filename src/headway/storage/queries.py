@@ -8,9 +8,11 @@ import sqlalchemy as sa
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headway.engine.attention import URGENCY
 from headway.engine.report import Assessment
 from headway.model.events import Instant
 from headway.model.records import FOLLOW_UPS, OperationRecord, RunRecord, Terminal
+from headway.model.verdicts import ON_PERSON
 from headway.storage import key_value
 from headway.storage.database import select_in
 from headway.storage.schema import UNJUDGED, escape_nul, operations, runs
@@ -25,12 +27,15 @@ RUNS = sa.select(
 FOLLOW_UP_RANK = sa.case(
     {name: rank for rank, name in enumerate(FOLLOW_UPS)}, value=runs.c.follow_up, else_=len(FOLLOW_UPS)
 )
+URGENCY_RANK = sa.case((runs.c.reason.in_(ON_PERSON), 1), else_=sa.case(URGENCY, value=runs.c.state, else_=2))
+"""`attention.urgency`, for the database."""
 ROW_IDS = 2**48  # Above any row id.
-Order = Literal["newest", "follow_up"]
+Order = Literal["newest", "follow_up", "urgency"]
 
 _POSITION: dict[Order, sa.ColumnElement[int]] = {
     "newest": runs.c.id,
     "follow_up": (len(FOLLOW_UPS) - sa.cast(FOLLOW_UP_RANK, sa.BigInteger)) * ROW_IDS + runs.c.id,
+    "urgency": sa.cast(sa.case((runs.c.attention, 4 - URGENCY_RANK), else_=0), sa.BigInteger) * ROW_IDS + runs.c.id,
 }
 _YOUR_TURN = sa.and_(runs.c.awaits_prompt, operations.c.alive.is_(True))
 
@@ -74,7 +79,7 @@ def find_runs(
     before: int | None = None,
     order: Order = "newest",
 ) -> Page:
-    """Return a page of runs, the newest first or by follow-up. Pages follow row ids, so new runs do not shift them."""
+    """Return a page of runs, the newest first or by rank. Pages follow row ids, so new runs do not shift them."""
     position = _POSITION[order].label("position")
     query = RUNS.add_columns(position).where(*_conditions(wanted)).order_by(position.desc()).limit(limit + 1)
     rows = connection.execute(query if before is None else query.where(position < before)).all()

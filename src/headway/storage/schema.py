@@ -25,6 +25,11 @@ class Name(sa.TypeDecorator[str]):
         return value and value.replace("\uffff0", "\0").replace("\uffff1", "\uffff")
 
 
+def _where_set(name: str, column: str, *more: str) -> sa.Index:
+    is_set = sa.text(f"{column} is not null")
+    return sa.Index(name, column, *more, sqlite_where=is_set, postgresql_where=is_set)
+
+
 # SQLite assigns row ids only to the type INTEGER, which is 64 bits wide there.
 _Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -83,17 +88,28 @@ runs = sa.Table(
     sa.Column("assessment", sa.LargeBinary, nullable=False),
     sa.Column("follow_up", sa.Text),
     sa.Column("command", Name),
+    sa.Column("since", sa.Double),
+    sa.Column("group_key", sa.Text),
+    sa.Column("dismissal", sa.BigInteger),
+    sa.Column("parent", Name),
+    sa.Column("root_cause", Name),
+    sa.Column("search", Name),
     sa.UniqueConstraint("operation_id", "run", name="runs_once"),
+    _where_set("runs_by_group", "group_key"),
+    _where_set("runs_by_dismissal", "dismissal"),
+    _where_set("runs_by_parent", "parent", "operation_id"),
+    _where_set("runs_by_root_cause", "root_cause", "operation_id"),
+    # SQLite scans this instead of the wide rows. On PostgreSQL it stays empty: long names would not fit in an entry.
+    sa.Index(
+        "runs_searched",
+        *("id", "operation_id", "state", "reason", "follow_up", "dismissal"),
+        *("runtime", "project", "task", "run", "search"),
+        postgresql_where=sa.text("false"),
+    ),
     sa.Index("runs_by_follow_up", "follow_up", "last_evidence_at"),
     sa.Index("runs_by_state", "state", "attention", "operation_id"),
     sa.Index("runs_by_job", "job", "started_at"),
 )
-
-
-def _where_set(name: str, column: str, *more: str) -> sa.Index:
-    is_set = sa.text(f"{column} is not null")
-    return sa.Index(name, column, *more, sqlite_where=is_set, postgresql_where=is_set)
-
 
 _SUMMED = ("ended_at", "began_at", "usd", "unpriced")
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from headway.engine.report import Assessment, Successes, awaits_prompt, is_cleared, latest_successes, succeeded
 from headway.model.events import Instant, RunKey
-from headway.model.records import OperationRecord, Terminal
-from headway.storage import key_value
+from headway.model.records import OperationRecord, Terminal, began
+from headway.storage import key_value, search
 from headway.storage.database import chunks, insert, select_in
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED, ledgers, operations, runs
@@ -91,6 +91,12 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
         "awaits_prompt": awaits_prompt(run),
         "follow_up": run.follow_up,
         "command": run.command,
+        "since": began(run).timestamp(),
+        "group_key": run.group,
+        "dismissal": (run.dismissal.id or 0) if run.dismissal else None,
+        "parent": run.parent,
+        "root_cause": run.root_cause,
+        "search": search.search_text(search.searched_names(run)),
         "runtime": run.runtime,
         "project": run.project,
         "job": run.job,
@@ -102,7 +108,7 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
 
 
 def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """Upsert runs. A run gets a new revision only if its reason, attention or follow-up changed."""
+    """Upsert runs. A run gets a new revision only if its reason, attention, follow-up or question changed."""
     for row, revision in zip(rows, _next_revisions(connection, len(rows)), strict=True):
         row["revision"] = revision
     statement = insert(connection, runs)
@@ -110,6 +116,7 @@ def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     changed = sa.or_(
         runs.c.reason != new.reason, runs.c.attention != new.attention, runs.c.follow_up.is_distinct_from(new.follow_up)
     )
+    changed |= sa.and_(new.attention, runs.c.since != new.since)
     values: dict[str, Any] = {name: new[name] for name in rows[0] if name not in ("operation_id", "run")}
     values["revision"] = sa.case((changed, new.revision), else_=runs.c.revision)
     connection.execute(statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values), rows)
@@ -136,7 +143,16 @@ def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes
         row["attention"] &= not is_cleared(row["started_at"], row["project"], row["state"], latest.get(row["job"], {}))
     flagged = sa.select(runs.c.id, runs.c.job, runs.c.started_at, runs.c.project, runs.c.state).where(runs.c.attention)
     found = select_in(connection, flagged, runs.c.job, successes)
-    if ids := [id for id, job, at, project, state in found if is_cleared(at, project, state, latest[job])]:
+    _clear(connection, [id for id, job, at, project, state in found if is_cleared(at, project, state, latest[job])])
+
+
+def clear_attention(connection: sa.Connection, keys: Iterable[RunKey]) -> None:
+    """Take runs out of attention until they are next saved."""
+    _clear(connection, search.row_ids(connection, keys))
+
+
+def _clear(connection: sa.Connection, ids: list[int]) -> None:
+    if ids:
         revisions = zip(ids, _next_revisions(connection, len(ids)), strict=True)
         changes = [{"row": id, "attention": False, "revision": revision} for id, revision in revisions]
         connection.execute(runs.update().where(runs.c.id == sa.bindparam("row")), changes)

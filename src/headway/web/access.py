@@ -172,12 +172,17 @@ def authenticator_of(request: Connection) -> Authenticator:
 async def visible_titles(request: Connection) -> Titles:
     """Return the titles that the caller may see: all for the server's own account, and none for anyone else."""
     monitor: Monitor = request.app.state["monitor"]
+    return monitor.titles if await is_owner(request) else Titles()
+
+
+async def is_owner(request: Connection) -> bool:
+    """Return whether the caller is the server's own account, which may see titles and local paths."""
+    monitor: Monitor = request.app.state["monitor"]
     # Replicas share their login sessions, so there a cookie does not show whose credential opened it.
     has_own_credential = principal_of(request) in (LOCAL_OPERATOR, LOCAL_VERIFIER) and (
         request.headers.get("authorization", "").strip().lower().startswith("bearer") or not monitor.database.is_shared
     )
-    is_owner = has_own_credential or await authenticator_of(request).by_account(request) is OWN_ACCOUNT
-    return monitor.titles if is_owner else Titles()
+    return has_own_credential or await authenticator_of(request).by_account(request) is OWN_ACCOUNT
 
 
 async def is_writer_of(request: Connection, key: RunKey) -> bool:

@@ -18,9 +18,9 @@ from headway.server.ingest import release_frames
 from headway.storage.database import StoreUnavailable
 from headway.web import access
 from headway.web.access import ANYONE, APPROVE, COUNT, LOG_IN, READ, SEND, TRIAGE, VERIFY, needs
-from headway.web.api import health, incidents, ingest, login, recoveries, report, runs
+from headway.web.api import dismissals, health, incidents, ingest, login, recoveries, report, runs
 from headway.web.bodies import AnyRequest, plain_cause
-from headway.web.pages import PAGES, STATIC_FILES
+from headway.web.pages import PAGES, STATIC_FILES, rendering
 from headway.web.pages.rendering import compile_templates
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,8 @@ ROUTES: list[ControllerRouterHandler] = [
     *needs(READ, incidents.list_incidents, incidents.get_incident),
     *needs(READ, health.get_stats, health.get_sources, *PAGES),
     *needs(COUNT, health.metrics),
-    *needs(TRIAGE, runs.dismiss_run, incidents.acknowledge, incidents.snooze, incidents.dismiss_incident),
+    *needs(TRIAGE, incidents.acknowledge, incidents.snooze, dismissals.dismiss_incident),
+    *needs(TRIAGE, dismissals.dismiss_run, dismissals.dismiss_runs, dismissals.undismiss_runs),
     *needs(READ, recoveries.list_recoveries, recoveries.get_recovery),
     *needs(SEND, recoveries.fetch_inbox, recoveries.acknowledge_message),
     *needs(APPROVE, recoveries.approve, recoveries.reject),
@@ -75,11 +76,12 @@ async def _titles(request: AnyRequest) -> Titles:
     return await access.visible_titles(request)
 
 
-def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, object]]:
+def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, object]] | rendering.Html:
+    is_browser = request.method == "GET" and "text/html" in request.headers.get("accept", "")
     headers: dict[str, str] | None = {"Retry-After": "1"}
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
-        if status == 401 and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        if status == 401 and is_browser:
             query = request.scope["query_string"].decode("latin-1")
             asked = request.scope["raw_path"].decode("latin-1").partition("?")[0] + (query and f"?{query}")
             status, headers = 303, {"Location": f"/login?{urlencode({'next': asked})}"}
@@ -91,4 +93,6 @@ def _error_reply(request: AnyRequest, error: Exception) -> Response[dict[str, ob
         _log.error("A request failed", exc_info=error)
         status, detail, headers = 500, "Headway failed on this request; its log says where", None
     release_frames(error)
+    if is_browser and status >= 400 and not request.scope["path"].startswith(("/api/", "/v1/")):
+        return rendering.error_page(status, detail)
     return Response({"status_code": status, "detail": detail}, status_code=status, headers=headers)

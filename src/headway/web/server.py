@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import socket
 import ssl
@@ -17,7 +18,8 @@ import uvicorn
 
 from headway.auth import tokens
 from headway.cluster.forwarder import Upstream
-from headway.config import Config
+from headway.config import Config, default_path
+from headway.install.commands import ServerOptions
 from headway.server.app import App
 from headway.server.monitor import Monitor
 from headway.storage.database import StoreUnavailable
@@ -76,6 +78,7 @@ def serve(
             mark_database_kind(data, is_shared=monitor.database.is_shared)
             if require_token := options.require_token or not is_loopback(host):
                 _require_a_token(monitor, "with --require-token" if is_loopback(host) else "beyond loopback")
+            monitor.options = _options_of(host, listener.getsockname()[1], data, config_path, options)
             app = create_app(parts, require_token=require_token)
             if grpc:
                 parts.jobs["OTLP/gRPC"] = partial(grpc.serve, app)
@@ -105,6 +108,17 @@ def serve(
         _tune_interpreter()
         on_ready(url, grpc.address if grpc else None)
         server.run([listener])
+
+
+def _options_of(host: str, port: int, data: Path, config_path: Path, options: ListenOptions) -> ServerOptions:
+    is_default = config_path == default_path() and not os.environ.get("HEADWAY_CONFIG")
+    others = {
+        "--require-token": options.require_token and is_loopback(host),
+        "--tls-cert": options.certificate,
+        "--grpc-port": options.grpc_port is not None,
+    }
+    config = None if is_default else str(config_path.absolute())
+    return ServerOptions(str(data), config, host, port, [name for name, is_given in others.items() if is_given])
 
 
 def _grpc_port(host: str, http_port: int, options: ListenOptions) -> "GrpcPort | None":

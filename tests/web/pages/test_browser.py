@@ -191,7 +191,9 @@ GREEN_THINGS = """() => [...document.querySelectorAll('body *')].filter((element
 def test_an_empty_fleet_teaches_and_a_lost_server_stops_showing_green(page, server):
     visit(page, server, "/")
     expect(page.locator("#welcome")).to_contain_text(f"OTEL_EXPORTER_OTLP_ENDPOINT={server.url}")
-    expect(page.locator("#welcome")).to_contain_text("without setup: claude-code, codex, openclaw.")
+    expect(page.locator("#welcome")).to_contain_text(
+        "without setup: claude-code, codex, copilot-cli, gemini-cli, openclaw."
+    )
     expect(page.locator("#welcome")).to_contain_text("headway connect claude-code")
     send_stories(server, Story().start("first"))
     expect(page.get_by_text("Nothing needs you")).to_be_visible(timeout=FOLLOWS_WITHIN_MS)

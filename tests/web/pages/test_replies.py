@@ -12,8 +12,8 @@ from tests.story import Story, time_at
 from tests.web.pages.stories import send_stories
 
 
-def text_of(server, path, status=200):
-    reply = server.http.get(path)
+def text_of(server, path, status=200, headers=None):
+    reply = server.http.get(path, headers=headers)
     assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8")
     assert "default-src 'none'; script-src 'self'" in reply.headers["content-security-policy"]
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", reply.text)).split())
@@ -64,19 +64,22 @@ def test_gaps_and_clock_inversions_are_shown_with_what_is_missing(site):
 def test_schedules_list_declared_tasks_and_jobs_that_only_runs_name(site):
     send_stories(site, *(Story(f"cron-{n}").at(n).start("run", job="digest").fails() for n in range(2)), now="1m")
     text = text_of(site, "/schedules")
-    assert re.search(r"No run yet nightly 0 2 1 1 \* UTC · grace 5m next in \d", text)
+    assert re.search(r"No run yet nightly 0 2 1 1 \* UTC · grace 5m next Jan 1, 02:00 \(in \d", text)
     assert "Failed digest no schedule in headway.toml" in text
     assert site.http.get("/schedules").text.count('class="failed"') >= 2
 
 
-def test_sources_show_a_failing_channel_and_no_absolute_path(tmp_path, monkeypatch):
+def test_sources_show_a_failing_channel_and_no_absolute_path_to_other_accounts(tmp_path, monkeypatch):
     config = tmp_path / "headway.toml"
     config.write_text('[[notify]]\nname = "pager"\nurl = "${UNSET_PAGER_URL}"\n[[task]]\nname = "own"\n')
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "some where" / "codex"))
+    viewer = live.bearer(live.make_token(tmp_path / "data", "colleague", "viewer")) | {"X-Forwarded-For": "192.0.2.1"}
     with live.Server(tmp_path / "data", "--config", config) as server:
         send_stories(server, Story().start("run", trace_id="abc123").fails())
         live.until(lambda: "alerts to pager are failing" in text_of(server, "/sources"))
-        text = text_of(server, "/sources")
+        assert str(tmp_path) not in server.http.get("/api/v1/sources", headers=viewer).text
+        text = text_of(server, "/sources", headers=viewer)
+        assert "headway doctor gives the command" in text
         assert "1 task: own." in text
         assert "~/.claude/projects does not exist" in text
         assert not any(str(folder) in text for folder in (tmp_path, Path.home()))

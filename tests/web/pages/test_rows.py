@@ -210,12 +210,6 @@ def test_a_title_finds_its_own_run_and_not_its_namesakes(stepped):
     assert [(row.lead.key, row.nested) for row in found["finished"].rows] == [(("b", "2"), []), (("a", "1"), [])]
 
 
-def test_a_jobs_latest_runs_come_oldest_first(stepped):
-    stepped.know(*(Story(f"op-{n}").at(n).start(f"night-{n}", job="backup") for n in (2, 0, 1)))
-    assert stepped.query(fleet.jobs) == [("backup", None)]
-    assert runs_of(stepped.query(fleet.latest_of_job, "backup", None, stepped.now, 2)) == ["night-1", "night-2"]
-
-
 def test_follow_ups_are_ranked_and_then_latest_first_in_whatever_order_they_were_stored(stepped):
     for story in lunch_break():
         stepped.know(story, at="20m")

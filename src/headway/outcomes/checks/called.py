@@ -2,7 +2,7 @@
 
 from headway.config.checks import CalledCheck
 from headway.engine.run import RunState
-from headway.model.events import ToolFinished, ToolStarted
+from headway.model.events import ToolFinished, ToolStarted, is_hook
 from headway.outcomes.context import CannotTellError, CheckContext, CheckReport, failed, passed
 from headway.outcomes.matching import like
 from headway.outcomes.workspace.parties import family
@@ -21,7 +21,9 @@ def calls_of(run: RunState) -> dict[str, bool | None] | None:
             # Of two reports of one call, a failure is believed.
             known = results.get(key := (event.run, event.call))
             results[key] = known if known is False or event.ok is None else event.ok
-    if run.summary.is_wrapped and not (results or run.has_receipt):
+    sources = run.summary.own_sources
+    may_hide_calls = run.summary.is_wrapped or (sources and all(map(is_hook, sources)))
+    if may_hide_calls and not (results or run.has_receipt):
         return None
     ranked = sorted(results.items(), key=lambda item: _BEST_LAST.index(item[1]))
     return {tools.get(call, ""): ok for call, ok in ranked}

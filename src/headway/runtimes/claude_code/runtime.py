@@ -58,7 +58,9 @@ class ClaudeCodeRuntime:
         """Return the conversation's id, or an empty key for a file that holds only titles and the like."""
         for record in sample.records:
             session, kind = record.get("sessionId"), str(record.get("type"))
-            if isinstance(session, str) and (kind in CONVERSATION_TYPES or "pid" in record or "parentUuid" in record):
+            # Other programs log prompts under the same keys, but as plain text.
+            is_row = kind in CONVERSATION_TYPES and not isinstance(record.get("message"), str)
+            if isinstance(session, str) and (is_row or "pid" in record or "parentUuid" in record):
                 return session
         if sample.is_whole and sample.records and all(str(r.get("type")) in BOOKKEEPING_TYPES for r in sample.records):
             return ""

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from headway.runtimes.api import File
-from headway.runtimes.openclaw.database import StoreError, open_database
+from headway.runtimes.database import StoreError, open_database
 from headway.runtimes.openclaw.layout import AGENT_DATABASE, CONFIGURATION, STATE_DATABASE, absolute, agent_of
 from headway.runtimes.tail import signature
 

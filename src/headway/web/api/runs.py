@@ -17,7 +17,7 @@ from headway.engine.aliases import by_true_operation
 from headway.engine.timeline import Timeline, timeline_of
 from headway.engine.titles import Titles
 from headway.model.events import CheckResult
-from headway.model.parsing import duration, instant, quoted
+from headway.model.parsing import quoted, time_or_age
 from headway.model.records import Checked, FollowUp, OperationRecord, RunRecord, Verification
 from headway.model.verdicts import State
 from headway.outcomes.claims import CannotVerifyError
@@ -76,7 +76,7 @@ async def list_runs(
 
 def _cutoff(since: str, now: float) -> float:
     try:
-        return instant(since) if ":" in since or "-" in since else now - duration(since)
+        return time_or_age(since, now)
     except ValueError as error:
         raise http_error(400, f"`since`: {error}") from None
 

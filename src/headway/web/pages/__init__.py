@@ -11,6 +11,8 @@ from msgspec import Struct
 from headway.server import clock
 from headway.server.monitor import Monitor
 from headway.storage import key_value
+from headway.web.access import reader_of
+from headway.web.bodies import AnyRequest
 from headway.web.pages import fleet, history, incidents, operation, run, schedules, sources
 
 
@@ -19,13 +21,16 @@ class Pulse(Struct, frozen=True):
     revision: int
     fault: str | None
     """Why verdicts may be out of date although the server answers."""
+    user: str | None
+    """Who is logged in."""
 
 
 @get("/pulse", include_in_schema=False)
-async def pulse(monitor: NamedDependency[Monitor]) -> Response[Pulse]:
+async def pulse(request: AnyRequest, monitor: NamedDependency[Monitor]) -> Response[Pulse]:
     """Tell a page whether to refresh. Pages poll, because a browser allows only six open streams to one host."""
     revision = await monitor.query(key_value.read_counter, "revision")
-    return Response(Pulse(clock.now(), revision, monitor.store_fault), headers={"Cache-Control": "no-store"})
+    user = (await reader_of(request)).logged_in_as
+    return Response(Pulse(clock.now(), revision, monitor.store_fault, user), headers={"Cache-Control": "no-store"})
 
 
 def _add_headers(response: Any) -> Any:

@@ -22,6 +22,7 @@ from headway.storage.search import ASKING, FleetFilter
 from headway.web.access import reader_of
 from headway.web.bodies import AnyRequest, http_error
 from headway.web.pages import rendering, rows
+from headway.web.pages.offers import offer_for
 
 MAX_SEARCH_WORDS = 16
 MAX_PAGE = 10_000
@@ -55,6 +56,7 @@ async def fleet_page(
     context = await monitor.query(_load, only, FleetFilter(words=words, titles={}, **labels), titles, page)
     filters = {name: value for name, value in {"q": q.strip(), **labels}.items() if value}
     context |= {"filters": filters, "only": only, "page": page, "address": str(request.base_url).rstrip("/")}
+    context["offer"] = await offer_for(request, monitor)
     return await rendering.page(monitor, "fleet.html", titles=titles, reader=await reader_of(request), **context)
 
 

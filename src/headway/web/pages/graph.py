@@ -12,7 +12,7 @@ from headway.engine.explain import short_id
 from headway.engine.graphs import strongly_connected_components
 from headway.model.events import RunKey
 from headway.model.records import EdgeRecord, OperationRecord, RunRecord
-from headway.recovery.deadlock import blocker_of, deadlocks, edge_to_break, waiter_of
+from headway.recovery.deadlock import blocker_of, deadlocks, waiter_of, waits_to_break
 from headway.server import clock
 from headway.storage import fleet, urgency
 from headway.web.pages import labels
@@ -99,7 +99,7 @@ def build(connection: sa.Connection, operations: Sequence[OperationRecord]) -> G
     if not (edges := [edge for operation in operations for edge in operation.edges]):
         return None
     cycles, now = deadlocks(operations), clock.now()
-    breaks = [edge for cycle in cycles[:MAX_EDGES] if (edge := edge_to_break(cycle.edges))]
+    breaks = [edge for edge in waits_to_break(connection, cycles[:MAX_EDGES]) if edge]
     in_cycles = [edge for cycle in cycles for edge in cycle.edges]
     others = _by_urgency(edges, urgency.in_trouble(connection, [operation.operation for operation in operations]))
     drawn = list(dict.fromkeys([*breaks, *in_cycles, *others]))[:MAX_EDGES]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 DEMO_MARKER = "demo"
 """If the data folder has a file of this name, every page says that it is a demo."""
+COMPILE_AFTER_S = 10.0
 
 Html = Response[str]
 
@@ -50,6 +51,12 @@ def error_page(status: int, detail: str) -> Html:
     shared = {"now": as_datetime(clock.now()), "is_demo": False, "fault": None}
     text = _environment().get_template("error.html").render(shared, status=status, detail=detail)
     return Response(text, status_code=status, media_type="text/html", headers=_HEADERS)
+
+
+async def compile_templates() -> None:
+    """Compile every template once the server has settled, since that takes as long as answering a page."""
+    await asyncio.sleep(COMPILE_AFTER_S)
+    await asyncio.to_thread(lambda: list(map(_environment().get_template, _environment().list_templates())))
 
 
 @cache

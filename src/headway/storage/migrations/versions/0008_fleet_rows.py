@@ -16,7 +16,7 @@ from headway.storage.schema import Name
 from headway.storage.search import search_text
 
 revision = "0008"
-down_revision = "0006"
+down_revision = "0007"
 
 _ROWS_AT_ONCE = 2000
 _OLD = ("id", "operation_id", "assessment", "attention")

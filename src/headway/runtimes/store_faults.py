@@ -41,6 +41,7 @@ class StoreFaults:
         if version_fault:
             self._record(file, Fault(version_fault, is_transient=False, has_grace=False))
         elif fault := self.by_file.pop(file, None):
+            self._batch.withdraw(file, fault.cause)
             for run, awaited in fault.marked.items():
                 run.heartbeat(id=awaited, at=run.last_at, note=True)
 
@@ -50,6 +51,7 @@ class StoreFaults:
             return
         self._batch.report(file, None, fault.cause)
         if known:
+            self._batch.withdraw(file, known.cause)
             fault.since, fault.marked = known.since, known.marked
         self.by_file[file] = fault
 

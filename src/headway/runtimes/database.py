@@ -1,11 +1,14 @@
-"""Read one of OpenClaw's SQLite databases while its gateway writes to it.
+"""Read another program's SQLite database while it writes to it, and leave its folder as it is.
 
-The same files hold credentials, so every query names its table and columns.
+Such files also hold credentials, so every query names its table and columns.
 """
 
+import shutil
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from headway.runtimes.api import File
@@ -62,7 +65,9 @@ def open_database(file: File) -> Iterator[Database]:
     import sqlite3
 
     try:
-        with closing(sqlite3.connect(_read_only_uri(file), uri=True, timeout=_LOCK_WAIT_S)) as connection:
+        with ExitStack() as cleanup:
+            uri = _read_only_uri(file, cleanup)
+            connection = cleanup.enter_context(closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_S)))
             connection.text_factory = lambda text: text.decode(errors="replace")
             connection.execute("BEGIN")
             database = Database(connection)
@@ -72,15 +77,27 @@ def open_database(file: File) -> Iterator[Database]:
     except OSError as error:
         raise StoreError((error.strerror or "it cannot be opened").lower()) from None
     except sqlite3.Error as error:
-        if "locked" in str(error):
-            raise StoreError("it is locked by another program") from None
-        raise StoreError(f"it is damaged, half written or in an unknown layout ({error})") from None
+        raise store_error(error) from None
 
 
-def _read_only_uri(file: File) -> str:
+def store_error(error: Exception) -> StoreError:
+    """Describe one of SQLite's errors."""
+    if "locked" in str(error):
+        return StoreError("it is locked by another program")
+    return StoreError(f"it is damaged, half written or in an unknown layout ({error})")
+
+
+def _read_only_uri(file: File, cleanup: ExitStack) -> str:
     path = file.path.resolve()
     with path.open("rb") as stream:
         writes_ahead = stream.read(_JOURNAL_BYTE + 1)[_JOURNAL_BYTE:] == _WRITE_AHEAD
-    # With no log beside it, nobody has it open. Even a reader would create one, and leave it in the user's folder.
-    is_closed = writes_ahead and not path.with_name(f"{path.name}-wal").exists()
-    return f"{path.as_uri()}?mode=ro" + ("&immutable=1" if is_closed else "")
+    log = signature(Path(f"{path}-wal"))
+    if not writes_ahead or (log and signature(Path(f"{path}-shm"))):
+        return f"{path.as_uri()}?mode=ro"
+    # Nobody has it open. Even a reader would create the missing log or index, and leave it in the user's folder.
+    if not (log and log[1]):
+        return f"{path.as_uri()}?mode=ro&immutable=1"
+    copy = Path(cleanup.enter_context(TemporaryDirectory(prefix="headway-")), path.name)
+    for suffix in ("-wal", ""):
+        shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+    return f"{copy.as_uri()}?mode=ro"
