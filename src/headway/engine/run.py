@@ -11,16 +11,19 @@ from headway.engine.fold import Fold, Seen
 from headway.engine.order import Entry
 from headway.engine.receipt import Work, preferred
 from headway.engine.summary import Summary
+from headway.model.activity import Charges, Span, record_span
 from headway.model.events import (
     COMMAND,
     NEXT_PROMPT,
     Acted,
     Claim,
     ClosingMessage,
+    Dismissed,
     Event,
     Instant,
     MonitorBlind,
     RunKey,
+    Usage,
 )
 from headway.model.records import Receipt
 from headway.model.time import Moment
@@ -30,6 +33,7 @@ CHECKPOINT_EVERY = 128
 MAX_HISTORY = 100
 ATTENTION_EXPIRES_S = 24 * 3600.0
 
+_ROUNDING_S = 0.001
 _RECEIPT_EVENTS = (Acted, ClosingMessage)
 # A person who attends a run sees these for themselves.
 _UNSEEN_FINDINGS = frozenset({"ended_on_failure", "ended_on_question", "tests_removed"})
@@ -51,11 +55,18 @@ class RunState:
         self.due: Instant = inf  # No later than when time alone could change `own`.
         self.root_cause: RunState | None = None
         self.dismissed_at: Instant | None = None  # When a person dismissed the verdict, or moved on from it.
+        self.dismissal: Dismissed | None = None  # The event, if they dismissed it.
+        self.restored_at: Instant | None = None  # When they last took a dismissal back.
         self.latest: HistoryEntry | None = None  # The last recorded verdict.
         self.parent: RunState | None = None
         self.children: dict[RunState, None] = {}
         self._accounts: dict[str, Work] = {}  # By source. A rewind leaves them, since repeats do not matter to them.
         self._work: Work | None = None
+        self.charges = Charges()
+        self.spans: list[Span] = []  # Unlike the history, they cover all of its time.
+        self.handed_down: object = None  # What its subagents' ledgers last took from it.
+        self._evidence_at = -inf  # As of the last verdict.
+        self._stalled_after: Instant | None = inf  # The progress after which it last got stuck or overspent.
         self._history: list[HistoryEntry] = []
         self._default_window_s = window_s
         self._seen: Seen = {}
@@ -83,6 +94,26 @@ class RunState:
         """When the verdict began. Consecutive `working` verdicts count as one."""
         working = list(takewhile(lambda entry: entry.verdict.state == "working", reversed(self._history)))
         return (working or self._history)[-1].at
+
+    @property
+    def condition_since(self) -> Instant:
+        """When its present condition began: the question that it asks, or its state, leaving out flickers."""
+        verdict = self.verdict
+        if verdict.needs_person:
+            asked = (wait.since for wait in self.summary.waits.values() if wait.event.needs_person)
+            return min(asked, default=self.since)
+        return self.since if verdict.state == "working" else self._first_of_condition().at
+
+    def _first_of_condition(self) -> HistoryEntry:
+        verdict, first, is_unbroken = self.verdict, self._history[-1], True
+        clear_at = attention.last_clear_at(self.summary, verdict)
+        for entry in takewhile(lambda entry: entry.at >= clear_at, reversed(self._history)):
+            is_alike = entry.verdict.state == verdict.state and not entry.verdict.needs_person
+            is_unbroken &= is_alike
+            # Doubts have many causes, so an earlier one counts only if it is the same or led straight to this.
+            if is_alike and (verdict.state != "uncertain" or is_unbroken or entry.verdict.reason == verdict.reason):
+                first = entry
+        return first
 
     @property
     def work(self) -> Work | None:
@@ -144,6 +175,8 @@ class RunState:
             if isinstance(event := entry.event, _RECEIPT_EVENTS) and not entry.rejected:
                 self._accounts.setdefault(event.source, Work()).add(event)
                 self._work = None
+            elif type(event) is Usage and not entry.rejected:
+                self.charges.add(event)
             self.entries.append(entry)
             if len(self.entries) % CHECKPOINT_EVERY == 0:
                 self._checkpoints.append((self.summary.copy(), len(self._seen)))
@@ -165,13 +198,25 @@ class RunState:
             self._seen.clear()
         return again
 
+    def dismiss(self, event: Dismissed, at: Instant) -> None:
+        """Apply a dismissal or its undoing. In a replay, late evidence may have changed the verdict that was seen."""
+        if event.undo:
+            if self.dismissal:
+                self.dismissed_at, self.dismissal, self.restored_at = None, None, at
+            return
+        seen = [event.seen_reason or self.verdict.reason]
+        if not attention.ends_dismissal(self.summary, self.verdict, seen, at, _seen_until(event, at)):
+            self.dismissed_at, self.dismissal = at, event
+
     def record_verdict(self, new: Verdict, at: Instant) -> bool:
         """Make this the run's verdict, update the history, and return whether it differs from the last one."""
+        self._record_activity(new, at)
         old = self.latest
         if self.dismissed_at is not None:
             earlier = (entry.verdict.reason for entry in reversed(self.history))
-            if attention.ends_dismissal(self.summary, new, earlier, self.dismissed_at):
-                self.dismissed_at = old = None
+            seen_until = _seen_until(self.dismissal, self.dismissed_at)
+            if attention.ends_dismissal(self.summary, new, earlier, self.dismissed_at, seen_until):
+                self.dismissed_at = self.dismissal = old = None
         if old and old.verdict == new:
             return False
         if old and old.verdict.reason == new.reason:
@@ -189,14 +234,41 @@ class RunState:
             self._drop_oldest_repeat()
         return True
 
+    def _record_activity(self, verdict: Verdict, at: Instant) -> None:
+        """Extend the spans. Once the run is stuck or overspends, mark its cost as stalled until it progresses."""
+        summary = self.summary
+        # Evidence that arrives late has its own time, unlike the verdict that it brings.
+        record_span(self.spans, verdict, summary.evidence_at if summary.evidence_at > self._evidence_at else at)
+        self._evidence_at = summary.evidence_at
+        if verdict.state == "stuck" or overspends(summary):
+            self._stalled_after = summary.progress_at
+        is_stalled = self._stalled_after == summary.progress_at
+        self.charges.mark_stalled(summary.spend.usd_since_progress if is_stalled else 0.0)
+
     def _drop_oldest_repeat(self) -> None:
-        """Shorten the history by one entry, keeping the first appearance of each reason."""
-        reasons = set()
+        """Shorten the history by one entry, keeping the first appearance of each reason, and of a lasting trouble."""
+        reasons, troubles = set(), set[str]()
         for index, entry in enumerate(self._history):
-            if entry.verdict.reason in reasons:
+            verdict = entry.verdict
+            is_lasting = verdict.state != "working" and entry.at >= attention.last_clear_at(self.summary, verdict)
+            if is_lasting and verdict.reason not in troubles:
+                troubles.add(verdict.reason)
+            elif verdict.reason in reasons:
                 del self._history[index]
                 return
-            reasons.add(entry.verdict.reason)
+            reasons.add(verdict.reason)
+
+
+def _seen_until(dismissal: Dismissed | None, at: Instant) -> Instant:
+    return dismissal.observed_at - dismissal.quiet_s + _ROUNDING_S if dismissal and dismissal.quiet_s else at
+
+
+def overspends(run: Summary) -> bool:
+    """Return whether the run has spent more since its last progress than its limits allow."""
+    return (limits := run.started) is not None and (
+        run.spend.usd_since_progress > (limits.spend_without_progress_usd or inf)
+        or run.spend.tokens_since_progress > (limits.spend_without_progress_tokens or inf)
+    )
 
 
 def findings(run: RunState) -> list[Finding]:
@@ -213,10 +285,7 @@ def findings(run: RunState) -> list[Finding]:
         found.append("ended_on_failure")
     if receipt and receipt.asks:
         found.append("ended_on_question")
-    if (limits := run.summary.started) and (
-        run.summary.spend.usd_since_progress > (limits.spend_without_progress_usd or inf)
-        or run.summary.spend.tokens_since_progress > (limits.spend_without_progress_tokens or inf)
-    ):
+    if overspends(run.summary):
         found.append("spend_without_progress")
     return found
 

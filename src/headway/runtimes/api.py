@@ -67,6 +67,10 @@ class Batch:
     """A later `settle` may add events even if the log does not change."""
     titles: dict[tuple[str, str], str] = field(default_factory=dict)
     """By operation and run. They are content: they never enter an event."""
+    records: int = 0
+    """The number of records read, known or not, if the reader counts them."""
+    withdrawn: list[Problem] = field(default_factory=list)
+    """Problems of earlier batches that are over, such as a database that is no longer locked."""
 
     def extend(self, later: "Batch") -> None:
         """Add a later batch to this one."""
@@ -79,6 +83,8 @@ class Batch:
             self.terminals[operation] = max(new, old, key=lambda each: (bool(each.resume), bool(each.pid)))
         self.folders |= later.folders
         self.titles |= later.titles
+        self.records += later.records
+        self.withdrawn += later.withdrawn
         self.latest, self.size = max(self.latest, later.latest), self.size + later.size
         self.has_more, self.unsettled = later.has_more, self.unsettled or later.unsettled
 
@@ -93,6 +99,10 @@ class BatchBuilder(Batch):
     def report(self, file: File, line: int | None, cause: str) -> None:
         self.problems.append(Problem(file.name, line, cause))
 
+    def withdraw(self, file: File, cause: str) -> None:
+        """Say that a problem which was reported for the whole file is over."""
+        self.withdrawn.append(Problem(file.name, None, cause))
+
     def skip(self, runtime: str, record_type: str) -> None:
         self.skipped[f"{runtime} {record_type[:64] or '(no type)'}"] += 1
 
@@ -102,7 +112,7 @@ class BatchBuilder(Batch):
     def build(self, *, has_more: bool = False, unsettled: bool = False) -> Batch:
         """Return all that was collected, and start an empty batch."""
         found = self.events, self.problems, self.skipped, self.terminals, self.folders, self.latest, self.size
-        batch = Batch(*found, has_more, unsettled, self.titles)
+        batch = Batch(*found, has_more, unsettled, self.titles, self.records, self.withdrawn)
         super().__init__()
         return batch
 
@@ -139,7 +149,10 @@ class Runtime(Protocol):
     name: str
 
     def folders(self) -> list[Path]:
-        """Return the folders to watch for logs, whether or not they exist. A plain file format has none."""
+        """Return the folders to watch for logs, whether or not they exist. A plain file format has none.
+
+        They are watched with all that is in them. Where that is too much, add a method `watched_folders`.
+        """
 
     def log_paths(self, since: Instant) -> Iterable[Path]:
         """Return the files in those folders that have changed since then, or whose process may be alive."""

@@ -25,6 +25,11 @@ class Name(sa.TypeDecorator[str]):
         return value and value.replace("\uffff0", "\0").replace("\uffff1", "\uffff")
 
 
+def _where_set(name: str, column: str, *more: str) -> sa.Index:
+    is_set = sa.text(f"{column} is not null")
+    return sa.Index(name, column, *more, sqlite_where=is_set, postgresql_where=is_set)
+
+
 # SQLite assigns row ids only to the type INTEGER, which is 64 bits wide there.
 _Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -83,10 +88,66 @@ runs = sa.Table(
     sa.Column("assessment", sa.LargeBinary, nullable=False),
     sa.Column("follow_up", sa.Text),
     sa.Column("command", Name),
+    sa.Column("since", sa.Double),
+    sa.Column("group_key", sa.Text),
+    sa.Column("dismissal", sa.BigInteger),
+    sa.Column("parent", Name),
+    sa.Column("root_cause", Name),
+    sa.Column("search", Name),
     sa.UniqueConstraint("operation_id", "run", name="runs_once"),
+    _where_set("runs_by_group", "group_key"),
+    _where_set("runs_by_dismissal", "dismissal"),
+    _where_set("runs_by_parent", "parent", "operation_id"),
+    _where_set("runs_by_root_cause", "root_cause", "operation_id"),
+    # SQLite scans this instead of the wide rows. On PostgreSQL it stays empty: long names would not fit in an entry.
+    sa.Index(
+        "runs_searched",
+        *("id", "operation_id", "state", "reason", "follow_up", "dismissal"),
+        *("runtime", "project", "task", "run", "search"),
+        postgresql_where=sa.text("false"),
+    ),
     sa.Index("runs_by_follow_up", "follow_up", "last_evidence_at"),
     sa.Index("runs_by_state", "state", "attention", "operation_id"),
     sa.Index("runs_by_job", "job", "started_at"),
+)
+
+_SUMMED = ("ended_at", "began_at", "usd", "unpriced")
+
+# It has a row for each of `runs`. It is kept apart so that reports scan narrow rows.
+ledgers = sa.Table(
+    "ledgers",
+    metadata,
+    sa.Column("operation_id", sa.BigInteger, primary_key=True),
+    sa.Column("run", Name, primary_key=True),
+    sa.Column("agent", Name, nullable=False),
+    sa.Column("runtime", Name),
+    sa.Column("project", Name),
+    sa.Column("task", Name),
+    sa.Column("job", Name),
+    sa.Column("owner", Name),
+    sa.Column("model", Name),
+    sa.Column("has_several_models", sa.Boolean, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("outcome", sa.LargeBinary, nullable=False),
+    sa.Column("began_at", sa.Double, nullable=False),
+    sa.Column("ended_at", sa.Double, nullable=False),
+    sa.Column("usd", sa.Double, nullable=False),
+    sa.Column("stalled_usd", sa.Double, nullable=False),
+    sa.Column("family_usd", sa.Double, nullable=False),
+    sa.Column("unpriced", sa.BigInteger, nullable=False),
+    sa.Column("family_unpriced", sa.BigInteger, nullable=False),
+    sa.Column("waited_until", sa.Double),
+    sa.Column("concern", sa.Text),
+    sa.Column("series", sa.BigInteger),
+    sa.Column("sample", sa.LargeBinary),
+    sa.Column("charges", sa.LargeBinary, nullable=False),
+    sa.Column("spans", sa.LargeBinary, nullable=False),
+    # These two hold all that their sums read, in the order of their groups, so that nothing needs sorting.
+    sa.Index("ledgers_by_state", "state", *_SUMMED),
+    sa.Index("ledgers_by_project", "project", "outcome", *_SUMMED, "stalled_usd", "family_usd", "family_unpriced"),
+    _where_set("ledgers_by_waiting", "waited_until"),
+    _where_set("ledgers_by_concern", "concern", "ended_at"),
+    _where_set("ledgers_by_series", "series", "ended_at", "sample"),
 )
 
 blind_periods = sa.Table(

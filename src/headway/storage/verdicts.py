@@ -10,11 +10,11 @@ from msgspec import UNSET, UnsetType
 
 from headway.engine.report import Assessment, Successes, awaits_prompt, is_cleared, latest_successes, succeeded
 from headway.model.events import Instant, RunKey
-from headway.model.records import OperationRecord, Terminal
-from headway.storage import key_value
+from headway.model.records import OperationRecord, Terminal, began
+from headway.storage import key_value, search
 from headway.storage.database import chunks, insert, select_in
 from headway.storage.event_log import Operations
-from headway.storage.schema import UNJUDGED, operations, runs
+from headway.storage.schema import UNJUDGED, ledgers, operations, runs
 
 AWAITS_LEADER = UNJUDGED - 1
 """The `due_at` of an operation that a replica has judged, but whose contracts only the leader can apply."""
@@ -63,16 +63,23 @@ def save(connection: sa.Connection, judged: Sequence[Judged], now: Instant = inf
         records = [{"row": each.operation_id, "record": each.record and _encode(each.record)} for each in described]
         connection.execute(_UPDATE_OPERATION, records)
     for each in judged:
-        if each.record is None:
-            connection.execute(runs.delete().where(runs.c.operation_id == each.operation_id))
-        for chunk in chunks(each.renamed):
-            connection.execute(runs.delete().where(runs.c.operation_id == each.operation_id, runs.c.run.in_(chunk)))
+        if each.record is None or each.renamed:
+            _delete_aliases(connection, each)
     rows = {a.record.key: _row(each.operation_id, a) for each in judged for a in each.assessments}
     if rows:
         successes = latest_successes(assessment.record for each in judged for assessment in each.assessments)
         _clear_jobs(connection, list(rows.values()), successes, now)
         _save_runs(connection, list(rows.values()))
     return {key for key, row in rows.items() if row["attention"]}
+
+
+def _delete_aliases(connection: sa.Connection, judged: Judged) -> None:
+    for table in (runs, ledgers):
+        own = table.delete().where(table.c.operation_id == judged.operation_id)
+        if judged.record is None:
+            connection.execute(own)
+        for chunk in chunks(judged.renamed):
+            connection.execute(own.where(table.c.run.in_(chunk)))
 
 
 def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
@@ -88,6 +95,12 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
         "awaits_prompt": awaits_prompt(run),
         "follow_up": run.follow_up,
         "command": run.command,
+        "since": began(run).timestamp(),
+        "group_key": run.group,
+        "dismissal": (run.dismissal.id or 0) if run.dismissal else None,
+        "parent": run.parent,
+        "root_cause": run.root_cause,
+        "search": search.search_text(search.searched_names(run)),
         "runtime": run.runtime,
         "project": run.project,
         "job": run.job,
@@ -99,7 +112,7 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
 
 
 def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
-    """Upsert runs. A run gets a new revision only if its reason, attention or follow-up changed."""
+    """Upsert runs. A run gets a new revision only if its reason, attention, follow-up or question changed."""
     for row, revision in zip(rows, _next_revisions(connection, len(rows)), strict=True):
         row["revision"] = revision
     statement = insert(connection, runs)
@@ -107,6 +120,7 @@ def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     changed = sa.or_(
         runs.c.reason != new.reason, runs.c.attention != new.attention, runs.c.follow_up.is_distinct_from(new.follow_up)
     )
+    changed |= sa.and_(new.attention, runs.c.since != new.since)
     values: dict[str, Any] = {name: new[name] for name in rows[0] if name not in ("operation_id", "run")}
     values["revision"] = sa.case((changed, new.revision), else_=runs.c.revision)
     connection.execute(statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values), rows)
@@ -133,7 +147,16 @@ def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes
         row["attention"] &= not is_cleared(row["started_at"], row["project"], row["state"], latest.get(row["job"], {}))
     flagged = sa.select(runs.c.id, runs.c.job, runs.c.started_at, runs.c.project, runs.c.state).where(runs.c.attention)
     found = select_in(connection, flagged, runs.c.job, successes)
-    if ids := [id for id, job, at, project, state in found if is_cleared(at, project, state, latest[job])]:
+    _clear(connection, [id for id, job, at, project, state in found if is_cleared(at, project, state, latest[job])])
+
+
+def clear_attention(connection: sa.Connection, keys: Iterable[RunKey]) -> None:
+    """Take runs out of attention until they are next saved."""
+    _clear(connection, search.row_ids(connection, keys))
+
+
+def _clear(connection: sa.Connection, ids: list[int]) -> None:
+    if ids:
         revisions = zip(ids, _next_revisions(connection, len(ids)), strict=True)
         changes = [{"row": id, "attention": False, "revision": revision} for id, revision in revisions]
         connection.execute(runs.update().where(runs.c.id == sa.bindparam("row")), changes)

@@ -63,6 +63,16 @@ LOG_IN = Level(("viewer", "operator"), "nobody")
 VERIFY = Level(("verifier", "operator"), "nobody")
 APPROVE = Level(("operator",), "nobody")
 
+
+class Reader(NamedTuple):
+    """The person behind a request, as the pages and the record of an action show them."""
+
+    name: str
+    logged_in_as: str | None
+    may_act: bool
+    """They get buttons. An approval may still lead through the login."""
+
+
 LEVEL = "level"
 CSRF_HEADER = "X-CSRF-Token"
 
@@ -142,6 +152,18 @@ def principal_of(request: Connection) -> Principal:
     return caller
 
 
+async def reader_of(request: Connection) -> Reader:
+    """Return who is asking. The server's own account needs no login, but goes by it if it has one."""
+    caller = principal_of(request)
+    if caller is OWN_ACCOUNT:
+        with suppress(HTTPException):
+            caller = await _by_cookie(request, authenticator_of(request))
+    if caller is OWN_ACCOUNT:
+        return Reader(f"{LOCAL} user", None, may_act=True)
+    may_act = "operator" in caller.roles
+    return Reader(caller.name, caller.name if may_act else f"{caller.name} (viewer)", may_act)
+
+
 def authenticator_of(request: Connection) -> Authenticator:
     authenticator: Authenticator = request.app.state["authenticator"]
     return authenticator
@@ -150,12 +172,17 @@ def authenticator_of(request: Connection) -> Authenticator:
 async def visible_titles(request: Connection) -> Titles:
     """Return the titles that the caller may see: all for the server's own account, and none for anyone else."""
     monitor: Monitor = request.app.state["monitor"]
+    return monitor.titles if await is_owner(request) else Titles()
+
+
+async def is_owner(request: Connection) -> bool:
+    """Return whether the caller is the server's own account, which may see titles and local paths."""
+    monitor: Monitor = request.app.state["monitor"]
     # Replicas share their login sessions, so there a cookie does not show whose credential opened it.
     has_own_credential = principal_of(request) in (LOCAL_OPERATOR, LOCAL_VERIFIER) and (
         request.headers.get("authorization", "").strip().lower().startswith("bearer") or not monitor.database.is_shared
     )
-    is_owner = has_own_credential or await authenticator_of(request).by_account(request) is OWN_ACCOUNT
-    return monitor.titles if is_owner else Titles()
+    return has_own_credential or await authenticator_of(request).by_account(request) is OWN_ACCOUNT
 
 
 async def is_writer_of(request: Connection, key: RunKey) -> bool:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 DEMO_MARKER = "demo"
 """If the data folder has a file of this name, every page says that it is a demo."""
+COMPILE_AFTER_S = 10.0
 
 Html = Response[str]
 
@@ -45,6 +46,19 @@ async def not_found(monitor: Monitor, what: str) -> Html:
     return await page(monitor, "not_found.html", 404, what=what)
 
 
+def error_page(status: int, detail: str) -> Html:
+    """Explain an error to a browser. Its caller may not be logged in, so the page says nothing of the server."""
+    shared = {"now": as_datetime(clock.now()), "is_demo": False, "fault": None}
+    text = _environment().get_template("error.html").render(shared, status=status, detail=detail)
+    return Response(text, status_code=status, media_type="text/html", headers=_HEADERS)
+
+
+async def compile_templates() -> None:
+    """Compile every template once the server has settled, since that takes as long as answering a page."""
+    await asyncio.sleep(COMPILE_AFTER_S)
+    await asyncio.to_thread(lambda: list(map(_environment().get_template, _environment().list_templates())))
+
+
 @cache
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -64,5 +78,5 @@ def _environment() -> "Environment":
 
 
 def _escape_controls(value: object) -> object:
-    # Markup is a subclass of str, and its values were escaped when it was rendered.
+    # Markup and Lines are subclasses of str, and have been through this.
     return printable(value) if type(value) is str else value
