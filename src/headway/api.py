@@ -1,17 +1,20 @@
 """Judge logs from Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from copy import copy
 from datetime import datetime, timedelta
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from headway.config import load
 from headway.detection.fingerprint import Fingerprinter
 from headway.engine.aliases import Aliases
 from headway.engine.judge import Judge
-from headway.engine.report import judge_all, report
+from headway.engine.report import Judgment, combine, group_events, judge_all, judgment_of
 from headway.engine.timeline import Timeline, timeline_of
 from headway.engine.titles import Titles
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
@@ -21,8 +24,11 @@ from headway.model.records import Report, RunRecord, Terminal
 from headway.model.time import as_datetime
 from headway.outcomes.binding import Folders, bind_limits
 from headway.outcomes.refutation import refute, suspicion_of
+from headway.parallel import Pool
 from headway.reading import OnProgress, PathName, Reading, read
 from headway.spooled import Spool
+
+EVENTS_PER_PIECE = 1000
 
 
 def check(
@@ -41,7 +47,9 @@ def check(
     """
     window_s = window_seconds(window)
     settings = load(Path(config)) if config else None
-    return judge(read(paths, now=now, since=since, config=settings, backlog=None if paths else Spool()), window_s)
+    with Pool() as pool:
+        spool = None if paths else Spool()
+        return judge(read(paths, now=now, since=since, config=settings, backlog=spool, pool=pool), window_s)
 
 
 def window_seconds(window: timedelta | float | str | None) -> float:
@@ -52,8 +60,7 @@ def window_seconds(window: timedelta | float | str | None) -> float:
 
 def judge(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Report:
     batch = reading.batch
-    terminals = {name: Terminal(each.name, each.pid, each.alive, each.resume) for name, each in batch.terminals.items()}
-    found = report(_bound_judges(reading, window_s, on_progress), reading.now, terminals, Titles(batch.titles))
+    found = combine(_judgments(reading, window_s, on_progress), reading.now, Titles(batch.titles))
     if reading.since is not None:
         since = as_datetime(max(reading.since, 0))
         runs = [run for run in found.runs if run.last_evidence_at >= since or run.your_turn or _still_asks(run)]
@@ -73,14 +80,69 @@ def report_period(
     return replace(report_judged(judged, reading.since, reading.now, by, titles), problems=reading.batch.problems)
 
 
+class _Terms(Struct, frozen=True):
+    """All that judging takes besides the events."""
+
+    now: Instant
+    window_s: float
+    downtime: list[MonitorBlind]
+    terminals: dict[str, Terminal]
+    folders: Folders | None
+    """Where claims may be tested, if the time is the present."""
+    key: bytes
+
+    def judge(self, group: list[Event]) -> Judge:
+        judge = Judge(window_s=self.window_s, blind=self.downtime)
+        judge.advance(group, self.now)
+        if self.folders is None:
+            return judge
+        return _with_refutations(judge, self.folders, Fingerprinter(self.key), self.now)
+
+    def judgments(self, groups: list[list[Event]]) -> list[Judgment]:
+        return [judgment_of(self.judge(group), self.now, self.terminals) for group in groups]
+
+
+def _bound_groups(reading: Reading, window_s: float) -> tuple[_Terms, list[list[Event]]]:
+    """Return the evidence under its tasks' limits, in the groups that are judged together."""
+    batch, tasks = reading.batch, reading.config.tasks
+    contracts = bind_limits(_seen(reading), tasks, batch.folders) if tasks else []
+    downtime, groups = group_events(chain(batch.events, contracts), reading.now)
+    terminals = {name: Terminal(each.name, each.pid, each.alive, each.resume) for name, each in batch.terminals.items()}
+    folders = batch.folders if reading.is_present else None
+    return _Terms(reading.now, window_s, downtime, terminals, folders, reading.key), groups
+
+
 def _bound_judges(reading: Reading, window_s: float, on_progress: OnProgress | None) -> Iterator[Judge]:
-    """Yield the judges of the evidence under its tasks' limits."""
-    batch = reading.batch
-    events = batch.events + bind_limits(_seen(reading), reading.config.tasks, batch.folders)
-    judged = _judges(events, reading.now, window_s, on_progress)
-    if not reading.is_present:
-        return judged
-    return (_with_refutations(each, batch.folders, Fingerprinter(reading.key), reading.now) for each in judged)
+    terms, groups = _bound_groups(reading, window_s)
+    for done, group in enumerate(groups, 1):
+        yield terms.judge(group)
+        if on_progress:
+            on_progress("Judging", done, len(groups))
+
+
+def _judgments(reading: Reading, window_s: float, on_progress: OnProgress | None) -> Iterator[Judgment]:
+    """Judge the groups with the help of the reading's workers, and return the results in the groups' order."""
+    terms, groups = _bound_groups(reading, window_s)
+    pieces, sizes = list[list[list[Event]]](), list[int]()
+    for group in groups:
+        if not pieces or sizes[-1] >= EVENTS_PER_PIECE:
+            pieces.append([])
+            sizes.append(0)
+        pieces[-1].append(group)
+        sizes[-1] += len(group)
+    pool, results = reading.pool or Pool(), dict[int, list[Judgment]]()
+    for worker in pool.workers:
+        worker.hold(copy, terms)
+    for number, _, judged in pool.share(
+        range(len(pieces)),
+        sizes.__getitem__,
+        lambda number: terms.judgments(pieces[number]),
+        lambda worker, number: worker.submit(_Terms.judgments, pieces[number]),
+    ):
+        results[number] = judged
+        if on_progress:
+            on_progress("Judging", len(results), len(pieces))
+    return chain.from_iterable(results[number] for number in sorted(results))
 
 
 def _with_refutations(judge: Judge, folders: Folders, fingerprints: Fingerprinter, now: Instant) -> Judge:
@@ -101,12 +163,8 @@ def _still_asks(run: RunRecord) -> bool:
 
 def judges(reading: Reading, window_s: float, on_progress: OnProgress | None = None) -> Iterator[Judge]:
     """Yield the judges of the evidence as it is, under no task's limits."""
-    return _judges(reading.batch.events, reading.now, window_s, on_progress)
-
-
-def _judges(events: Sequence[Event], now: Instant, window_s: float, on_progress: OnProgress | None) -> Iterator[Judge]:
-    done = 0
-    for each in judge_all(events, now, window_s):
+    done, events = 0, reading.batch.events
+    for each in judge_all(events, reading.now, window_s):
         yield each
         if on_progress:
             done += sum(len(order.entries) for order in each.orders.values())

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO, Protocol
@@ -17,6 +18,7 @@ from headway.config import Config, load_or_default
 from headway.model.events import Instant
 from headway.model.parsing import instant, time_or_age
 from headway.model.records import Problem, Process
+from headway.parallel import Pool, SharedReading
 from headway.runtimes.api import Batch, Environment, File
 from headway.runtimes.health import FormatWarning, format_warnings
 from headway.runtimes.logs import Logs
@@ -54,6 +56,8 @@ class Reading(Struct, frozen=True):
     begun_on_server: int = 0
     """The spooled runs that were left out, since only a server has their start."""
     warnings: list[FormatWarning] = []
+    pool: Pool | None = None
+    """The workers that read it. They help to judge it too, until the pool is closed."""
 
 
 def read(
@@ -64,6 +68,7 @@ def read(
     config: Config | None = None,
     on_progress: OnProgress | None = None,
     backlog: Backlog | None = None,
+    pool: Pool | None = None,
 ) -> Reading:
     """Read the given files and folders, or with none, the runtimes' recent logs.
 
@@ -79,8 +84,16 @@ def read(
         key=hash_key, is_alive=_was_alive if at_last or at < clock else is_alive, followed=followed
     )
     config = config or _default_config(found)
-    environment.prices.own = config.rates
-    logs = Logs(environment, only_runtimes=not paths)
+    environment.prices.own, environment.round = config.rates, 0
+    logs = Logs(environment, only_runtimes=not paths, on_size=partial(pool.expect, environment) if pool else None)
+    shared, done = SharedReading(logs, pool or Pool()), 0
+
+    def on_bytes(more: int) -> None:
+        nonlocal done
+        done += more
+        if on_progress:
+            on_progress("Reading", done, max(logs.size, done))
+
     with ExitStack() as cleanup:
         for recent in () if paths else logs.log_paths(cutoff or 0):
             logs.add(File(recent, str(recent)))
@@ -90,10 +103,8 @@ def read(
             except OSError as error:
                 found.problems += [*logs.take_problems(), Problem(os.fspath(path), None, cause_of(error))]
         found.problems += logs.take_problems()
-        for batch in logs.read_to_end():
+        for batch in shared.read(on_bytes):
             found.extend(batch)
-            if on_progress:
-                on_progress("Reading", found.size, max(logs.size, found.size))
         followed.update(operation for operation, _ in found.folders)
         left_out = backlog.add_to(found, environment, time.time()) if backlog else 0
         if at_last:
@@ -103,11 +114,11 @@ def read(
         elif now is None:
             # What was written while it was being read is not in the future.
             at = time.time()
-        for key in logs:
-            found.extend(logs.settle(key, at))
+        for batch in shared.settle(at):
+            found.extend(batch)
     looked_in = [] if paths else [folder for runtime in logs.runtimes for folder in runtime.folders()[:1]]
     warnings = format_warnings(logs.health.values())
-    return Reading(found, at, cutoff, looked_in, config, now is None, hash_key, left_out, warnings)
+    return Reading(found, at, cutoff, looked_in, config, now is None, hash_key, left_out, warnings, pool)
 
 
 def _default_config(found: Batch) -> Config:

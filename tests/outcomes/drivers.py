@@ -13,7 +13,7 @@ from queue import Empty
 from headway.client import home as data_home
 from headway.config import load
 from headway.runtimes.api import Environment
-from headway.server.tailer import Tailer
+from headway.server.tail.tailer import Tailer
 from headway.storage.database import Database
 from headway.wrapper.plan import Expectations, plan
 from headway.wrapper.session import WrappedRun

@@ -11,7 +11,7 @@ from headway.config.schema import Match
 from headway.incidents.repository import find_incidents
 from headway.recovery.repository import find_recoveries
 from headway.runtimes.api import Environment
-from headway.server.tailer import Tailer
+from headway.server.tail.tailer import Tailer
 from headway.storage.database import Database
 from tests.outcomes.world import commit, git, moment_between_writes, repository
 from tests.runtimes.claude_code.transcript import Transcript

@@ -9,7 +9,7 @@ import pytest
 from headway.runtimes.claude_code.runtime import ClaudeCodeRuntime
 from headway.runtimes.coverage import Coverage
 from headway.runtimes.logs import Logs
-from headway.server.tailer import CLOSED_AFTER_S
+from headway.server.tail.tailer import CLOSED_AFTER_S
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.runtimes.openclaw.gateway import Gateway
 from tests.runtimes.openclaw.test_stores import locked, no_patience_with_locks  # noqa: F401

@@ -12,7 +12,7 @@ import headway
 from headway.model.time import as_datetime
 from headway.runtimes.api import Environment
 from headway.runtimes.logs import Logs
-from headway.server.tailer import CLOSED_AFTER_S, Tailer
+from headway.server.tail.tailer import CLOSED_AFTER_S, Tailer
 from headway.storage.database import Database, StoreUnavailable, copy
 from tests.runtimes.claude_code.replay import END, check_at, moments
 from tests.server.harness import SteppedServer
@@ -49,7 +49,7 @@ class Watcher(SteppedServer):
 @pytest.fixture
 def watcher(tmp_path, monkeypatch):
     # The captures' own days are long past, and their files are new.
-    monkeypatch.setattr("headway.server.tailer.RECENT_S", 1e10)
+    monkeypatch.setattr("headway.server.tail.tailer.RECENT_S", 1e10)
     opened = Watcher(tmp_path, EPOCH)
     yield opened
     opened.database.close()

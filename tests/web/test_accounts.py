@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 import pytest
 
 from headway.config.schedule import Schedule, slot_name, slots_after
-from headway.server import tail_checkpoint
+from headway.server.tail import checkpoint
 from tests import live
 from tests.live import OTHER_UID, bearer, socket_of
 from tests.story import Story
@@ -25,7 +25,7 @@ def host(tmp_path_factory):
     home = tmp_path_factory.mktemp("accounts")
     (home / "headway.toml").write_text(TASK.format(home))
     viewer = live.make_token(home / "data", "colleague", "viewer")
-    tail_checkpoint.save(home / "data", tail_checkpoint.TailCheckpoint(titles={"titled": {"titled": "The merger"}}))
+    checkpoint.save(home / "data", checkpoint.TailCheckpoint(titles={"titled": {"titled": "The merger"}}))
     options = ("--grpc-port", "0", "--config", home / "headway.toml")
     with live.Server(home / "data", *options, env={"HOME": str(home)}) as server:
         server.viewer = viewer

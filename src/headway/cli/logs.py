@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from headway.cli.output import failing_on, report_error
 from headway.config import Config
 from headway.engine.explain import counted, listing
+from headway.parallel import Pool
 from headway.reading import OnProgress, Reading, read
 from headway.spooled import Spool
 
@@ -42,10 +43,12 @@ def reading_logs(
         if on_terminal and time.monotonic() >= show_at:
             bar().update(bar().task_ids[0], description=stage, completed=done, total=total)
 
-    with ExitStack() as cleanup:
+    with ExitStack() as cleanup, Pool() as pool:
         with failing_on(ValueError, prefix="--since: "):
             spool = None if paths else Spool()
-            reading = read(paths or (), now=now, since=since, config=config, on_progress=on_progress, backlog=spool)
+            reading = read(
+                paths or (), now=now, since=since, config=config, on_progress=on_progress, backlog=spool, pool=pool
+            )
         yield reading, on_progress
     for warning in reading.warnings:
         report_error(warning.message)

@@ -22,7 +22,7 @@ from headway.config.schedule import slot_name, slots_after
 from headway.demo.agents import AGENTS
 from headway.demo.coding_runs import Fields, coding_events, titles
 from headway.model.events import Instant
-from headway.server import tail_checkpoint
+from headway.server.tail import checkpoint
 from headway.web import server
 from headway.web.pages.rendering import DEMO_MARKER
 
@@ -44,7 +44,7 @@ def run_demo(port: int, on_ready: Callable[[str], None]) -> None:
         for path in (data, *(folder / project for project, _ in AGENTS.values())):
             path.mkdir(0o700, exist_ok=True)
         (data / DEMO_MARKER).touch()
-        tail_checkpoint.save(data, tail_checkpoint.TailCheckpoint(titles=titles()))
+        checkpoint.save(data, checkpoint.TailCheckpoint(titles=titles()))
         shutil.copyfile(Path(__file__).with_name("headway.toml"), config_path)
         _reset_environment(HOME=folder, HEADWAY_DATA=data, HEADWAY_CONFIG=config_path)
         config = load(config_path)

@@ -29,6 +29,9 @@ EDGE_BUDGET_PER_STEP = 4
 MAX_EDGE_BUDGET = 2000
 MAX_DEPTH = 16  # Of subagents within subagents.
 
+LINKING = frozenset({ev.WaitStarted, ev.ListedWait, ev.Joined})
+"""The kinds of event that can have a `linked_operation`."""
+
 _observed_at = attrgetter("observed_at")
 
 
@@ -185,6 +188,9 @@ class Judge:
         self._graph_inputs[run] = inputs = graph_inputs(run, now)
         # Any event may end a dismissal, and a waiter's verdict is recorded only with the graph's.
         self._graph_outdated |= inputs != known or run.own != before or run.dismissed_at is not None
+        if not self._graph_outdated and run in self._waiters:
+            # Its verdict stands, but its time and cost are recorded with that.
+            run.record_verdict(run.verdict, self.clock)
 
     def _evaluate_graph(self) -> None:
         """Rebuild the wait graph, and update the verdict and the root cause of each waiting run."""

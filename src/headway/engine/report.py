@@ -1,18 +1,20 @@
 """Turn the judge's state into records, and report on a whole set of events as of one time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from math import inf
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from headway.detection import fingerprint, loop_detector
+from headway.engine.aliases import Aliases
 from headway.engine.attention import group_of
 from headway.engine.explain import signals, why
 from headway.engine.follow_up import follow_up_of, rank
 from headway.engine.graphs import connected_components
-from headway.engine.judge import Judge, linked_operation
+from headway.engine.judge import LINKING, Judge, linked_operation
 from headway.engine.run import RunState, findings, needs_attention
 from headway.engine.spend import Slice, cost_per_progress, total_usd
 from headway.engine.summary import Summary
@@ -39,35 +41,58 @@ _FINDING_RESPONSES = {
 }
 
 
+class Judgment(NamedTuple):
+    """All that a report needs of one judge."""
+
+    runs: list[RunRecord]
+    operations: list[rec.OperationRecord]
+    aliases: Aliases
+
+
 def judge_all(events: Iterable[Event], now: Instant, window_s: float = DEFAULT_WINDOW_S) -> Iterator[Judge]:
     """Yield a judge for each group of linked operations, one at a time so that only one is in memory."""
-    downtime: list[MonitorBlind] = []
-    by_operation: dict[str, list[Event]] = {}
-    for event in events:
-        if event.observed_at <= now:
-            if isinstance(event, MonitorBlind):
-                downtime.append(event)
-            else:
-                by_operation.setdefault(event.operation, []).append(event)
-    links = {name: set(filter(None, map(linked_operation, its))) for name, its in by_operation.items()}
-    for group in connected_components(links):
+    downtime, groups = group_events(events, now)
+    for group in groups:
         judge = Judge(window_s=window_s, blind=downtime)
-        judge.advance([event for operation in group for event in by_operation.pop(operation)], now)
+        judge.advance(group, now)
         yield judge
 
 
-def report(
-    judges: Iterable[Judge], now: Instant, terminals: Mapping[str, rec.Terminal], titles: Titles | None = None
-) -> rec.Report:
-    """Return the records of all the judges' runs and operations, in the order of `report_order`."""
+def group_events(events: Iterable[Event], now: Instant) -> tuple[list[MonitorBlind], list[list[Event]]]:
+    """Return the blind periods, and the other events observed by `now` in the groups that are judged together."""
+    downtime: list[MonitorBlind] = []
+    by_operation: dict[str, list[Event]] = defaultdict(list)
+    links: dict[str, set[str]] = {}
+    for event in events:
+        if event.observed_at <= now:
+            if type(event) is MonitorBlind:
+                downtime.append(event)
+            else:
+                by_operation[event.operation].append(event)
+    for name, its in by_operation.items():
+        links[name] = set(filter(None, (linked_operation(event) for event in its if type(event) in LINKING)))
+    groups = connected_components(links)
+    return downtime, [[event for operation in group for event in by_operation.pop(operation)] for group in groups]
+
+
+def judgment_of(judge: Judge, now: Instant, terminals: Mapping[str, rec.Terminal]) -> Judgment:
+    runs = [assess(judge, run).as_of(now, terminals.get(run.operation)) for run in judge.runs.values()]
+    return Judgment(runs, describe_operations(judge, judge.orders), judge.aliases)
+
+
+def report(judges: Iterable[Judge], now: Instant, terminals: Mapping[str, rec.Terminal]) -> rec.Report:
+    return combine((judgment_of(judge, now, terminals) for judge in judges), now)
+
+
+def combine(judgments: Iterable[Judgment], now: Instant, titles: Titles | None = None) -> rec.Report:
+    """Return the records of all the runs and operations, in the order of `report_order`."""
     runs: list[RunRecord] = []
     operations: list[rec.OperationRecord] = []
-    for judge in judges:
-        records = [assess(judge, run).as_of(now, terminals.get(run.operation)) for run in judge.runs.values()]
+    for each in judgments:
         if titles:
-            titles.learn_aliases(judge.aliases)
-        runs += map(titles.add_to, records) if titles else records
-        operations += describe_operations(judge, judge.orders)
+            titles.learn_aliases(each.aliases)
+        runs += map(titles.add_to, each.runs) if titles else each.runs
+        operations += each.operations
     successes = latest_successes(runs)
     for index, run in enumerate(runs):
         if run.job in successes and is_cleared(run.started_at.timestamp(), run.project, run.state, successes[run.job]):

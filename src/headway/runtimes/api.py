@@ -13,6 +13,7 @@ from headway.detection.fingerprint import Fingerprinter
 from headway.model.events import Event, Instant
 from headway.model.records import Problem, Process, Terminal
 from headway.runtimes.prices import Prices
+from headway.runtimes.shared import SharedFacts
 
 
 def _cannot_tell(_: Process) -> None:
@@ -32,6 +33,9 @@ class Environment:
         self.fingerprints = Fingerprinter(key)
         self.prices = Prices()
         self.is_alive = is_alive
+        self.facts = SharedFacts()
+        self.round: int | None = None
+        """If set, the logs that are read under one number may share a brief look at the host's processes."""
         self.followed = followed
         """The operations whose own log is read. A file of telemetry about them adds only what the log lacks."""
 

@@ -1,6 +1,7 @@
 """Find the logs among files and folders, detect each one's format, and read them."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -11,6 +12,7 @@ from headway.model.records import Problem
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File, LogReader, Runtime, Sample
 from headway.runtimes.health import LogHealth
 from headway.runtimes.registry import describe_error, is_built_in, load_runtimes, validate
+from headway.runtimes.shared import Use
 from headway.runtimes.tail import (
     READ_ERRORS,
     JsonLines,
@@ -33,20 +35,26 @@ _PRIVILEGED = (ev.OutcomeChecked, ev.ContractBound, ev.Dismissed, ev.MonitorBlin
 
 LogKey = tuple[str, Hashable]
 """The runtime's name, and its own key for the log."""
+ReaderState = tuple[LogReader, LogHealth, list[Use]]
 
 
 class Logs:
     """Groups files into logs, and holds a reader for each log. Iterating gives the logs' keys."""
 
-    def __init__(self, environment: Environment, *, only_runtimes: bool = False) -> None:
+    def __init__(
+        self, environment: Environment, *, only_runtimes: bool = False, on_size: Callable[[int], None] | None = None
+    ) -> None:
         """Use `only_runtimes` where no person names the files: an agent could put a passed check among its logs."""
         runtimes, self.problems = load_runtimes()
         self.runtimes = [runtime for runtime in runtimes if not only_runtimes or runtime.folders()]
         self.size = 0
         """The size in bytes of all the files added."""
         self.health: dict[LogKey, LogHealth] = {}
-        self._environment = environment
+        self.environment = environment
+        self._on_size = on_size
         self._logs: dict[LogKey, tuple[Runtime, LogReader, dict[Path, File]]] = {}
+        self._sizes = Counter[LogKey]()
+        self._uses: dict[LogKey, list[Use]] = {}
 
     def __iter__(self) -> Iterator[LogKey]:
         return iter(self._logs)
@@ -88,13 +96,16 @@ class Logs:
             return None
         runtime, key = found
         with _contained(runtime, file.name, self.problems):
-            log = self._logs.get(key) or (runtime, runtime.reader(key[1], self._environment), {})
+            log = self._logs.get(key) or (runtime, runtime.reader(key[1], self.environment), {})
             _, reader, files = log
             if path not in files:
                 reader.add(file)
                 self._logs[key], files[path] = log, file
                 self.health.setdefault(key, LogHealth(runtime))
                 self.size += size
+                self._sizes[key] += size
+                if self._on_size and self.is_portable(key):
+                    self._on_size(size)
             return key
         return None
 
@@ -115,7 +126,44 @@ class Logs:
 
     def forget(self, key: LogKey) -> None:
         """Drop the log's reader. Its files are read from the start if they are added again."""
-        del self._logs[key], self.health[key]
+        del self._logs[key], self.health[key], self._sizes[key]
+        self._uses.pop(key, None)
+
+    def is_portable(self, key: LogKey) -> bool:
+        """Return whether the log's reader may run in another process, or be pickled.
+
+        Such a reader learns of other logs only through `Environment.facts`, and holds nothing open.
+        """
+        runtime = self._logs[key][0]
+        return is_built_in(runtime) and getattr(runtime, "has_portable_readers", False)
+
+    def size_of(self, key: LogKey) -> int:
+        return self._sizes[key]
+
+    def files_of(self, key: LogKey) -> dict[Path, File]:
+        return self._logs[key][2]
+
+    def uses_of(self, key: LogKey) -> list[Use]:
+        """Return what the log has asked of the shared facts, and told them."""
+        return self._uses.setdefault(key, [])
+
+    def open(self, key: LogKey, files: dict[Path, File], state: ReaderState | None = None) -> None:
+        """Give a portable log a reader that is new, or that goes on from an earlier one's state."""
+        runtime = next(each for each in self.runtimes if each.name == key[0])
+        reader, health, uses = state or (runtime.reader(key[1], self.environment), LogHealth(runtime), [])
+        for file in files.values():
+            reader.add(file)
+        self.environment.facts.repeat(uses)
+        self._logs[key], self.health[key], self._uses[key] = (runtime, reader, files), health, uses
+
+    def state_of(self, key: LogKey) -> ReaderState:
+        return self._logs[key][1], self.health[key], self.uses_of(key)
+
+    def shared_by_readers(self, key: LogKey) -> dict[str, object]:
+        """Return by name the objects that a log's reader may refer to, but does not own."""
+        runtime, environment = self._logs[key][0], self.environment
+        caches = {name: each for name, each in vars(runtime).items() if not isinstance(each, float | int | str | None)}
+        return {"runtime": runtime, "environment": environment, "fingerprints": environment.fingerprints, **caches}
 
     def take_problems(self) -> list[Problem]:
         """Return, once, the problems met in loading runtimes and in finding and adding files."""
@@ -123,6 +171,7 @@ class Logs:
         return problems
 
     def _batch_of(self, key: LogKey, action: Callable[[LogReader], Batch]) -> Batch:
+        self.environment.facts.uses = self.uses_of(key)
         self.health[key].add(batch := self._checked(key, action))
         return batch
 
@@ -149,7 +198,7 @@ class Logs:
             yield from filter(Path.is_file, paths)
 
     def _detect(self, file: File, report_unknown: bool) -> tuple[Runtime, LogKey] | None:
-        head, scratch = _head(file.path), BatchBuilder(self._environment)
+        head, scratch = _head(file.path), BatchBuilder(self.environment)
         is_database = file.path.suffix == _DATABASE_SUFFIX or head.startswith(_DATABASE_MAGIC)
         if not is_database and not without_bom(head).strip() and len(head) < _HEAD_BYTES:
             return None

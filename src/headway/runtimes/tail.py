@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 
@@ -61,7 +62,7 @@ class BoundedReader(ABC):
 class JsonLines:
     """A file of records that may still be growing. `on_restart` is called when it is read from its start."""
 
-    def __init__(self, file: File, batch: BatchBuilder, on_restart: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, file: File, batch: BatchBuilder, on_restart: Callable[[], None] | None = None) -> None:
         self.file = file
         self._batch, self._on_restart = batch, on_restart
         self._inode = -1
@@ -114,7 +115,8 @@ class JsonLines:
         status = self.file.path.stat()
         if status.st_ino != self._inode or status.st_size < self._offset:
             self._inode, self._offset, self._line = status.st_ino, 0, 0
-            self._on_restart()
+            if self._on_restart:
+                self._on_restart()
         size = _SMALLEST_CHUNK
         while self._offset < status.st_size:
             # Opened anew for each chunk, because a conversation can have more files than a process may hold open.
@@ -219,6 +221,11 @@ def decode_object(text: bytes) -> dict[str, Any]:
     if not isinstance(value := msgspec.json.decode(text), dict):
         raise ValueError("expected a JSON object")
     return value
+
+
+def text_hash(text: object) -> int:
+    """Return a number to remember a text by. Unlike `hash`, it is the same in every process."""
+    return xxh3_64_intdigest(str(text).encode(errors="surrogatepass"))
 
 
 def dig(value: Any, *keys: str) -> Any:

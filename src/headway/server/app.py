@@ -37,8 +37,8 @@ from headway.server.judge_loader import JudgeLoader, load_judges
 from headway.server.monitor import Job, Monitor
 from headway.server.pipeline import Pipeline
 from headway.server.receive import EvidenceReceiver, drain_spool
-from headway.server.tail_loop import tail_logs
-from headway.server.tailer import Tailer
+from headway.server.tail.loop import tail_logs
+from headway.server.tail.tailer import Tailer
 from headway.server.threads import Confined
 from headway.storage import replicas, retention, verdicts
 from headway.storage.database import Database
@@ -133,7 +133,7 @@ class App:
         self.receiver = EvidenceReceiver(monitor, pipeline, new_environment())
         self._snapshots, pipeline.judges.has_loader = Snapshots(data, key), True
         loader = JudgeLoader(database, pipeline.downtime.blind, self._snapshots, monitor.pipeline.wait_for)
-        tailer = Tailer(new_environment(), data, diagnostics, monitor.pipeline.wait_for)
+        tailer = Tailer(new_environment(), data, diagnostics, monitor.pipeline.wait_for, loader.load)
         leadership, contracts = Leadership(database), monitor.confine(features.contracts)
 
         async def follow() -> None:

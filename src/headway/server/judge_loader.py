@@ -1,25 +1,21 @@
 """Build the judges of long operations away from the writer's thread, from a snapshot if there is one."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import sqlalchemy as sa
 
 from headway.model.events import Instant, MonitorBlind
 from headway.server.cached_judge import CachedJudge
 from headway.server.monitor import Monitor
-from headway.server.pipeline import Pipeline
+from headway.server.pipeline import OnWriter, Pipeline
 from headway.storage import event_log
 from headway.storage.database import Database, StoreUnavailable
 from headway.storage.event_log import Operations
 from headway.storage.snapshots import Position, Snapshots
-
-OnWriter = Callable[[Callable[[Pipeline, Instant], Any]], Any]
-"""Calls a function on the writer's thread, and waits for its result."""
 
 
 class JudgeLoader:

@@ -1,5 +1,8 @@
 """The stages between evidence and verdicts, joined together. All of it belongs to the writer's thread."""
 
+from collections.abc import Callable
+from typing import Any
+
 from headway.engine.titles import Titles
 from headway.model.events import Instant, RunKey
 from headway.server.config_history import ConfigHistory
@@ -26,3 +29,7 @@ class Pipeline:
         self.ingestor = Ingestor(database, self.downtime)
         self.ingestor.listeners += [self.judges.on_append, self.downtime.on_append]
         self.evaluator = Evaluator(database, self.ingestor, self.judges, self.downtime, configs, diagnostics)
+
+
+OnWriter = Callable[[Callable[[Pipeline, Instant], Any]], Any]
+"""Calls a function on the writer's thread, and waits for its result."""

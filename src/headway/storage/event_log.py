@@ -1,6 +1,6 @@
 """Append to the event log, and read it back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ def append(connection: sa.Connection, batches: Sequence[Append]) -> Appended:
     for batch in batches:
         for event in batch.events:
             body = encode_event(event)
-            digest = xxh3_64_intdigest(event.id.encode() if batch.derived else body) - 2**63
+            digest = _digest(event.id.encode() if batch.derived else body)
             if (key := (ids[event.operation], digest)) not in by_key:
                 by_key[key] = event
                 rows.append((*key, event.observed_at, body))
@@ -138,6 +138,19 @@ def events_after(connection: sa.Connection, wanted: Operations, after: int) -> I
     query = query.where(events.c.id > after) if after else query
     for row_id, id, observed_at, body in select_in(connection, query, events.c.operation_id, wanted):
         yield row_id, decode_event(body, wanted[id], observed_at)
+
+
+def has_derived(connection: sa.Connection, ids: Mapping[str, str]) -> bool:
+    """Return whether each of these operations has the derived event with that id."""
+    query = sa.select(events.c.id).join_from(events, operations, events.c.operation_id == operations.c.id)
+    return all(
+        connection.scalar(query.where(operations.c.name == name, events.c.digest == _digest(id.encode())))
+        for name, id in ids.items()
+    )
+
+
+def _digest(data: bytes) -> int:
+    return xxh3_64_intdigest(data) - 2**63
 
 
 def count_events(connection: sa.Connection, ids: Iterable[int]) -> dict[int, int]:

@@ -3,11 +3,10 @@ import json
 import pytest
 
 import headway
+from headway.runtimes import shared
 from headway.runtimes.api import Environment, File
-from headway.runtimes.claude_code import conversation
 from headway.runtimes.claude_code.reader import TranscriptReader
 from headway.runtimes.claude_code.status import StatusFiles
-from headway.runtimes.claude_code.titles import Summaries
 from tests.runtimes.claude_code.replay import outline
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.story import time_at
@@ -91,14 +90,13 @@ def test_rows_that_an_older_version_copied_into_a_fork_count_once(lead, check):
 
 
 def test_the_memory_of_prompts_is_bounded_and_keeps_the_latest(lead, monkeypatch):
-    monkeypatch.setattr(conversation, "PROMPTS_REMEMBERED", 10)
+    monkeypatch.setattr(shared, "FIRSTS_KEPT", 10)
     for number in range(50):
         lead.user(f"Task {number}", uuid=f"prompt-{number}").says()
-    prompts_seen = {}
-    log = TranscriptReader("session", Environment(), StatusFiles(), prompts_seen, Summaries())
+    log = TranscriptReader("session", environment := Environment(), StatusFiles())
     log.add(File(lead.path, "transcript"))
     log.read()
-    assert [prompt for prompt, _ in prompts_seen] == [f"prompt-{number}" for number in range(40, 50)]
+    assert [prompt for prompt, _ in environment.facts._firsts] == [f"prompt-{number}" for number in range(40, 50)]
 
 
 def test_empty_files_and_files_of_titles_are_normal(lead, check):

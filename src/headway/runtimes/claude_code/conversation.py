@@ -1,7 +1,5 @@
 """Turn a conversation's rows into events. One prompt is one run, and the conversation is their operation."""
 
-from itertools import islice
-
 from headway.model import events as ev
 from headway.model.parsing import label
 from headway.runtimes.api import BatchBuilder
@@ -10,13 +8,9 @@ from headway.runtimes.claude_code.agent import Agent, SubagentMeta
 from headway.runtimes.claude_code.hook.calls import only_reads
 from headway.runtimes.claude_code.rows import Block, Message, ResultDetails, Row, Speaker
 from headway.runtimes.claude_code.team import Team
-from headway.runtimes.claude_code.titles import Summaries, prompt_text
+from headway.runtimes.claude_code.titles import prompt_text
+from headway.runtimes.tail import text_hash
 from headway.runtimes.titles import ConversationTitles
-
-PROMPTS_REMEMBERED = 50_000
-
-PromptsSeen = dict[tuple[str, ev.Instant], str]
-"""The conversation in which each prompt was first met. Nothing else reveals the forks of older versions."""
 
 _EARLY_RESULTS_KEPT = 32
 _NO_DETAILS = ResultDetails()
@@ -25,14 +19,13 @@ _TURN_ENDS = ("stop_hook_summary", "turn_duration")
 
 
 class Conversation:
-    def __init__(self, id: str, batch: BatchBuilder, prompts_seen: PromptsSeen) -> None:
+    def __init__(self, id: str, batch: BatchBuilder) -> None:
         self.id = id
         self.team = Team(Agent(batch, id))
         self.last_at: ev.Instant = 0.0
         self.wrote_totals = False
         """Its last row holds the totals that Claude Code writes on exit."""
         self._batch = batch
-        self._prompts_seen = prompts_seen
         self._rows_seen: set[int] = set()
         self._runs: set[str] = set()
         self._internal_agents: set[str] = set()
@@ -40,17 +33,17 @@ class Conversation:
         self._early_results: dict[str | None, tuple[Row, Block, ev.Instant]] = {}
         self._titles = ConversationTitles(batch)
 
-    def set_title(self, title: str | None, summaries: Summaries) -> None:
-        self._titles.set_title(title or summaries.latest_of(self._rows_seen))
+    def set_title(self, title: str | None) -> None:
+        self._titles.set_title(title or self._batch.environment.facts.latest_note(self._rows_seen))
 
     def handle(self, row: Row, at: ev.Instant, meta: SubagentMeta | None, *, copied: bool) -> None:
         if row.uuid:
-            if (seen := hash(row.uuid)) in self._rows_seen:
+            if (seen := text_hash(row.uuid)) in self._rows_seen:
                 return
             self._rows_seen.add(seen)
         elif row.type in ("user", "assistant"):
             row.uuid = f"{row.type}@{at:.3f}:{len(self._rows_seen)}"
-            self._rows_seen.add(hash(row.uuid))
+            self._rows_seen.add(text_hash(row.uuid))
         agent = self._agent_of(row, at, meta)
         if agent is None:
             return
@@ -129,8 +122,9 @@ class Conversation:
             agent.hear(id)
 
     def _prompt(self, lead: Agent, row: Row, at: ev.Instant) -> None:
-        id = str(row.uuid)
-        if not (row.turn_prompt_id or row.first_reply) and self._first_seen_in(id, at) != self.id:
+        id, facts = str(row.uuid), self._batch.environment.facts
+        # Only having met a prompt in another conversation reveals the forks of older versions.
+        if not (row.turn_prompt_id or row.first_reply) and facts.first((id, at), self.id) != self.id:
             lead.in_copied_turn = lead.has_history = True
             return
         if lead.run.id == row.prompt_id and lead.run.in_turn:
@@ -143,15 +137,6 @@ class Conversation:
         if row.first_reply:
             lead.run.join(at=at, alias=row.first_reply)
         self._titles.add_prompt((self.id, run), prompt_text(row))
-
-    def _first_seen_in(self, prompt: str, at: ev.Instant) -> str:
-        """Return the conversation in which a prompt was first met. The oldest are forgotten, to bound memory."""
-        seen = self._prompts_seen
-        first = seen.setdefault((prompt, at), self.id)
-        if len(seen) > PROMPTS_REMEMBERED:
-            for key in list(islice(seen, len(seen) // 10 or 1)):
-                del seen[key]
-        return first
 
     def _reply(self, agent: Agent, row: Row, at: ev.Instant) -> None:
         id, message = str(row.uuid), row.message if isinstance(row.message, Message) else Message()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from heapq import merge
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from headway.model.parsing import instant
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 from headway.runtimes.claude_code import RUNTIME
 from headway.runtimes.claude_code.agent import SubagentMeta
-from headway.runtimes.claude_code.conversation import Conversation, PromptsSeen
+from headway.runtimes.claude_code.conversation import Conversation
 from headway.runtimes.claude_code.process import ProcessMonitor
 from headway.runtimes.claude_code.rows import (
     BOOKKEEPING_TYPES,
@@ -25,7 +26,7 @@ from headway.runtimes.claude_code.rows import (
     speaker_of,
 )
 from headway.runtimes.claude_code.status import Status, StatusFiles
-from headway.runtimes.claude_code.titles import TITLE_TYPES, Summaries
+from headway.runtimes.claude_code.titles import TITLE_TYPES, note_summary
 from headway.runtimes.tail import BoundedReader, JsonLines, decode
 
 _COPIES_ARE_OLDER_BY_S = 1.0
@@ -33,12 +34,9 @@ _SESSION_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class TranscriptReader(BoundedReader):
-    def __init__(
-        self, session: str, environment: Environment, statuses: StatusFiles, prompts: PromptsSeen, summaries: Summaries
-    ) -> None:
+    def __init__(self, session: str, environment: Environment, statuses: StatusFiles) -> None:
         super().__init__(environment)
-        self._session, self._status_files, self._prompts_seen = session, statuses, prompts
-        self._summaries = summaries
+        self._session, self._status_files = session, statuses
         self._custom_titles: dict[str, str] = {}
         self._ai_titles: dict[str, str] = {}
         self._transcripts: dict[Path, _Transcript] = {}
@@ -76,7 +74,7 @@ class TranscriptReader(BoundedReader):
         self._batch.advance_to(*(status.status_updated_at / 1000 for status in own))
 
     def _note_title(self, row: Row) -> None:
-        self._summaries.add(row)
+        note_summary(row, self._batch.environment.facts)
         for titles, text in ((self._custom_titles, row.custom_title), (self._ai_titles, row.ai_title)):
             if isinstance(text, str):
                 titles[row.session_id or self._session] = text.strip()
@@ -89,12 +87,12 @@ class TranscriptReader(BoundedReader):
                 team.finish_turn_if_quiet(agent, now)
             unsettled |= monitor.settle(self._statuses, now) or any(agent.trailing_text for agent in team.agents)
             title = self._custom_titles.get(id) or self._ai_titles.get(id) or monitor.title
-            monitor.conversation.set_title(title, self._summaries)
+            monitor.conversation.set_title(title)
         return self._batch.build(unsettled=unsettled)
 
     def _conversation(self, id: str) -> Conversation:
         if id not in self._monitors:
-            self._monitors[id] = ProcessMonitor(Conversation(id, self._batch, self._prompts_seen), self._batch)
+            self._monitors[id] = ProcessMonitor(Conversation(id, self._batch), self._batch)
         return self._monitors[id].conversation
 
     def _read_statuses(self) -> list[Status] | None:
@@ -102,7 +100,8 @@ class TranscriptReader(BoundedReader):
         if not folders and not self._status_paths:
             return None
         named = filter(None, map(self._status_files.of, self._status_paths))
-        return [*named, *(status for folder in folders for status in self._status_files.in_folder(folder))]
+        listed = (self._status_files.in_folder(folder, self._batch.environment.round) for folder in folders)
+        return [*named, *chain.from_iterable(listed)]
 
 
 class _Transcript:

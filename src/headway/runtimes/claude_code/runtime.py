@@ -13,12 +13,12 @@ from headway.runtimes.capabilities import Finding, HookInstaller, TelemetryMappe
 from headway.runtimes.claude_code import HOOK_SOURCE, RESUME, RUNTIME, config_folder
 from headway.runtimes.claude_code.rows import BOOKKEEPING_TYPES, CONVERSATION_TYPES
 from headway.runtimes.claude_code.status import StatusFiles
-from headway.runtimes.claude_code.titles import Summaries
 from headway.runtimes.coverage import YES, Coverage, Support
 
 
 class ClaudeCodeRuntime:
     name, default_agent = RUNTIME, "claude"
+    has_portable_readers = True
     resume_commands = (RESUME,)
     title = "Claude Code"
     coverage = Coverage(
@@ -37,8 +37,6 @@ class ClaudeCodeRuntime:
 
     def __init__(self) -> None:
         self._status_files = StatusFiles()
-        self._prompts_seen: dict[tuple[str, Instant], str] = {}
-        self._summaries = Summaries()
 
     def folders(self) -> list[Path]:
         return [Path(config_folder(), "projects"), Path(config_folder(), "sessions")]
@@ -70,7 +68,7 @@ class ClaudeCodeRuntime:
         # Imported late, so that a check of other logs starts faster.
         from headway.runtimes.claude_code.reader import TranscriptReader
 
-        return TranscriptReader(str(key), environment, self._status_files, self._prompts_seen, self._summaries)
+        return TranscriptReader(str(key), environment, self._status_files)
 
     def process_logs(self, is_wanted: Callable[[Process], bool]) -> Iterable[str]:
         """Claude Code keeps no file open, but names its process in a status file for as long as it runs."""

@@ -1,5 +1,6 @@
 """Read `sessions/<pid>.json`, in which each Claude Code process says whether it is busy, waiting or idle."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,8 @@ import msgspec
 from headway.model.parsing import label
 from headway.model.records import Process
 from headway.runtimes.tail import Signature, decode, signature
+
+_LISTING_SHARED_FOR_S = 0.1
 
 _Milliseconds = Annotated[float, msgspec.Meta(ge=0, lt=1e14)]
 
@@ -44,10 +47,16 @@ class StatusFiles:
 
     def __init__(self) -> None:
         self._cache: dict[Path, tuple[Signature, Status]] = {}
+        self._listed: dict[Path, tuple[int | None, float, list[Status]]] = {}
 
-    def in_folder(self, folder: Path) -> list[Status]:
-        # The folder also holds key files, which must not be read.
-        return [status for path in folder.glob("*.json") if (status := self.of(path))]
+    def in_folder(self, folder: Path, round: int | None = None) -> list[Status]:
+        """Every conversation asks, so those of one round of reading share an answer for a moment."""
+        listed_in, at, statuses = self._listed.get(folder, (None, 0.0, []))
+        if round is None or round != listed_in or time.monotonic() > at + _LISTING_SHARED_FOR_S:
+            # The folder also holds key files, which must not be read.
+            statuses = [status for path in folder.glob("*.json") if (status := self.of(path))]
+            self._listed[folder] = round, time.monotonic(), statuses
+        return statuses
 
     def of(self, path: Path) -> Status | None:
         if (current := signature(path)) is None:

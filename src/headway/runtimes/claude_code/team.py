@@ -11,6 +11,7 @@ from headway.runtimes.claude_code import calls
 from headway.runtimes.claude_code.agent import Agent, Task
 from headway.runtimes.claude_code.rows import ResultDetails, Row
 from headway.runtimes.claude_code.titles import prompt_text
+from headway.runtimes.tail import text_hash
 
 TRAILING_TEXT_IS_A_CLAIM_AFTER_S = 60.0
 
@@ -36,7 +37,7 @@ class Team:
         return self.children.get(name) or self._by_name.get(name.partition("@")[0])
 
     def start_child(self, child: Agent, row: Row, at: ev.Instant) -> None:
-        child.prompt_hash = hash(row.text)
+        child.prompt_hash = text_hash(row.text)
         origins = [(agent, call) for agent in self.agents for call in agent.run.calls.values() if _starts(call, child)]
         parent, call = origins[0] if origins else (self.lead, None)
         if call:
@@ -152,7 +153,7 @@ def _starts(call: Call, child: Agent) -> bool:
         return bool(child.meta.tool_use_id == call.id)
     if child.name and child.name == call.arguments.get("name"):
         return True
-    return child.prompt_hash == hash(str(call.arguments.get("prompt")).strip())
+    return child.prompt_hash == text_hash(str(call.arguments.get("prompt")).strip())
 
 
 def _link(parent: Agent, call: Call, child: Agent, at: ev.Instant) -> None:

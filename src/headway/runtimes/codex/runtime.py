@@ -22,6 +22,7 @@ from headway.runtimes.tail import changed_since
 
 class CodexRuntime:
     name = RUNTIME
+    has_portable_readers = True
     resume_commands = (RESUME,)
     title = "Codex"
     coverage = Coverage(

@@ -15,7 +15,7 @@ from headway.runtimes.copilot_cli.locks import Lock, locks_in
 from headway.runtimes.copilot_cli.records import Record, decode_record
 from headway.runtimes.copilot_cli.session import Session
 from headway.runtimes.resume import resume_command
-from headway.runtimes.tail import BoundedReader, JsonLines, Signature, signature
+from headway.runtimes.tail import BoundedReader, JsonLines, Signature, signature, text_hash
 
 PROCESS_SOURCE = f"{RUNTIME}/process"
 
@@ -79,9 +79,9 @@ class _Log:
         if not self._seen and record.type != "session.start":
             self._report_once(_NO_HEADER)
         record.id = label(record.id) or f"line-{line}"
-        if hash(record.id) in self._seen:
+        if text_hash(record.id) in self._seen:
             return
-        self._seen.add(hash(record.id))
+        self._seen.add(text_hash(record.id))
         if self._at < self._forked_at and record.type != "session.start":
             self._session.handle_copied(record)
             return

@@ -25,6 +25,7 @@ _WORK_TYPES = ("user.message", "assistant.message", "tool.execution_start")
 class CopilotCliRuntime:
     name, default_agent = RUNTIME, LEAD
     title = "Copilot CLI"
+    has_portable_readers = True
     resume_commands = (RESUME,)
     variables = ("COPILOT_HOME",)
     coverage = Coverage(

@@ -10,8 +10,9 @@ from pathlib import Path
 import watchfiles
 
 from headway.model.events import Instant
+from headway.server import clock
 from headway.server.monitor import Monitor
-from headway.server.tailer import Tailer
+from headway.server.tail.tailer import Tailer
 from headway.server.threads import Confined, wait_for
 
 POLL_S = 2.0
@@ -61,7 +62,7 @@ class _FolderWatcher:
 
 async def tail_logs(monitor: Monitor, tailer: Confined[Tailer]) -> None:
     watcher, has_new_files = _FolderWatcher(), True
-    searched_at, search_took, saved_at = -SEARCH_EVERY_S, 0.0, time.monotonic()
+    searched_at, search_took, saved_at, polled_at = -SEARCH_EVERY_S, 0.0, time.monotonic(), -POLL_S
 
     def has_unknown(paths: Iterable[str], each: Tailer, _: Instant) -> bool:
         return not all(map(each.is_reading, paths))
@@ -71,24 +72,32 @@ async def tail_logs(monitor: Monitor, tailer: Confined[Tailer]) -> None:
         each.discover(now, monitor.config.retention_s)
         return time.thread_time() - began
 
-    def read(name: str, each: Tailer, now: Instant) -> None:
+    def read(among: set[str] | None, each: Tailer, now: Instant) -> None:
         each.environment.prices.own = monitor.config.rates
-        each.read(name, now, lambda: monitor.stopping)
+        for name in each.logs_to_read(now, among):
+            if not monitor.stopping:
+                each.read(name, clock.now(), lambda: monitor.stopping)
 
     try:
         while True:
-            has_new_files |= await tailer.call(partial(has_unknown, watcher.take_changed_paths()))
-            has_new_files |= await watcher.watch(await tailer.call(lambda each, _: each.folders()))
+            changed = watcher.take_changed_paths()
+            # A file that is no log, such as a process's status, may be about any of them.
+            reads_all = bool(changed) and await tailer.call(partial(has_unknown, changed))
+            has_new_files |= reads_all
+            if reads_all or time.monotonic() >= polled_at + POLL_S:
+                has_new_files |= await watcher.watch(await tailer.call(lambda each, _: each.folders()))
+                reads_all = True
             search_at = searched_at + (search_took / SEARCH_SHARE_OF_TIME if has_new_files else SEARCH_EVERY_S)
             if time.monotonic() >= search_at:
                 search_took, searched_at, has_new_files = await tailer.call(search), time.monotonic(), False
-            for name in await tailer.call(Tailer.logs_to_read):
-                await tailer.call(partial(read, name))
+                reads_all = True
+            polled_at = time.monotonic() if reads_all else polled_at
+            await tailer.call(partial(read, None if reads_all else changed))
             if time.monotonic() - saved_at >= SAVE_EVERY_S:
                 await tailer.call(lambda each, _: each.save())
                 saved_at = time.monotonic()
-            pause = max(search_at - time.monotonic(), 0.05) if has_new_files else POLL_S
-            await wait_for(watcher.changed, min(pause, POLL_S))
+            next_at = min(polled_at + POLL_S, search_at) if has_new_files else polled_at + POLL_S
+            await wait_for(watcher.changed, max(next_at - time.monotonic(), 0.05))
     finally:
         await watcher.stop()
-        await tailer.call(lambda each, _: each.save())
+        await tailer.call(lambda each, _: each.save(is_last=True))

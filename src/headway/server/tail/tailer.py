@@ -1,12 +1,12 @@
 """Follow the runtimes' logs: find them, parse what is new, and hand it to the writer one batch at a time.
 
-A log is open while it has a reader in memory. One that has been settled for a while is closed, and is read again from
-its start if it changes. So is one that was truncated or replaced, or whose events could not be stored. The database
-drops the events that it already has.
+A log is open while it has a reader in memory. One that has been settled for a while is closed. If it changes, it is
+read again from its start, or a long one from its snapshot. So is one that was truncated or replaced, or whose events
+could not be stored. The database drops the events that it already has.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePath
@@ -17,20 +17,19 @@ from headway.reading import RECENT_S
 from headway.runtimes.api import Environment, File
 from headway.runtimes.health import LogHealth
 from headway.runtimes.logs import LogKey, Logs
-from headway.server import tail_checkpoint
 from headway.server.diagnostics import Diagnostics
-from headway.server.log_ingest import LogIngest, add_folders
-from headway.server.pipeline import Pipeline
-from headway.server.tail_checkpoint import LogCheckpoint, Signature, signature
+from headway.server.pipeline import OnWriter, Pipeline
+from headway.server.tail import checkpoint
+from headway.server.tail.checkpoint import LogCheckpoint, Signature, signature
+from headway.server.tail.ingest import LogIngest, add_folders
+from headway.server.tail.snapshots import LONG_BYTES, SAVED_EVERY_BYTES, LogSnapshots
 from headway.storage.database import StoreUnavailable
+from headway.storage.snapshots import Snapshots
 
 CLOSED_AFTER_S = 600.0
 
 _ENDING_BYTES = 256
 _TEXT_SUFFIXES = (".jsonl", ".ndjson")
-
-OnWriter = Callable[[Callable[[Pipeline, Instant], object]], object]
-"""Calls a function on the writer's thread, and waits for it."""
 
 
 class _OpenLog:
@@ -39,6 +38,7 @@ class _OpenLog:
         self.ingest = LogIngest()
         self.endings: dict[str, bytes] = {}
         """The last bytes that were read of each file."""
+        self.size_in_snapshot = 0
 
     def was_rewritten(self, path: str, before: Signature | None, now: Signature | None, has_problem: bool) -> bool:
         if now is None or before is None or now == before:
@@ -53,11 +53,20 @@ class _OpenLog:
 class Tailer:
     """Belongs to a thread of its own, so that parsing a long log holds up no request and no verdict."""
 
-    def __init__(self, environment: Environment, data: Path, diagnostics: Diagnostics, on_writer: OnWriter) -> None:
-        self.environment = environment
+    def __init__(
+        self,
+        environment: Environment,
+        data: Path,
+        diagnostics: Diagnostics,
+        on_writer: OnWriter,
+        load_judges: Callable[[Iterable[str]], None] = lambda _: None,
+    ) -> None:
+        """`load_judges` readies these operations' judges, so that the writer need not."""
+        self.environment, self._load_judges = environment, load_judges
         self._data, self._diagnostics, self._on_writer = data, diagnostics, on_writer
         self._logs = Logs(environment, only_runtimes=True)
-        self._checkpoint = tail_checkpoint.load(data)
+        self._checkpoint = checkpoint.load(data)
+        self._snapshots = LogSnapshots(Snapshots(data, environment.fingerprints.key), self._logs, self._checkpoint.id)
         self._open: dict[str, _OpenLog] = {}
         self._log_of = {path: name for name, log in self._checkpoint.logs.items() for path in log.files}
         self._not_logs: dict[str, Signature | None] = {}
@@ -74,7 +83,7 @@ class Tailer:
     def _restore(self, pipeline: Pipeline, _: Instant) -> None:
         saved = self._checkpoint
         with pipeline.database.transaction() as connection:
-            tail_checkpoint.reconcile(connection, saved)
+            checkpoint.reconcile(connection, saved)
         add_folders(pipeline, {(operation, run): folder for operation, run, folder in saved.folders})
         pipeline.titles.by_operation |= saved.titles
         pipeline.titles.aliases |= saved.title_aliases
@@ -90,14 +99,17 @@ class Tailer:
             self._checkpoint.failures = list(titles.failures.items())
             self._checkpoint.title_aliases, self._title_changes_saved = list(titles.aliases.items()), titles.changes
             with pipeline.database.transaction() as connection:
-                tail_checkpoint.mark_saved(connection, self._checkpoint)
+                checkpoint.mark_saved(connection, self._checkpoint)
 
     def folders(self) -> list[Path]:
         """Return the existing folders to watch for changes."""
         return [folder for folder in self._logs.watched_folders() if folder.is_dir()]
 
     def is_reading(self, path: str) -> bool:
-        return self._log_of.get(path.removesuffix("-wal").removesuffix("-shm")) in self._open
+        return self._name_of(path) in self._open
+
+    def _name_of(self, path: str) -> str | None:
+        return self._log_of.get(path.removesuffix("-wal").removesuffix("-shm"))
 
     def discover(self, now: Instant, retention_s: float) -> None:
         """Open the logs that are new or have changed."""
@@ -155,15 +167,20 @@ class Tailer:
                 del self._checkpoint.logs[name]
             self._is_unsaved = True
 
-    def logs_to_read(self, now: Instant) -> list[str]:
-        """Return the open logs that have changed or are unsettled, and close those that have long been neither."""
-        names = []
+    def logs_to_read(self, now: Instant, among: Iterable[str] | None = None) -> list[str]:
+        """Return the open logs that have changed or are unsettled, and close those that have long been neither.
+
+        With `among`, look only at the logs that those files belong to.
+        """
+        self.environment.round = (self.environment.round or 0) + 1
+        names, wanted = [], self._open if among is None else self._open.keys() & map(self._name_of, among)
         # In the order of discovery, so that a log which was closed and opened again still precedes its forks.
-        for name in [name for name in self._checkpoint.logs if name in self._open]:
+        for name in [name for name in self._checkpoint.logs if name in wanted]:
             log, opened = self._checkpoint.logs[name], self._open[name]
             if log.unsettled or any(signature(path) != seen or not seen for path, seen in log.files.items()):
                 names.append(name)
             elif now - opened.changed_at > CLOSED_AFTER_S:
+                self._save_snapshot(name, after_bytes=0)
                 self._close(name)
         return names
 
@@ -186,6 +203,8 @@ class Tailer:
             signatures = {path: signature(path) for path in log.files}
         opened, unsettled = self._open[name], None
         try:
+            if opened.ingest.is_first_pass:
+                self._restore_snapshot(opened, signatures)
             unsettled = self._read_batches(opened, now, is_stopping)
             self._diagnostics.clear("internal", ("log", name))
             self._note_health(name, self._logs.health[opened.key])
@@ -210,10 +229,33 @@ class Tailer:
             batch = self._logs.read(opened.key)
             if not batch.has_more:
                 batch.extend(self._logs.settle(opened.key, now))
-            self._on_writer(partial(opened.ingest.commit, batch))
+            if not opened.ingest.can_skip(batch) and (waiting := self._on_writer(partial(opened.ingest.commit, batch))):
+                self._load_judges({operation for operation, _ in waiting})
+                self._on_writer(partial(opened.ingest.end_answered_waits, waiting))
             if not batch.has_more:
                 return batch.unsettled
         return None
+
+    def _restore_snapshot(self, opened: _OpenLog, paths: Iterable[str]) -> None:
+        is_long = self._logs.is_portable(opened.key) and self._logs.size_of(opened.key) >= LONG_BYTES
+        if (
+            is_long
+            and (found := self._snapshots.load(opened.key, paths))
+            and self._on_writer(found.contents.are_stored)
+        ):
+            self._logs.open(opened.key, self._logs.files_of(opened.key), found.reader)
+            opened.ingest.contents, opened.size_in_snapshot = found.contents, found.size
+
+    def _save_snapshot(self, name: str, *, after_bytes: int) -> None:
+        """Store a long log's reader, if the log has grown by more than that and not since it was last read."""
+        opened, files = self._open[name], self._checkpoint.logs[name].files
+        sizes = {path: seen[1] for path, seen in files.items() if seen}
+        size = sum(sizes.values())
+        is_worth_it = size >= LONG_BYTES and size > opened.size_in_snapshot + after_bytes
+        if is_worth_it and self._logs.is_portable(opened.key) and all(signature(p) == files[p] for p in files):
+            with suppress(OSError):
+                self._snapshots.save(opened.key, opened.ingest.contents, sizes)
+            opened.size_in_snapshot = size
 
     def _close(self, name: str) -> None:
         opened = self._open.pop(name)
@@ -235,14 +277,19 @@ class Tailer:
     def _report(self) -> None:
         self._diagnostics.set_logs(self._faulty.values(), self._load_problems + self._search_problems)
 
-    def save(self) -> None:
-        """Write the checkpoint, if it has changed."""
+    def save(self, *, is_last: bool = False) -> None:
+        """Write the checkpoint if it has changed, and snapshots of the long logs that have."""
+        self._save_checkpoint()
+        for name in self._open:
+            self._save_snapshot(name, after_bytes=0 if is_last else SAVED_EVERY_BYTES)
+
+    def _save_checkpoint(self) -> None:
         self._on_writer(self._collect)
         if not self._is_unsaved:
             return
         for path in [path for path in self._log_of if not self.is_reading(path) and not signature(path)]:
             self._forget_file(path)
-        tail_checkpoint.save(self._data, self._checkpoint)
+        checkpoint.save(self._data, self._checkpoint)
         self._is_unsaved = False
 
 

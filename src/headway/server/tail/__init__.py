@@ -1,0 +1,1 @@
+"""Follow the runtimes' logs as they grow."""
