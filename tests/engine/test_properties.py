@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from headway.engine.judge import Judge
 from headway.engine.order import CausalOrder
-from headway.engine.report import judge_all, report
+from headway.engine.report import assess, describe_operations, judge_all, report
 from headway.model import events as ev
 from headway.model.verdicts import MEANINGS
 from tests.story import EPOCH, Story
@@ -203,3 +203,29 @@ def test_the_short_path_orders_events_as_the_general_one_does(events, data):
     by_short_path = ordered()
     with patch.object(CausalOrder, "_try_append", return_value=False):
         assert ordered() == by_short_path
+
+
+def stored_over_time(events, now):
+    """What a server would hold after each instant, if it stored only the runs that the judge calls changed."""
+    judge, stored, states = Judge(), {}, []
+    instants = [(at, list(batch)) for at, batch in groupby(sorted(events, key=observed), observed)]
+    for at, batch in [*instants, (now, [])]:
+        stored |= {run.key: assess(judge, run).record for run in judge.advance(batch, at)}
+        assert stored == {run.key: assess(judge, run).record for run in judge.runs.values()}
+        states.append(
+            (stored.copy(), describe_operations(judge, judge.orders), [r.spans[:] for r in judge.runs.values()])
+        )
+    return states
+
+
+def observed(event):
+    return event.observed_at
+
+
+@thorough
+@given(evidence(), LATER)
+def test_rebuilding_the_wait_graph_only_on_a_change_changes_nothing(events, later):
+    now = end_of(events) + later
+    with patch("headway.engine.judge.graph_inputs", lambda *_: object()):
+        expected = stored_over_time(events, now)
+    assert stored_over_time(events, now) == expected

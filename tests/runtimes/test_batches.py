@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import headway
 from headway.runtimes import tail
 from headway.runtimes.api import Batch, Environment, File
 from headway.runtimes.logs import Logs
+from headway.storage.snapshots import Snapshots
 from tests.cli.command import EXAMPLES
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.runtimes.following import read_all
@@ -93,3 +95,29 @@ def test_a_broken_array_is_read_up_to_the_fault_which_is_named(indent, tmp_path)
     assert ([run.run for run in report.runs], problem.line) == (["run-1"], 9 if indent else 1)
     assert problem.cause.startswith("not valid JSON: Expecting value at " + ("line 3 of" if indent else "column"))
     assert problem.cause.endswith("the records after it were not read")
+
+
+@pytest.mark.parametrize("runtime", ["claude_code", "codex", "copilot_cli"])
+def test_a_portable_reader_goes_on_from_its_snapshot(runtime, tmp_path):
+    """Each capture's files are cut in half, and their readers restored before the rest is written."""
+    whole = {
+        path: path.read_bytes()
+        for path in shutil.copytree(HERE / runtime / "captures", tmp_path / "logs").rglob("*.jsonl")
+    }
+    for path, text in whole.items():
+        path.write_bytes(b"".join((lines := text.splitlines(keepends=True))[: len(lines) // 2]))
+    staying, before, store = logs_in(tmp_path / "logs"), logs_in(tmp_path / "logs"), Snapshots(tmp_path, b"key")
+    assert read_all(staying, LATER) == read_all(before, LATER)
+    after = logs_in(tmp_path / "logs")
+    for key in filter(before.is_portable, before):
+        store.save(repr(key), before.state_of(key), {}, b"", before.shared_by_readers(key))
+        state = store.load(repr(key), lambda _: b"", after.shared_by_readers(key))
+        assert state
+        after.open(key, after.files_of(key), state)
+    for path, text in whole.items():
+        path.write_bytes(text)
+    expected, found = (
+        [event for event in read_all(logs, LATER).events if event.source.partition("/")[0] == runtime.replace("_", "-")]
+        for logs in (staying, after)
+    )
+    assert found == expected != []

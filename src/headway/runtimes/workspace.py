@@ -1,7 +1,6 @@
 """Follow where a run makes its changes."""
 
 import os
-from functools import lru_cache
 
 from headway.client.git_project import git_project, work_tree
 
@@ -16,7 +15,7 @@ class Workspace:
         self.project, self.worktree = git_project(folder)
         self._has_changes = False
         self._visited: dict[str, None] = {}
-        self._work_tree = lru_cache(FOLDERS_REMEMBERED)(work_tree)
+        self._work_trees: dict[str, str | None] = {}
 
     @property
     def labels(self) -> dict[str, str | None]:
@@ -52,6 +51,13 @@ class Workspace:
             self._move(root)
         if is_held or self._holds(folder):
             self._has_changes, self.branch = True, branch or self.branch
+
+    def _work_tree(self, folder: str) -> str | None:
+        known = self._work_trees
+        known[folder] = root = known.pop(folder) if folder in known else work_tree(folder)
+        if len(known) > FOLDERS_REMEMBERED:
+            del known[next(iter(known))]
+        return root
 
     def _holds(self, folder: str) -> bool:
         if self.folder is None:
