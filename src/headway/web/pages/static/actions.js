@@ -97,6 +97,8 @@ export function handleActions(refresh) {
     // A system may be set to a slower double click than DOUBLE_CLICK_MS.
     else if (detail < 2) act(button, refresh);
   });
+  // The page arrives with its buttons held, since they do nothing until now.
+  delete root.dataset.acting;
   const button = resumeAfterLogin();
   if (!button) return;
   button.focus();
