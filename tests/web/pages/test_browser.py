@@ -192,7 +192,7 @@ def test_an_empty_fleet_teaches_and_a_lost_server_stops_showing_green(page, serv
     visit(page, server, "/")
     expect(page.locator("#welcome")).to_contain_text(f"OTEL_EXPORTER_OTLP_ENDPOINT={server.url}")
     expect(page.locator("#welcome")).to_contain_text(
-        "without setup: claude-code, codex, copilot-cli, gemini-cli, openclaw."
+        "without setup: claude-code, codex, copilot-cli, gemini-cli, openclaw, opencode."
     )
     expect(page.locator("#welcome")).to_contain_text("headway connect claude-code")
     send_stories(server, Story().start("first"))
