@@ -7,8 +7,8 @@ import pytest
 import typer.main
 
 import headway
-from headway.cli.app import app
 from headway.config import load
+from tests.cli.command import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]

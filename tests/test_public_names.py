@@ -14,13 +14,13 @@ import typer.main
 
 import headway
 from headway.calibration import Calibration
-from headway.cli.app import app
 from headway.config import Config
 from headway.model.events import KINDS, Event
 from headway.notify.messages import Message
 from headway.runtimes import coverage, jsonl
 from headway.runtimes.receipts import ReceiptBuilder
 from tests import live
+from tests.cli.command import app
 from tests.test_docs import PAGES
 
 LINES = Path(__file__).with_name("public_names.txt").read_text().splitlines()

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from headway.cli.app import app
+from headway.cli.app import build_app
+
+app = build_app()
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

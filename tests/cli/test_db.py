@@ -3,12 +3,11 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from headway.cli.app import app
 from headway.client import home as places
 from headway.incidents import repository
 from headway.storage import replicas
 from headway.storage.database import Database
-from tests.cli.command import headway
+from tests.cli.command import app, headway
 from tests.live import Server
 from tests.server.harness import SteppedServer
 from tests.story import Story

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from headway.cli.app import app
+from tests.cli.command import app
 
 
 @pytest.mark.parametrize("group", ["", *(group.name for group in app.registered_groups)])

@@ -3,10 +3,10 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from headway.cli.app import app
 from headway.config import default_path, load
 from headway.config.review import task_warnings
 from headway.install.test_command import find_test_command
+from tests.cli.command import app
 from tests.outcomes.drivers import make_shop
 from tests.outcomes.world import git
 

@@ -2,7 +2,7 @@ import json
 
 from typer.testing import CliRunner
 
-from headway.cli.app import app
+from tests.cli.command import app
 from tests.story import Story
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from headway.cli.app import app
+from tests.cli.command import app
 from tests.live import Server, until
 from tests.runtimes.claude_code.replay import END, check_at
 from tests.server.test_tailer import TRIMMED

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from typer.testing import CliRunner
 
-from headway.cli.app import app
 from headway.notify.messages import escaped
+from tests.cli.command import app
 from tests.incidents.test_grouping import deadlock
 from tests.live import Server, until
 from tests.notify.receivers import Webhook, mail_server

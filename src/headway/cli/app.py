@@ -2,66 +2,38 @@
 
 import os
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from headway.cli import (
-    calibrate,
-    check,
-    collect,
-    config,
-    db,
-    demo,
-    dismiss,
-    emit,
-    explain,
-    init,
-    install,
-    notify,
-    recover,
-    report,
-    run,
-    serve,
-    status,
-    timeline,
-    token,
-    verify,
+COMMANDS = (
+    *("check", "report", "explain", "timeline", "calibrate", "serve", "demo", "status", "dismiss", "doctor", "init"),
+    *("config", "run", "emit", "verify", "recover", "notify", "collect", "token", "login", "db", "connect"),
+    *("disconnect", "service", "uninstall"),
 )
+"""Each is a function or a group of that name, in the module of that name unless it is listed below."""
+_MODULES = {"login": "token"} | dict.fromkeys(["doctor", "connect", "disconnect", "service", "uninstall"], "install")
 
-app = typer.Typer(
-    help="Tell whether each run of your AI agents is working, waiting, stuck, falsely done or verified, and why.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(check.check)
-app.command()(report.report)
-app.command()(explain.explain)
-app.command()(timeline.timeline)
-app.command()(calibrate.calibrate)
-app.command()(serve.serve)
-app.command()(demo.demo)
-app.command()(status.status)
-app.command()(dismiss.dismiss)
-app.command()(install.doctor)
-app.command()(init.init)
-app.add_typer(config.config, name="config")
-app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
-app.command()(emit.emit)
-app.command()(verify.verify)
-app.add_typer(recover.recover, name="recover")
-app.add_typer(notify.notify, name="notify")
-app.command()(collect.collect)
-app.add_typer(token.token, name="token")
-app.command()(token.login)
-app.add_typer(db.db, name="db")
-app.command()(install.connect)
-app.command()(install.disconnect)
-app.add_typer(install.service, name="service")
-app.command()(install.uninstall)
+
+def build_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help="Tell whether each run of your AI agents is working, waiting, stuck, falsely done or verified, and why.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in commands:
+        module = import_module(f"headway.cli.{_MODULES.get(name, name)}")
+        if isinstance(command := getattr(module, name), typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(context_settings=getattr(module, "CONTEXT_SETTINGS", None))(command)
+    return app
 
 
 def _show_version(requested: bool) -> None:
@@ -75,7 +47,6 @@ def _show_version(requested: bool) -> None:
 _Version = Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)]
 
 
-@app.callback()
 def _options(version: _Version = False) -> None:
     pass
 
@@ -85,6 +56,7 @@ def main() -> None:
         # An agent's name may have characters that the terminal's encoding lacks.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app(prog_name="headway")
+        # Importing every command would take longer than many of them take to run.
+        build_app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)(prog_name="headway")
     except BrokenPipeError:  # As with `| head`. Python would report it again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -35,7 +35,8 @@ _PRIVILEGED = (ev.OutcomeChecked, ev.ContractBound, ev.Dismissed, ev.MonitorBlin
 
 LogKey = tuple[str, Hashable]
 """The runtime's name, and its own key for the log."""
-ReaderState = tuple[LogReader, LogHealth, list[Use]]
+ReaderState = tuple[LogReader, set[Path], LogHealth, list[Use]]
+"""A reader, the files that it was given, and what it has found."""
 
 
 class Logs:
@@ -150,20 +151,22 @@ class Logs:
     def open(self, key: LogKey, files: dict[Path, File], state: ReaderState | None = None) -> None:
         """Give a portable log a reader that is new, or that goes on from an earlier one's state."""
         runtime = next(each for each in self.runtimes if each.name == key[0])
-        reader, health, uses = state or (runtime.reader(key[1], self.environment), LogHealth(runtime), [])
-        for file in files.values():
-            reader.add(file)
+        reader, known, health, uses = state or (runtime.reader(key[1], self.environment), (), LogHealth(runtime), [])
+        for path, file in files.items():
+            if path not in known:
+                reader.add(file)
         self.environment.facts.repeat(uses)
         self._logs[key], self.health[key], self._uses[key] = (runtime, reader, files), health, uses
 
     def state_of(self, key: LogKey) -> ReaderState:
-        return self._logs[key][1], self.health[key], self.uses_of(key)
+        return self._logs[key][1], set(self.files_of(key)), self.health[key], self.uses_of(key)
 
     def shared_by_readers(self, key: LogKey) -> dict[str, object]:
         """Return by name the objects that a log's reader may refer to, but does not own."""
         runtime, environment = self._logs[key][0], self.environment
         caches = {name: each for name, each in vars(runtime).items() if not isinstance(each, float | int | str | None)}
-        return {"runtime": runtime, "environment": environment, "fingerprints": environment.fingerprints, **caches}
+        helpers = {"fingerprints": environment.fingerprints, "prices": environment.prices}
+        return {"runtime": runtime, "environment": environment, **helpers, **caches}
 
     def take_problems(self) -> list[Problem]:
         """Return, once, the problems met in loading runtimes and in finding and adding files."""
