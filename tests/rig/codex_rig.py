@@ -1,7 +1,6 @@
 """One Codex and one Headway in a temporary home. Only for use inside the isolation of `namespace.py`."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -18,10 +17,6 @@ check_for_update_on_startup = false
 name = "scripted"
 base_url = "{url}"
 env_key = "SCRIPTED_KEY"
-
-# A killed sandbox leaves an empty `.git` in each folder that it may write to.
-[sandbox_workspace_write]
-exclude_slash_tmp = true
 
 [projects."{shop}"]
 trust_level = "trusted"
@@ -48,9 +43,6 @@ class CodexRig(Rig):
         }
         for folder in (self.shop, self.config, home / "tmp"):
             folder.mkdir()
-        # Codex keeps its sockets here whatever its home, so the scenario gets an empty one of its own.
-        (sockets := Path(f"/tmp/codex-daemon-{os.getuid()}")).mkdir(0o700, exist_ok=True)
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=700", "tmpfs", sockets], check=True)
         (self.config / "config.toml").write_text(CONFIG.format(url=self.model.url, shop=self.shop))
 
     # Headway

@@ -29,35 +29,11 @@ def bash(command, **more):
     return model.use("bash", command=command, description="Run a command", **more)
 
 
-def refuse(status, kind):
-    return {"type": "error", "status": status, "error": {"type": kind, "message": "The provider said no."}}, 0
-
-
-class _Handler(model._Handler):
-    """Adds refusals and cached tokens."""
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        block, delay_s = self.server.reply_to(request)
-        time.sleep(delay_s)
-        is_refusal = block["type"] == "error"
-        self.send_response(block.get("status", 200))
-        self.send_header("Content-Type", "application/json" if is_refusal else "text/event-stream")
-        self.end_headers()
-        if is_refusal:
-            self.wfile.write(json.dumps(block).encode())
-            return
-        for kind, fields in model._stream(block, request["model"]):
-            if kind == "message_start":
-                fields["message"]["usage"] |= CACHE
-            self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode())
-
-
 class CopilotRig(Rig):
     def __init__(self, copilot, home):
         super().__init__(copilot, home)
         self.copilot, self.config = copilot, home / ".copilot"
-        self.model.RequestHandlerClass = _Handler
+        self.model.usage |= CACHE
         self.env = {name: value for name, value in self.env.items() if not name.startswith("ANTHROPIC")} | {
             "HEADWAY_DATA": str(self.data),
             "COPILOT_OFFLINE": "true",

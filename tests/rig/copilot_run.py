@@ -14,8 +14,8 @@ import sys
 import time
 
 import namespace
-from copilot_rig import CopilotRig, bash, refuse
-from model import say, use
+from copilot_rig import CopilotRig, bash
+from model import refuse, say, use
 
 DONE = "no_check_declared"
 ALLOW = "--allow-all"

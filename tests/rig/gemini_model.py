@@ -1,17 +1,11 @@
 """A Gemini API on loopback that answers from a script."""
 
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-USAGE = {
-    "promptTokenCount": 1000,
-    "cachedContentTokenCount": 400,
-    "candidatesTokenCount": 50,
-    "thoughtsTokenCount": 20,
-    "totalTokenCount": 1070,
-}
+from loopback import Server
+
+USAGE = {"promptTokenCount": 1000, "cachedContentTokenCount": 400, "thoughtsTokenCount": 20}
 # One object answers whatever Gemini CLI asks on the side: which model to use, who speaks next, whether it loops.
 SIDE_ANSWER = {
     "reasoning": "Scripted.",
@@ -46,50 +40,36 @@ def slowly(reply, seconds):
     return reply | {"after_s": seconds}
 
 
-class Model(ThreadingHTTPServer):
+class Model(Server):
     """Gives `script` in order, to the main agent and its subagents alike. A refusal at its end is given for good."""
 
-    daemon_threads = True
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__()
         self.script = []
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def next_reply(self):
         if len(self.script) == 1 and "error" in self.script[0]:
             return self.script[0]
         return self.script.pop(0) if self.script else say("Nothing further.")
 
-    def handle_error(self, *_):
-        """A killed client drops its connection."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if ":countTokens" in self.path:
-            self._send(200, json.dumps({"totalTokens": 100}))
-        elif ":streamGenerateContent" not in self.path:
+    def answer(self, path, request):
+        if ":countTokens" in path:
+            return 200, {"totalTokens": 100}
+        if ":streamGenerateContent" not in path:
             wants_json = request.get("generationConfig", {}).get("responseMimeType") == "application/json"
-            self._send(200, _response(say(json.dumps(SIDE_ANSWER) if wants_json else "Work on the cart")))
-        elif "error" in (reply := self.server.next_reply()):
-            self._send(reply["error"]["code"], json.dumps(reply))
-        else:
-            time.sleep(reply.get("after_s", 0.3))
-            self._send(200, f"data: {_response(reply)}\n\n", "text/event-stream")
-
-    def _send(self, status, body, kind="application/json"):
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.end_headers()
-        self.wfile.write(body.encode())
-
-    def log_message(self, *_):
-        pass
+            return 200, _response(say(json.dumps(SIDE_ANSWER) if wants_json else "Work on the cart"))
+        if "error" in (reply := self.next_reply()):
+            return reply["error"]["code"], reply
+        time.sleep(reply.get("after_s", 0.3))
+        return 200, [_response(reply)]
 
 
 def _response(reply):
     candidate = {"content": {"role": "model", "parts": reply["parts"]}, "finishReason": "STOP"}
-    return json.dumps({"candidates": [candidate], "usageMetadata": USAGE})
+    # About four characters make a token, as with the real model.
+    output = sum(len(part.get("text") or json.dumps(part)) // 4 + 1 for part in reply["parts"])
+    total = USAGE["promptTokenCount"] + USAGE["thoughtsTokenCount"] + output
+    return {
+        "candidates": [candidate],
+        "usageMetadata": USAGE | {"candidatesTokenCount": output, "totalTokenCount": total},
+    }

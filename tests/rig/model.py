@@ -1,10 +1,10 @@
 """A Messages API on loopback that answers from a script."""
 
 import json
-import threading
 import time
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from loopback import Server
 
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 50
 
@@ -21,17 +21,18 @@ def bash(command, **more):
     return use("Bash", command=command, description="Run a command", **more)
 
 
-class Model(ThreadingHTTPServer):
+def refuse(status, kind, message="The provider said no."):
+    return {"type": "error", "status": status, "error": {"type": kind, "message": message}}, 0
+
+
+class Model(Server):
     """`scripts` has the replies for each agent, by a phrase of its first message."""
 
-    daemon_threads = True
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__()
         self.scripts = {}
         self.requests = 0
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
 
     def reply_to(self, request):
         self.requests += 1
@@ -43,37 +44,24 @@ class Model(ThreadingHTTPServer):
         script = next((steps for phrase, steps in self.scripts.items() if phrase in first), None)
         return script.pop(0) if script else say("Nothing further.")
 
-    def handle_error(self, *_):
-        """A killed client drops its connection."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path.partition("?")[0] != "/v1/messages":
-            self.send_error(404)
-            return
-        block, delay_s = self.server.reply_to(request)
+    def answer(self, path, request):
+        if path != "/v1/messages":
+            return 404, {}
+        block, delay_s = self.reply_to(request)
         time.sleep(delay_s)
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.send_header("request-id", f"req_{uuid.uuid4().hex}")
-        self.end_headers()
-        for kind, fields in _stream(block, request["model"]):
-            self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode())
-
-    def log_message(self, *_):
-        pass
+        if block["type"] == "error":
+            return block["status"], block
+        return 200, [{"type": kind, **fields} for kind, fields in _stream(block, request["model"], self.usage)]
 
 
-def _stream(block, model):
+def _stream(block, model, usage):
     if block["type"] == "text":
         opening, delta, reason = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}, "end_turn"
     else:
         opening, reason = block | {"id": f"toolu_{uuid.uuid4().hex}", "input": {}}, "tool_use"
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
     message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": model, "content": []}
-    yield "message_start", {"message": message | {"usage": {"input_tokens": INPUT_TOKENS, "output_tokens": 1}}}
+    yield "message_start", {"message": message | {"usage": usage}}
     yield "content_block_start", {"index": 0, "content_block": opening}
     yield "content_block_delta", {"index": 0, "delta": delta}
     yield "content_block_stop", {"index": 0}

@@ -1,9 +1,10 @@
 """Run scenarios with a real agent program, each apart from this machine.
 
-It needs Linux, root, unshare and ip. Each scenario gets an empty environment, a temporary home and a network of
-loopback alone, and its process namespace ends whatever it started.
+It needs Linux, root, unshare and ip. Each scenario gets an empty environment, a temporary home, its own /tmp and a
+network of loopback alone, and its process namespace ends whatever it started.
 """
 
+import os
 import socket
 import subprocess
 import sys
@@ -21,6 +22,7 @@ def main(scenarios, make_rig, usage):
     if program == "--inside":
         program, name, home = names
         _raise_loopback()
+        _replace_tmp(keep=[program, home, __file__, sys.prefix, sys.base_prefix, Path.cwd()])
         print(f"{name}: {scenarios[name](make_rig(program, Path(home)))}")
         return None
     if not program or not set(names) <= set(scenarios):
@@ -32,6 +34,19 @@ def main(scenarios, make_rig, usage):
 def _raise_loopback():
     assert not [link for _, link in socket.if_nameindex() if link.startswith(("eth", "en", "wl"))], "not isolated"
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+def _replace_tmp(keep):
+    """Mount an empty /tmp, in which only the folders that hold these paths stay visible."""
+    paths = [Path(each).resolve() for each in keep]
+    kept = {Path(*path.parts[:3]) for path in paths if Path("/tmp") in path.parents}
+    handles = {folder: os.open(folder, os.O_RDONLY | os.O_DIRECTORY) for folder in kept}
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/tmp"], check=True)
+    for folder, handle in handles.items():
+        folder.mkdir()
+        source = f"/proc/{os.getpid()}/fd/{handle}"
+        subprocess.run(["mount", "--no-canonicalize", "--bind", source, folder], check=True)
+        os.close(handle)
 
 
 def _passes(program, name):

@@ -11,7 +11,7 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from model import Model, _Handler, say, use
+from model import Model, refuse, say, use
 from rig import KEY, Rig, until
 
 TABLES = ("session", "message", "part")
@@ -33,32 +33,14 @@ class RefusingModel(Model):
     overflows_at = None
     """The number of the one request that is too long."""
 
-    def __init__(self):
-        super().__init__()
-        self.RequestHandlerClass = RefusingHandler
-
     def reply_to(self, request):
+        if self.requests == self.overflows_at:
+            self.requests += 1
+            return refuse(400, "api_error", "prompt is too long: 300000 tokens > 200000 maximum")
+        if self.refuses_with:
+            return refuse(self.refuses_with, "api_error", "Refused for the shop")
         reply = super().reply_to(request)
         return reply if request.get("tools") else say("Cart total")
-
-
-class RefusingHandler(_Handler):
-    def do_POST(self):
-        model = self.server
-        if model.requests == model.overflows_at:
-            model.requests += 1
-            self._refuse(400, "prompt is too long: 300000 tokens > 200000 maximum")
-        elif model.refuses_with:
-            self._refuse(model.refuses_with, "Refused for the shop")
-        else:
-            super().do_POST()
-
-    def _refuse(self, status, message):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps({"type": "error", "error": {"type": "api_error", "message": message}}).encode())
 
 
 class OpenCodeRig(Rig):
