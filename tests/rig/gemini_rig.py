@@ -1,6 +1,7 @@
 """One Gemini CLI and one Headway in a temporary home. Only for use inside the isolation of `namespace.py`."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ SETTINGS = {
     "privacy": {"usageStatisticsEnabled": False},
     "tools": {"useRipgrep": False},
 }
+DISPLAY_FIELDS = ("description", "displayName", "renderOutputAsMarkdown", "resultDisplay")
 TEST = """import unittest
 
 from cart import total
@@ -27,6 +29,21 @@ class Cart(unittest.TestCase):
     def test_total(self):
         self.assertEqual(total([50, 50]), 100)
 """
+
+
+def trim(chats):
+    """Remove what only the screen shows, which holds the program's own texts, and shorten the output of `seq`."""
+
+    def without_display(fields):
+        return {key: value for key, value in fields.items() if "status" not in fields or key not in DISPLAY_FIELDS}
+
+    for path in chats.rglob("*.json*"):
+        text = re.sub(r"(?:\\n\d{2,3}){100,}(?=\\n\d)", "", path.read_text())
+        if path.suffix == ".json":
+            path.write_text(json.dumps(json.loads(text, object_hook=without_display), indent=2) + "\n")
+        else:
+            records = (json.loads(line, object_hook=without_display) for line in text.splitlines())
+            path.write_text("".join(json.dumps(record, separators=(",", ":")) + "\n" for record in records))
 
 
 class GeminiRig(Rig):
@@ -101,6 +118,7 @@ class GeminiRig(Rig):
         shutil.rmtree(target, ignore_errors=True)
         [chats] = self.config.glob("tmp/*/chats")
         shutil.copytree(chats, target / "chats")
+        trim(target / "chats")
         for marker in chats.parent.glob(".project_root"):
             shutil.copy(marker, target)
         if '"stats"' in output:

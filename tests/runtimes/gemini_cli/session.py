@@ -8,7 +8,7 @@ from headway.model.time import as_datetime
 from tests.story import EPOCH
 
 ID = "5e551011-0000-4000-8000-000000000001"
-TOKENS = {"input": 1000, "output": 50, "cached": 400, "thoughts": 20, "tool": 5, "total": 1075}
+TOKENS = {"input": 1000, "cached": 400, "thoughts": 20, "tool": 5}
 SHELL = "run_shell_command"
 
 _numbers = count()
@@ -40,11 +40,12 @@ class Session:
         return self.message("user", [{"text": text}], after_s=after_s, **more)
 
     def reply(self, text="Done.", **tokens):
-        self.latest = self.message("gemini", text, tokens=TOKENS | tokens, model="gemini-2.5-pro")
+        tokens = TOKENS | {"output": len(text) // 4 + 1} | tokens
+        self.latest = self.message("gemini", text, tokens=tokens, model="gemini-2.5-pro")
 
-    def start(self, *calls, text=""):
+    def start(self, *calls, text="", **tokens):
         """Each call is a tool and its arguments."""
-        self.reply(text)
+        self.reply(text, **{"output": len(text) // 4 + 25 * len(calls)} | tokens)
         self.calls = [{"id": f"c{next(_numbers)}", "name": name, "args": args} for name, args in calls]
         if self.records_open_calls:
             self.set_status("scheduled")

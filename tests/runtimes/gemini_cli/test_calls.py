@@ -92,7 +92,7 @@ def test_a_stated_wait_for_approval_ends_when_the_call_runs(session):
 
 def test_tokens_do_not_overlap_and_are_priced(session):
     session.prompt()
-    session.reply()
+    session.reply(output=50)
     (run,) = session.check().runs
     assert (run.tokens.input, run.tokens.cache_read, run.tokens.output) == (605, 400, 70)
     assert run.cost_usd == pytest.approx((605 * 1.25 + 400 * 0.125 + 70 * 10) / 1e6, rel=0.02)

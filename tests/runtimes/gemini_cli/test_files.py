@@ -129,3 +129,10 @@ def test_unknown_records_are_counted_and_the_rest_is_judged(session):
 def test_a_format_with_no_known_turn_is_a_problem(session):
     session.write(*[{"$event": "turn"}] * 3)
     assert ["too old or too new" in problem.cause for problem in session.check().problems] == [True]
+
+
+def test_a_session_whose_id_is_too_long_for_a_folder_is_read(project):
+    session = Session(project / "chats", sessionId="a" * 300)
+    session.prompt()
+    session.reply()
+    assert outline(session.check()) == DONE

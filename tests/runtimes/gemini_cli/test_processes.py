@@ -84,7 +84,7 @@ def test_a_headless_run_is_unattended_and_asks_nobody(session, follower, running
 
 def test_a_running_command_shows_that_a_reply_was_not_the_last(old_session, follower, children):
     old_session.prompt()
-    old_session.start(COMMAND, text="The build comes first.")
+    old_session.start(COMMAND, text="The build comes first.", output=None)
     children.append(Child(old_session.at, runs_commands=True))
     assert outline(follower.look(old_session.at + 60)) == "starting"
 

@@ -137,6 +137,14 @@ def test_history_that_is_written_again_message_by_message_is_no_prompt(old_sessi
         ("I will now run the tests.", 30, "silent!"),
         ("That fixed it.\n\nNext, I'll commit. This keeps the work safe.", 40, "silent!"),
         ("Here is the new file.", 900, "silent!"),
+        ("The cause is in the discount.", 27, "silent!"),
+        ("Running the tests that you named.", 27, "silent!"),
+        ("现在运行测试。", 24, "silent!"),
+        ("I will now run the tests.", None, "silent!"),
+        ("The tests pass.", None, DONE),
+        ("The change is an experiment. I'll revert it later.", 13, DONE),
+        ("Naprawiłem obliczanie sumy koszyka. Wszystkie testy przechodzą. " * 8, 170, DONE),
+        ("Pushed the commit 474ebf151be847186e6bc2c1381a8f7d4beff4dd.", 40, DONE),
         ("I will run the tests next.\n\nThey pass, and the work is done.", 20, DONE),
         ("It is fixed. Let me know if anything is missing.", 20, DONE),
         ("It is fixed. I will commit if you want.", 20, DONE),
@@ -150,14 +158,14 @@ def test_a_reply_that_may_hide_a_call_is_no_claim(old_session, text, tokens, exp
 
 def test_where_calls_are_written_at_once_such_a_reply_is_a_claim(session):
     session.prompt()
-    session.reply("I will remember that.")
+    session.reply("I will remember that.", output=30)
     assert (outline(session.check()), outline(session.check(5))) == ("starting", DONE)
 
 
 def test_a_late_call_withdraws_a_claim_and_changes_no_later_event(old_session):
     live, again = Follower(old_session.path.parent), Follower(old_session.path.parent)
     old_session.prompt()
-    old_session.start(("write_file", {"file_path": "a.py"}), text="The cause is clear.")
+    old_session.start(("write_file", {"file_path": "a.py"}), text="The cause is clear.", output=None)
     assert outline(live.look(old_session.at)) == DONE
     old_session.finish(after_s=30)
     assert outline(live.look(old_session.at)) == "progress"
@@ -195,7 +203,7 @@ def test_parallel_subagents_are_told_apart_by_their_prompts(session):
 
 def test_a_subagent_shows_that_a_reply_was_not_the_last(old_session):
     old_session.prompt()
-    old_session.start(("invoke_agent", {}), text="This is one for the generalist.")
+    old_session.start(("invoke_agent", {}), text="This is one for the generalist.", output=None)
     old_session.subagent("a1", "Do it")
     assert outline(old_session.check(5)) == "on_agent starting"
 

@@ -17,6 +17,7 @@ from headway.runtimes.builder import Ending, RunBuilder
 from headway.runtimes.gemini_cli import AGENT, RUNTIME, phrases
 from headway.runtimes.gemini_cli.calls import CallRecorder
 from headway.runtimes.gemini_cli.records import Record, texts_of
+from headway.runtimes.gemini_cli.replies import may_have_call
 from headway.runtimes.gemini_cli.turn import Turn
 from headway.runtimes.titles import ConversationTitles
 
@@ -24,8 +25,6 @@ SOURCE = f"{RUNTIME}/session"
 # A message that comes sooner than this after a reply was not typed in answer to it.
 _AUTOMATIC_WITHIN_S = 5.0
 _LATE_CALLS_S = 1.0
-# No token is shorter than a byte. The margin is for counts that include more than the text.
-_SPARE_TOKENS = 200
 
 
 class Reply(Struct):
@@ -159,9 +158,8 @@ class Conversation:
         turn.run.receipt.reply(text=text)
         # An empty text is a reply that has only calls. A reply with nothing at all is an empty list.
         is_final = not self.subagent and (text.strip() or isinstance(message.content, list))
-        spare = (message.tokens.output or 0) - len(text.encode(errors="replace")) if message.tokens else 0
-        may_have_call = spare > _SPARE_TOKENS or phrases.announces_work(text)
-        self.reply = Reply(at, text, may_have_call) if is_final else None
+        output_tokens = message.tokens.output if message.tokens else None
+        self.reply = Reply(at, text, may_have_call(text, output_tokens)) if is_final else None
 
     def on_results(self, responses: list[dict[str, Any]], at: ev.Instant) -> None:
         self._sent = None

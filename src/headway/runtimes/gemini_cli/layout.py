@@ -5,12 +5,15 @@ tmp/<project>/chats/session-<minute>-<first 8 characters of the session's id>.js
 tmp/<project>/chats/<session's id>/<subagent's id>.jsonl
 """
 
+import re
 from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
 CHATS = "chats"
 SUFFIXES = (".json", ".jsonl")
+
+_PLAIN_NAME = re.compile(r"[\w-]{1,200}", re.ASCII)
 
 
 def session_files(chats: Path, session: str = "") -> list[Path]:
@@ -19,7 +22,7 @@ def session_files(chats: Path, session: str = "") -> list[Path]:
 
 
 def subagent_files(chats: Path, session: str) -> list[Path]:
-    return sorted((chats / session).glob("*.jsonl")) if session.replace("-", "").isalnum() else []
+    return sorted((chats / session).glob("*.jsonl")) if _PLAIN_NAME.fullmatch(session) else []
 
 
 def parent_session(path: Path) -> str | None:

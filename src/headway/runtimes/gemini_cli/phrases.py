@@ -40,21 +40,12 @@ _ENDINGS: list[tuple[tuple[str, ...], Ending, str]] = [
     (("The model response was blocked",), ev.Failed, "response_blocked"),
     (("The model returned ", "Model response was truncated"), ev.Failed, "ended_without_a_reply"),
 ]
-_INTENT = re.compile(r"\b(?:I(?: will|['\u2019]ll|(?: am|['\u2019]m) going to| need to)|Let(?: me|['\u2019]s))\b|:$")
-_ADDRESSES_USER = re.compile(r"(?i)\?|\b(?:you|let me know|wait for|await|stand by)\b")
-_LONGEST_ANNOUNCEMENT = 400
 _WORKSPACE = re.compile(r"\*\*Workspace Directories:\*\*\n +- (.+)")
 
 
 def ending_of(notice: str) -> tuple[Ending, str] | None:
     """Return how a turn ended and why, if a notice on the user's screen says so."""
     return next(((kind, reason) for starts, kind, reason in _ENDINGS if notice.startswith(starts)), None)
-
-
-def announces_work(reply: str) -> bool:
-    """Return whether a reply ends by saying what the model does next, as it is told to before a tool call."""
-    last = reply.strip().rpartition("\n\n")[2]
-    return len(last) <= _LONGEST_ANNOUNCEMENT and bool(_INTENT.search(last)) and not _ADDRESSES_USER.search(last)
 
 
 def workspace_in(session_context: str) -> str | None:

@@ -24,8 +24,8 @@ class GeminiCliRuntime:
     variables = ("GEMINI_CLI_HOME",)
     coverage = Coverage(
         tested="0.72.0",
-        questions=Support("partly", "not up to version 0.61"),
-        permissions=Support("partly", "inferred; a command's needs its process; not up to version 0.61"),
+        questions=Support("partly", "not in 0.61 or earlier"),
+        permissions=Support("partly", "inferred for edits and commands; not in 0.61 or earlier"),
         subagents=YES,
         killed=Support("partly", "only if the server saw its process"),
         cost=Support("partly", "routing and compression are not logged"),
