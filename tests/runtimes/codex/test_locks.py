@@ -114,7 +114,8 @@ def test_nobody_is_accused_where_a_holder_may_be_unseen(thread, codex, host, mon
     elif doubt == "network disk":
         monkeypatch.setattr(lock, "_LOCAL_FILE_SYSTEMS", ())
     elif doubt == "no table":
-        monkeypatch.setattr(lock, "LOCK_TABLE", tmp_path / "absent")
+        for module in (lock, processes):
+            monkeypatch.setattr(module, "LOCK_TABLE", tmp_path / "absent")
     else:
         lock_of(thread).unlink()
     assert outline(thread.check()) == SLOW

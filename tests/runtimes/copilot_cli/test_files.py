@@ -3,12 +3,14 @@
 import fcntl
 import os
 import time
+from itertools import cycle
+from types import SimpleNamespace
 
 import pytest
 
 import headway
-from headway.runtimes.copilot_cli.locks import LOCK_TABLE
 from headway.runtimes.copilot_cli.runtime import CopilotCliRuntime
+from headway.runtimes.processes import LOCK_TABLE
 from tests.runtimes.copilot_cli.log import Log
 from tests.runtimes.following import Follower, outline
 
@@ -74,6 +76,14 @@ def test_a_process_in_a_container_is_alive_while_it_holds_its_lock(log):
         fcntl.flock(held, fcntl.LOCK_EX)
         assert outline(look(log)) == "tool_running"
     assert outline(look(log)) == "contact_failed!"
+
+
+def test_a_lock_that_one_reading_of_the_table_misses_still_counts(log, monkeypatch):
+    (log.prompt().begin("bash", {}).folder / "inuse.41.lock").touch()
+    (held := log.folder / "inuse.41.hold").touch()
+    readings = cycle(["", f"1: FLOCK  ADVISORY  READ 977 08:01:{held.stat().st_ino} 0 EOF\n"])
+    monkeypatch.setattr("headway.runtimes.processes.LOCK_TABLE", SimpleNamespace(read_text=readings.__next__))
+    assert outline(look(log)) == "tool_running"
 
 
 @pytest.mark.parametrize(

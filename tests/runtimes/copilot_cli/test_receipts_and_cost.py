@@ -112,3 +112,11 @@ def test_totals_count_once_across_a_resumption(log, second, replies_state_output
     log.add("assistant.message", toolRequests=[{"toolCallId": "made-by-the-program", "name": "read_bash"}])
     runs = log.say(outputTokens=30 * replies_state_output).shut_down(**{MODEL: second}).runs()
     assert [(run.tokens.input, run.tokens.output) for run in runs] == [(100, 10), (300, 30)]
+
+
+def test_a_reply_in_several_messages_is_one_request(log):
+    log.prompt().mark("start").add("assistant.message", content="Looking.", apiCallId="r1")
+    log.add("assistant.message", content="Done.", apiCallId="r1", outputTokens=10).mark("end")
+    log.prompt().say(apiCallId="r1", outputTokens=10)
+    assert [run.unpriced_requests for run in log.runs()] == [1, 1]
+    assert [run.cost_usd for run in log.shut_down(**{MODEL: (1000, 20, 20e9)}).runs()] == [0.1, 0.1]

@@ -187,3 +187,16 @@ def test_a_fork_repeats_no_run_of_its_original(log, home):
 def test_a_session_that_copilot_starts_for_itself_is_left_out(home):
     report = Log(home, detachedFromSpawningParentSessionId="s0").prompt().add("session.error").check()
     assert (report.runs, report.problems) == ([], [])
+
+
+@pytest.mark.parametrize("fields", [{"phase": "commentary"}, {"chunkIndex": 0, "chunkCount": 2}])
+def test_the_first_message_of_a_subagents_reply_is_no_claim(log, fields):
+    log.prompt().delegate("a").say("I will look at the cart.", agent="a", **fields)
+    assert outline(log.check()) == "on_agent starting"
+    _, child = log.call("view", {"path": "cart.py"}, agent="a").say(agent="a", phase="final_answer").runs()
+    assert [step.state for step in child.history].count("unverified") == 1
+
+
+@pytest.mark.parametrize("kind", ["session", "notification"])
+def test_an_error_that_the_terminal_or_an_extension_logs_fails_no_run(log, kind):
+    assert outline(log.prompt().say().add("session.error", errorType=kind).check()) == DONE

@@ -6,19 +6,15 @@ open the thread, so its holder is looked up in `/proc` instead.
 """
 
 import os
-import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from headway.runtimes.codex import LOCKS
-
-LOCK_TABLE = Path("/proc/locks")
+from headway.runtimes.processes import LOCK_TABLE, flock_holders
 
 # On these, every lock is this kernel's, and is listed under the inode that `stat` gives.
 _LOCAL_FILE_SYSTEMS = frozenset({"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "tmpfs", "xfs", "zfs"})
-# The table is read a page at a time, so a lock is missed if an earlier one is released between two pages.
-_READINGS = 3
 _LOCKED_WITHIN_S = 2.0  # Of its file's creation.
 
 
@@ -44,14 +40,7 @@ class ThreadLock:
             if self._held and self._is_open_as(self._held[1]):
                 return self._held[0]
         self._held = None
-        with suppress(OSError):
-            # Devices are not compared: btrfs and overlays give `stat` another than the table.
-            entry = re.compile(rf"^\d+: FLOCK +\w+ +WRITE +([1-9]\d*) \w+:\w+:{self.path.stat().st_ino} ", re.MULTILINE)
-            for _ in range(_READINGS):
-                for pid in map(int, entry.findall(LOCK_TABLE.read_text())):
-                    if self._confirm(pid):
-                        return pid
-        return None
+        return next(filter(self._confirm, flock_holders(self.path)), None)
 
     def is_abandoned(self, created_by: float) -> bool:
         """Return whether a lock with no holder is a file that was made here by then, and that nobody else can hold.

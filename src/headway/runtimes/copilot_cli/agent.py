@@ -98,7 +98,7 @@ class Agent:
             self._reply = f"{self._reply}\n\n{text}" if self._reply else text
         self.run.heartbeat()
         # Early versions mark no request, and many mark none of a subagent's.
-        if not self._marks_requests:
+        if not (self._marks_requests or record.is_followed_by_more):
             self.finish_turn()
 
     def on_task_complete(self, record: Record) -> None:

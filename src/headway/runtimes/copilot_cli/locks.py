@@ -4,15 +4,13 @@ Each keeps `inuse.<pid>.lock` in the session's folder and deletes it when it exi
 """
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from headway.model.records import Process
 from headway.runtimes.copilot_cli import LOG_NAME
+from headway.runtimes.processes import flock_holders
 from headway.runtimes.tail import signature
-
-LOCK_TABLE = Path("/proc/locks")
 
 _NAME = re.compile(r"inuse\.([1-9]\d{0,8})\.lock", re.ASCII)
 
@@ -27,10 +25,7 @@ class Lock(NamedTuple):
 
     def is_held(self) -> bool:
         """Return whether Linux lists the `flock` that newer versions hold beside this file, even from a container."""
-        with suppress(OSError):
-            inode = self.path.with_suffix(".hold").stat().st_ino
-            return bool(re.search(rf"FLOCK .*:{inode} ", LOCK_TABLE.read_text()))
-        return False
+        return any(flock_holders(self.path.with_suffix(".hold")))
 
 
 def locks_in(folder: Path, subfolders: str = "") -> list[Lock]:

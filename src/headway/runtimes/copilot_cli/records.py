@@ -70,6 +70,12 @@ class Record(Struct, rename="camel", gc=False):
         """Whether it says nothing of a run's state, unless it is one of the types that are read."""
         return self.type in _BOOKKEEPING_TYPES or self.type.startswith(_BOOKKEEPING_PREFIXES) or self.ephemeral is True
 
+    @property
+    def is_followed_by_more(self) -> bool:
+        """Whether this message is not the last of its reply. Older versions tell that only by a model's `phase`."""
+        index, count = self.data.get("chunkIndex"), self.data.get("chunkCount")
+        return index < count - 1 if type(index) is int and type(count) is int else self.text("phase") == "commentary"
+
     def name(self, key: str) -> str | None:
         return label(self.data.get(key))
 

@@ -18,6 +18,8 @@ SOURCE = f"{RUNTIME}/log"
 
 _AGENT_HANDLE = re.compile(r"[^\n]{0,200}?\bbackground\b[^\n]{0,200}?agent_id: ([^\s,]+?)[.,]?(?:\s|$)")
 _SCHEDULE = re.compile(r"schedule-\d{1,9}", re.ASCII)
+# The terminal's own troubles, and what an extension or a program that drives the session logs.
+_NOT_THE_AGENTS_ERRORS = ("session", "notification")
 _BEGINS_WORK = ("assistant.turn_start", "assistant.message", "tool.execution_start")
 
 
@@ -258,8 +260,7 @@ class Session:
         if prompt and prompt != self._message_id and not record.subagent and not (agent and agent.is_open):
             # The prompt failed before it was written down.
             agent, self._message_id = self._start_lead(record), prompt
-        # The terminal reports its own troubles as errors of the type `session`.
-        if agent and record.data.get("errorType") != "session":
+        if agent and record.text("errorType") not in _NOT_THE_AGENTS_ERRORS:
             agent.on_error(record.code("errorType") or "error")
 
     def _on_compacted(self, agent: Agent, record: Record) -> None:

@@ -46,6 +46,8 @@ class _Request(NamedTuple):
     at: Instant
     model: str | None
     output: int
+    reply: str | None = None
+    """The provider's id for its reply."""
 
 
 class UsageCounter:
@@ -67,8 +69,11 @@ class UsageCounter:
         if not self._is_itemized:
             # One reply may be written as several messages.
             output, latest = _count(record.data.get("outputTokens")), next(reversed(self._unpriced.values()), None)
-            request = _Request(run, str(record.id), at, record.name("model") or model, output)
-            if latest and latest.run is run and _count(record.data.get("chunkIndex")):
+            reply = record.name("apiCallId")
+            request = _Request(run, str(record.id), at, record.name("model") or model, output, reply)
+            # Older versions do not number them. Only the last has the tokens.
+            is_same = latest and reply and latest.reply == reply and not latest.output
+            if latest and latest.run is run and (is_same or _count(record.data.get("chunkIndex"))):
                 request = latest._replace(output=max(latest.output, output))
             self._unpriced[request.id] = request
             _report(request, Counts(output=request.output), None)
