@@ -158,8 +158,13 @@ def test_a_file_that_is_no_database_is_named_and_another_programs_is_not_opened(
 
 @pytest.mark.parametrize(
     "data",
-    [b"\xef\xbb\xbf" + EXPORT.replace(b"\n", b"\r\n"), json.dumps(json.loads(EXPORT)).encode(), gzip.compress(EXPORT)],
-    ids=["from Windows", "on one line", "compressed"],
+    [
+        b"\xef\xbb\xbf" + EXPORT.replace(b"\n", b"\r\n"),
+        json.dumps(json.loads(EXPORT)).encode(),
+        gzip.compress(EXPORT),
+        json.dumps(json.loads(EXPORT), sort_keys=True, indent=2).encode(),
+    ],
+    ids=["from Windows", "on one line", "compressed", "with sorted keys"],
 )
 def test_an_export_reads_alike_however_it_was_saved(tmp_path, data):
     (path := tmp_path / "saved").write_bytes(data)

@@ -17,7 +17,7 @@ from headway.runtimes.tail import Signature, changed_since, signature, without_b
 _DATABASES = "opencode*.db"
 _SESSION_FILES = "storage/session/*/ses_*.json"
 # The opening tells even an export that was cut short.
-_EXPORT = rb'\s*\{\s*"info"\s*:\s*\{\s*"id"\s*:\s*"(ses_\w+)"'
+_EXPORT = rb'(?s)\s*\{\s*"info"\s*:\s*\{.*?"id"\s*:\s*"(ses_\w+)"'
 _PARENT = rb'"parentID"\s*:\s*"(ses_\w+)"'
 _CLOCK_SLACK_S = 60.0
 
