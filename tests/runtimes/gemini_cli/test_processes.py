@@ -82,6 +82,13 @@ def test_a_headless_run_is_unattended_and_asks_nobody(session, follower, running
     assert outline(follower.look(session.at)) == "no_check_declared*!"
 
 
+def test_a_headless_run_s_slow_edit_is_no_approval(session, follower, running, home):
+    running[:] = [GeminiProcess(7, str(home / "shop"), EPOCH - 2, is_headless=True)]
+    session.prompt()
+    session.start(("replace", {"file_path": "cart.py"}))
+    assert outline(follower.look(session.at + 30)) == "tool_running"
+
+
 def test_a_running_command_shows_that_a_reply_was_not_the_last(old_session, follower, children):
     old_session.prompt()
     old_session.start(COMMAND, text="The build comes first.", output=None)

@@ -30,11 +30,13 @@ class Liveness:
         if not (turn := conversation.turn) or not (conversation.is_working or is_undecided):
             return False
         alive = self._find_owners(main, turn)
+        working = [each.turn for each in (conversation, *subagents) if each.turn and each.is_working]
         if alive and all(owner.is_headless for owner in self._owners):
+            for each in working:
+                each.is_headless = True
             turn.run.amend(at=turn.run.began_at, unattended=True)
         if is_undecided:
             return _claim_if_final(conversation, alive, now)
-        working = [each.turn for each in (conversation, *subagents) if each.turn and each.is_working]
         if self._owners and all(self._environment.is_alive(each.process) is False for each in self._owners):
             for each in working:
                 self._end_approval(each, now)

@@ -7,7 +7,7 @@ import re
 
 # The shortest calls take about 20 tokens, and the estimate is seldom more than 4 too low.
 _SPARE_TOKENS = 10
-# Each match is about one token, and rather less. Words of other languages split into shorter tokens.
+# A token is seldom shorter than a match. Words of other languages split into shorter tokens.
 _ENGLISH_TOKEN = re.compile(r"[A-Z]?[a-z]{1,6}|\n+| {2,}|[^ ]")
 _OTHER_TOKEN = re.compile(r"[A-Z]?[a-z]{1,3}|\n+| {2,}|[^ ]")
 _ENGLISH = re.compile(r"(?i)\b(?:the|and|now|that|this|with|will|let me|I['\u2019](?:ll|m|ve))\b")

@@ -42,6 +42,7 @@ class Turn:
         self.has_prompt = bool(request)
         self.is_gone = False
         """Its process has died."""
+        self.is_headless = False
         self.replies: dict[str, bool] = {}
         """The model's messages, and whether the tokens of each were counted."""
         self.delegations: dict[str, Delegation] = {}
@@ -99,9 +100,8 @@ class Turn:
         """Note a wait on a person if an edit has been open for long, and return whether time may yet make it so."""
         open_calls = self.run.calls.values()
         edit = next((call for call in open_calls if call.tool in calls.EDIT_TOOLS), None)
-        if self.is_gone or not (
-            edit and self.run.in_turn and all(call.tool in calls.QUICK_TOOLS for call in open_calls)
-        ):
+        can_ask = self.run.in_turn and not (self.is_gone or self.is_headless)
+        if not (edit and can_ask and all(call.tool in calls.QUICK_TOOLS for call in open_calls)):
             return False
         if now >= (due := edit.started.observed_at + EDIT_IS_HELD_AFTER_S):
             self.run.wait(**on_person(edit, "probably the approval of an edit") | {"at": due, "note": True})
