@@ -1,6 +1,8 @@
 """Tell whether a process that a runtime's file names is still running."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +11,10 @@ from headway.model.records import Process
 # The boot time that a process's age is measured from drifts as the clock is adjusted.
 _CLOCK_SLACK_S = 60.0
 
+LOCK_TABLE = Path("/proc/locks")
+# The table is read a page at a time, so a lock is missed if an earlier one is released between two pages.
+_READINGS = 3
+
 
 def is_alive(process: Process) -> bool | None:
     """Return None if this host cannot tell. The start time is compared too, because process ids are reused."""
@@ -16,6 +22,15 @@ def is_alive(process: Process) -> bool | None:
     if _is_in_another_namespace(process) and not (found and process.start):
         return None
     return found
+
+
+def flock_holders(path: Path) -> Iterator[int]:
+    """Yield the processes that Linux lists with an `flock` on the file's inode. This takes no lock."""
+    with suppress(OSError):
+        # Devices are not compared: btrfs and overlays give `stat` another than the table.
+        entry = re.compile(rf"^\d+: FLOCK +\w+ +\w+ +([1-9]\d*) \w+:\w+:{path.stat().st_ino} ", re.MULTILINE)
+        for _ in range(_READINGS):
+            yield from map(int, entry.findall(LOCK_TABLE.read_text()))
 
 
 def _is_running(process: Process) -> bool | None:
