@@ -20,7 +20,8 @@ class Aliases:
 
     def learn(self, events: Iterable[Event]) -> bool:
         """Record the aliases that the events declare, and return whether any was new."""
-        links = [event for event in events if isinstance(event, Joined | Resumed)]
+        if not (links := [event for event in events if type(event) is Joined or type(event) is Resumed]):
+            return False
         known = len(self.operations), len(self.runs)
         for link in links:
             alias = link.alias_operation if isinstance(link, Joined) else None
