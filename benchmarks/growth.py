@@ -121,7 +121,7 @@ def transcript() -> None:
                     first_cpu.append(cpu_s(server) - before)
                 first.append(max(waits))
                 for measured in ("processor", "waits", "without snapshots"):
-                    for path in server.data.glob("snapshots/*") if measured == "without snapshots" else ():
+                    for path in server.data.glob("replay-cache/*") if measured == "without snapshots" else ():
                         path.unlink()
                     with server_in(home) as server, ExitStack() as stack:
                         judged(server)

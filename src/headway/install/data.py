@@ -11,7 +11,7 @@ from headway.install.change import file_errors
 
 # Files are deleted by name, because the folder may hold others: on macOS the default also holds the configuration.
 _OWN_FILES = (
-    *("headway.db*", "uses-postgresql", "locator.json*", "key", "url", "lock", "service.log", "snapshots"),
+    *("headway.db*", "uses-postgresql", "locator.json*", "key", "url", "lock", "service.log", "replay-cache"),
     *("spool", "spool-dropped*", "refusal", "writer.token", "hook-sessions", "hook-mail", "hold-stops"),
     *("private/spool", "private/spool-dropped*", "private/refusal", "private/operator.token", "private/verifier.token"),
 )

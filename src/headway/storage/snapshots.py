@@ -22,7 +22,7 @@ from xxhash import xxh3_128_hexdigest
 from headway.model.events import Instant
 from headway.model.pickling import Pickler
 
-FOLDER = "snapshots"
+FOLDER = "replay-cache"
 
 Position = Mapping[str, int]
 """How far each of its sources had been read. This is stored in the open."""
@@ -75,7 +75,7 @@ class Snapshots:
         return _With(_Interruptible(_crypt(key, body)), shared).load()
 
     def drop_older(self, before: Instant) -> None:
-        for path in self._folder.glob("*"):
+        for path in self._folder.glob("[0-9a-f]" * 32 + "*"):
             with suppress(OSError):
                 if path.stat().st_mtime < before:
                     path.unlink()
