@@ -25,6 +25,7 @@ import psycopg
 import headway
 from headway.model.events import ContractBound
 from headway.storage.codec import decode_event
+from headway.storage.replicas import _LEADER_LOCK as LEADER_LOCK
 from tests.live import Server, until
 from tests.notify.receivers import Webhook
 from tests.postgres import Postgres
@@ -97,7 +98,7 @@ def batches(sender: int) -> Iterator[list[Row]]:
 def lead_among(replicas: list[Server], database: str) -> Server | None:
     with psycopg.connect(database) as connection:
         query = "select client_port from pg_locks join pg_stat_activity using (pid) where locktype = 'advisory'"
-        ports = {port for (port,) in connection.execute(query)}
+        ports = {port for (port,) in connection.execute(f"{query} and objid = {LEADER_LOCK}")}
     for replica in replicas:
         if any(each.laddr.port in ports for each in psutil.Process(replica.process.pid).net_connections()):
             return replica

@@ -19,7 +19,7 @@ from headway.model import events as ev
 from headway.model.events import Event, Instant
 from headway.model.parsing import quoted
 from headway.storage import event_log
-from headway.storage.database import Database, chunks, insert, select_in
+from headway.storage.database import Database, chunks, insert, retried, select_in
 from headway.storage.schema import operation_writers, operations, run_writers
 
 _BY_OPERATION = (
@@ -193,6 +193,7 @@ class Ownership:
         with database.transaction() as connection:
             self.has_guests = any(map(is_guest, connection.scalars(sa.select(run_writers.c.writer).distinct())))
 
+    @retried
     def enforce(self, writer: str, events: Numbered, now: Instant) -> dict[int, str]:
         """Claim the events' runs, rename clashing ids in place, and remove the events of other writers' runs.
 

@@ -17,7 +17,7 @@ from headway.runtimes.registry import load_runtimes
 from headway.runtimes.resume import rebuilt
 from headway.server.monitor import Monitor
 from headway.server.pipeline import Pipeline
-from headway.storage import key_value, verdicts
+from headway.storage import verdicts
 
 SILENT_AFTER_S = 60.0
 POLL_S = 5.0
@@ -45,8 +45,7 @@ def checked(terminals: Mapping[str, Terminal]) -> dict[str, Terminal]:
 def record_report(pipeline: Pipeline, name: str, writer: str, terminals: Mapping[str, Terminal], now: Instant) -> bool:
     """Record that a host is alive, and end its outage. Return False if another writer reports under its name."""
     with pipeline.database.transaction() as connection:
-        key_value.lock(connection)
-        before = repository.get(connection, name)
+        before = repository.get_for_update(connection, name)
         if before and before.writer != writer and not before.outage:
             return False
         alive = [operation for operation, terminal in terminals.items() if terminal.alive]
@@ -82,10 +81,9 @@ def _begin_outage(pipeline: Pipeline, host: Host, now: Instant) -> None:
     start = _outage_event(run, Started, now, agent=f"the host {host.name}", host=host.name, runtime=repository.RUNTIME)
     pipeline.ingestor.record([start, _outage_event(run, ContactFailed, now, depends_on=(start.id,))])
     with pipeline.database.transaction() as connection:
-        verdicts.mark_terminals_unknown(connection, host.conversations)
-        key_value.lock(connection)
         # If the host has reported meanwhile, its next report ends the outage.
-        latest = repository.get(connection, host.name) or host
+        latest = repository.get_for_update(connection, host.name) or host
+        verdicts.mark_terminals_unknown(connection, host.conversations)
         latest.outage = run
         repository.save(connection, latest)
 

@@ -10,6 +10,7 @@ from headway.model.events import Event, Instant
 from headway.model.records import Terminal
 from headway.storage import key_value
 from headway.storage.codec import decode_event
+from headway.storage.concurrency import locks
 from headway.storage.queries import decode_terminal
 from headway.storage.schema import events, notes, operations
 from headway.storage.time_shift import ClockStep
@@ -34,6 +35,11 @@ class Host(msgspec.Struct):
 
 def get(connection: sa.Connection, name: str) -> Host | None:
     return key_value.read(connection, _PREFIX + name, Host)
+
+
+def get_for_update(connection: sa.Connection, name: str) -> Host | None:
+    locks.lock(connection, ("report of", name))
+    return get(connection, name)
 
 
 def is_quiet(connection: sa.Connection, name: str, now: Instant) -> bool:
@@ -61,7 +67,7 @@ def delete(connection: sa.Connection, name: str) -> None:
 
 def database_id(connection: sa.Connection) -> str:
     """Return the id that tells this database from one that replaces it, creating it on first use."""
-    key_value.lock(connection)
+    locks.lock(connection, ("database_id",))
     if (id := key_value.read(connection, "database_id", str)) is None:
         key_value.write(connection, "database_id", id := secrets.token_hex(8))
     return id

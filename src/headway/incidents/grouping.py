@@ -51,7 +51,7 @@ class Incidents:
         }
         judges = {name: transition.judge for transition in transitions for name in transition.operations.values()}
         successes, causes = _successes(changed), {each.root.cause for each in troubled.values()}
-        batch = _Batch(connection, incidents.active_among(connection, judges, causes, successes), now)
+        batch = _Batch(connection, incidents.active_for_update(connection, judges, causes, successes), now)
         troubled = {key: batch.with_own_incident(each) for key, each in troubled.items()}
         for incident in batch.active.values():
             for member in (each for each in incident.runs if each.status in ACTIVE):
@@ -102,8 +102,7 @@ class Incidents:
         **changes: datetime | Dismissal | None,
     ) -> Incident | None:
         """Acknowledge, snooze or dismiss an incident if it is active, and return it."""
-        key_value.lock(connection)
-        incident = incidents.get_incident(connection, id)
+        incident = incidents.get_for_update(connection, id)
         if incident and incident.is_active:
             for name, value in changes.items():
                 setattr(incident, name, value)
@@ -117,7 +116,7 @@ class Incidents:
 
     def note_delivery(self, connection: sa.Connection, id: int, run: RunKey, now: Instant) -> None:
         """Record a delivery to a run. Resolving it then takes progress, since a message alone can improve a verdict."""
-        if incident := incidents.get_incident(connection, id):
+        if incident := incidents.get_for_update(connection, id):
             for member in incident.runs:
                 if member.key == run:
                     member.delivered_at = as_datetime(now)
@@ -199,7 +198,7 @@ class _Batch:
                 previous.changed_at = previous.changed_at or self._now
             previous.status = "open"
             return previous
-        id, cause = key_value.increment(self._connection, "incidents", 1), list(primary.root.cause)
+        id, cause = key_value.next_id(self._connection, "incidents"), list(primary.root.cause)
         described = members.description(primary.record, primary.root.owner)
         incident = Incident(id=id, cause=cause, status="open", opened_at=self._now, **described)
         if previous:

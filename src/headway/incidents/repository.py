@@ -1,6 +1,9 @@
-"""Store and query incidents."""
+"""Store and query incidents.
 
-from collections.abc import Iterable, Sequence
+A replica locks an incident's row to change it or its entries in the outbox, and a cause to give it an active incident.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 import sqlalchemy as sa
@@ -8,6 +11,7 @@ from xxhash import xxh3_128_hexdigest
 
 from headway.incidents.model import Cause, Incident
 from headway.model.events import Instant
+from headway.storage.concurrency import locks
 from headway.storage.database import chunks, insert, select_in
 from headway.storage.schema import incident_operations, incidents, outbox
 from headway.storage.time_shift import ClockStep, shifted
@@ -44,6 +48,37 @@ def get_incidents(connection: sa.Connection, ids: Iterable[int]) -> dict[int, In
     return {each.id: each for each in (_decode(row[0]) for row in select_in(connection, _RECORDS, incidents.c.id, ids))}
 
 
+def lock(connection: sa.Connection, ids: Iterable[int]) -> None:
+    if locks.is_shared(connection) and (ids := set(ids)):
+        locks.lock(connection)
+        locks.lock_rows(connection, incidents, ids)
+
+
+def try_lock(connection: sa.Connection, ids: Iterable[int]) -> set[int]:
+    """Lock those of these incidents that no other replica has locked, and return their ids."""
+    return locks.lock_rows(connection, incidents, ids, wait=False) if locks.try_lock(connection) else set()
+
+
+def get_for_update(connection: sa.Connection, id: int) -> Incident | None:
+    lock(connection, [id])
+    return get_incident(connection, id)
+
+
+def active_for_update(
+    connection: sa.Connection, operations: Collection[str], causes: Collection[Cause], series: Collection[Cause]
+) -> list[Incident]:
+    """Lock these causes and what `active_among` finds, and return that as it is once locked."""
+    if causes:
+        locks.lock(connection, *causes)
+    locked: set[int] = set()
+    while True:
+        found = active_among(connection, operations, causes, series)
+        if not (locks.is_shared(connection) and (new := {each.id for each in found} - locked)):
+            return found
+        lock(connection, new)
+        locked |= new
+
+
 def active_among(
     connection: sa.Connection, operations: Iterable[str], causes: Iterable[Cause], series: Iterable[Cause] = ()
 ) -> list[Incident]:
@@ -63,9 +98,10 @@ def active_among(
 
 
 def latest_closed(connection: sa.Connection, causes: Iterable[Cause]) -> dict[Cause, Incident]:
-    """Return the latest closed incident of each of these causes that has had one."""
+    """Lock and return the latest closed incident of each of these causes that has had one."""
     latest = sa.select(sa.func.max(incidents.c.id)).where(~_ACTIVE).group_by(incidents.c.cause)
     ids = [id for (id,) in select_in(connection, latest, incidents.c.cause, map(_cause_hash, causes))]
+    lock(connection, ids)
     return {tuple(each.cause): each for each in get_incidents(connection, ids).values()}
 
 
@@ -74,13 +110,15 @@ def of_operations(connection: sa.Connection, names: Iterable[str]) -> list[tuple
     links = sa.select(incident_operations).order_by(incident_operations.c.incident_id)
     pairs = list(select_in(connection, links, incident_operations.c.operation, names))
     found = get_incidents(connection, {id for _, id in pairs})
-    return [(operation, found[id]) for operation, id in pairs]
+    return [(operation, found[id]) for operation, id in pairs if id in found]
 
 
-def unsettled(connection: sa.Connection) -> list[Incident]:
-    """Return the incidents that are active, or have an alert that is not sent."""
+def unsettled(connection: sa.Connection, among: Iterable[int] | None = None) -> set[int]:
+    """Return the ids of the incidents that are active, or have an alert that is not sent."""
     unsent = sa.select(outbox.c.incident_id).where(outbox.c.sent_at.is_(None))
-    return list(map(_decode, connection.scalars(_RECORDS.where(sa.or_(_ACTIVE, incidents.c.id.in_(unsent))))))
+    query = sa.select(incidents.c.id).where(sa.or_(_ACTIVE, incidents.c.id.in_(unsent)))
+    rows = connection.execute(query) if among is None else select_in(connection, query, incidents.c.id, among)
+    return {row.id for row in rows}
 
 
 def _ids_of(operations: list[str]) -> sa.Select[int]:
@@ -131,7 +169,8 @@ def drop(connection: sa.Connection, ids: Iterable[int]) -> None:
 
 
 def drop_closed(connection: sa.Connection, before: Instant) -> None:
-    drop(connection, connection.scalars(sa.select(incidents.c.id).where(incidents.c.closed_at < before)).all())
+    old = sa.select(incidents.c.id).where(incidents.c.closed_at < before).with_for_update(skip_locked=True)
+    drop(connection, connection.scalars(old).all())
     connection.execute(outbox.delete().where(outbox.c.due_at < before, outbox.c.kind.startswith("digest")))
 
 

@@ -89,6 +89,10 @@ def due(connection: sa.Connection, channel: str, now: Instant) -> list[OutboxEnt
     return [OutboxEntry(*row) for row in connection.execute(query).all()]
 
 
+def incidents_due(connection: sa.Connection, channel: str, now: Instant) -> set[int]:
+    return set(connection.scalars(sa.select(outbox.c.incident_id).where(_due(now), outbox.c.channel == channel)))
+
+
 def operations_due(connection: sa.Connection, channel: str, now: Instant) -> list[tuple[int, str, Instant]]:
     """Return (incident, operation, time of its last evidence) for the incidents that have entries due."""
     ids = sa.select(outbox.c.incident_id).where(_due(now), outbox.c.channel == channel)

@@ -13,6 +13,7 @@ from headway.model.events import Instant
 from headway.notify import outbox
 from headway.notify.outbox import SETBACK, WITHDRAWN, OutboxEntry
 from headway.storage import key_value
+from headway.storage.concurrency import locks
 
 NEWS_FOR_S = 24 * 3600.0
 """A channel that is added later is not sent the alerts that fell due longer ago than this."""
@@ -37,7 +38,7 @@ def recipients(config: Config, owner: str | None, *, is_escalation: bool = False
 
 
 def plan(connection: sa.Connection, config: Config, incidents: Sequence[Incident], now: Instant) -> None:
-    """Bring the outbox up to date with these incidents and with the configured channels."""
+    """Bring the outbox up to date with these incidents, which must be locked, and with the configured channels."""
     _hand_over(connection, config.channels)
     stored, outdated, new = outbox.of_incidents(connection, [each.id for each in incidents]), [], []
     for incident in incidents:
@@ -54,18 +55,37 @@ def _hand_over(connection: sa.Connection, channels: Sequence[Channel]) -> None:
 
     A channel without a name is known by its address, so correcting the address looks like replacing the channel.
     """
+    successors, latest = _channel_changes(connection, channels)
+    # Channels that are only to be noted can be left to the replica that is noting them.
+    if latest is None or not (successors or locks.try_lock(connection, (_CHANNELS_KEY,))):
+        return
+    if successors:
+        locks.lock_all(connection)
+    if _channel_changes(connection, channels) != (successors, latest):
+        _hand_over(connection, channels)
+        return
+    for old, new in successors.items():
+        outbox.rename_channel(connection, old, new)
+    key_value.write(connection, _CHANNELS_KEY, latest)
+
+
+def _channel_changes(
+    connection: sa.Connection, channels: Sequence[Channel]
+) -> tuple[dict[str, str], dict[str, _Audience] | None]:
+    """Return the successors of the channels that are gone, and the channels to remember if those have changed."""
     present = {each.id: _Audience(each.escalations_only, each.owners) for each in channels}
     known = key_value.read(connection, _CHANNELS_KEY, dict[str, _Audience]) or {}
     new = {id: audience for id, audience in present.items() if id not in known}
     gone = {id: audience for id, audience in known.items() if id not in present}
+    successors = {}
     for compared in (2, 1):
         for id, audience in list(new.items()):
             if old := next((old for old, its in gone.items() if its[:compared] == audience[:compared]), None):
-                outbox.rename_channel(connection, old, id)
+                successors[old] = id
                 del gone[old], new[id]
     # One that has no successor yet may get one with the next edit.
-    if (latest := present | dict(islice(gone.items(), GONE_CHANNELS_KEPT))) != known:
-        key_value.write(connection, _CHANNELS_KEY, latest)
+    latest = present | dict(islice(gone.items(), GONE_CHANNELS_KEPT))
+    return successors, None if latest == known else latest
 
 
 def _planned(config: Config, incident: Incident, entries: list[OutboxEntry], now: Instant) -> Iterator[OutboxEntry]:

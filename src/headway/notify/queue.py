@@ -23,7 +23,8 @@ from headway.notify.outbox import NO_INCIDENT, OutboxEntry
 from headway.recovery import repository as recoveries
 from headway.server.downtime import BLIND_AFTER_S
 from headway.server.pipeline import Pipeline
-from headway.storage import fleet, key_value
+from headway.storage import fleet, key_value, replicas
+from headway.storage.concurrency import locks
 
 MAX_SEPARATE_ALERTS = 3
 """Alerts about more incidents than this at once are sent as one summary."""
@@ -64,6 +65,8 @@ class AlertQueue:
         self._pipeline, self._database, self._evaluator = pipeline, pipeline.database, pipeline.evaluator
         self._limiters: dict[Channel, RateLimiter] = {}
         self._planned_for: object = None
+        self._unplanned: set[int] = set()
+        """The incidents that another replica had locked when the channels changed."""
 
     def channels_due(self, now: Instant) -> list[Channel]:
         """Return the channels that may have a message to send now."""
@@ -72,12 +75,16 @@ class AlertQueue:
         if not config.channels:
             return []
         with self._database.transaction() as connection:
-            if (settings := (config.channels, config.alerts.escalate_after)) != self._planned_for:
-                key_value.lock(connection)
-                planning.plan(connection, config, repository.unsettled(connection), now)
+            settings, unplanned = (config.channels, config.alerts.escalate_after), self._unplanned
+            if (is_new := settings != self._planned_for) or unplanned:
+                locks.limit_waits(connection)
+                unplanned = repository.unsettled(connection, None if is_new else unplanned)
+                free = repository.get_incidents(connection, sorted(repository.try_lock(connection, unplanned)))
+                planning.plan(connection, config, list(free.values()), now)
+                unplanned -= free.keys()
                 self._limiters = {each: self._limiter(connection, each) for each in config.channels}
             has_new = outbox.channels_due(connection, now)
-        self._planned_for = settings
+        self._planned_for, self._unplanned = settings, unplanned
         return [
             channel
             for channel, limiter in self._limiters.items()
@@ -96,10 +103,14 @@ class AlertQueue:
         with self._database.transaction() as connection:
             involved = outbox.operations_due(connection, channel.id, now)
         names = {name for _, name, _ in involved}
-        if outdated := {id: name for id, name in self._evaluator.due(now).items() if name in names}:
+        outdated = {id: name for id, name in self._evaluator.due(now).items() if name in names}
+        with self._database.transaction() as connection:
+            busy = replicas.busy(connection, outdated.values())
+        if outdated := {id: name for id, name in outdated.items() if name not in busy}:
             self._evaluator.evaluate(outdated, now, wait=True)
         with self._database.transaction() as connection:
             held, retries = self._held(connection, channel, now), self._limiters[channel].allows(now)
+            held |= {id for id, name, _ in involved if name in busy}
             config, titles = self._pipeline.configs.latest, self._pipeline.titles
             return next_message(connection, channel, link, now, titles, config=config, held=held, retries=retries)
 
@@ -121,7 +132,8 @@ class AlertQueue:
         # Closing a page disturbs nobody.
         counted = [] if message.kind == "resolved" and traits_of(channel).is_pager else [now]
         with self._database.transaction() as connection:
-            key_value.lock(connection)
+            locks.limit_waits(connection)
+            repository.lock(connection, {entry.incident_id for entry in entries})
             if not error:
                 outbox.mark_sent(connection, entries, now)
                 key_value.write(connection, _rate_key(channel), [*limiter.sent_at, *counted])
@@ -148,14 +160,19 @@ def next_message(
     held: Collection[int] = (),
     retries: bool = True,
 ) -> Taken | None:
-    """Return a channel's next message with its outbox entries, and mark those as attempted."""
-    key_value.lock(connection)
+    """Return a channel's next message with its outbox entries, and mark those as attempted.
+
+    An incident that another replica is changing is left for a later message.
+    """
+    free = repository.try_lock(connection, outbox.incidents_due(connection, channel.id, now))
     traits = traits_of(channel)
     # After the alert that a trouble is back, "resolved" would mislead. A pager still needs it, to close the old page.
     if not traits.is_pager:
-        outbox.delete_unsent(connection, outbox.overtaken(connection, channel.id, now, sent=True), channel.id)
+        overtaken = outbox.overtaken(connection, channel.id, now, sent=True)
+        outbox.delete_unsent(connection, free.intersection(overtaken), channel.id)
         held = {*held, *outbox.overtaken(connection, channel.id, now, sent=False)}
-    due = [entry for entry in outbox.due(connection, channel.id, now) if entry.incident_id not in held]
+    ready = {NO_INCIDENT, *free}.difference(held)
+    due = [entry for entry in outbox.due(connection, channel.id, now) if entry.incident_id in ready]
     if not (taken := _choose(due, retries=retries, is_pager=traits.is_pager)):
         return None
     outbox.mark_attempted(connection, taken)

@@ -88,7 +88,7 @@ class Reconciler:
         """Store a recovery, and enqueue an alert for each setback among its new log entries."""
         repository.save(connection, [recovery])
         setbacks = [pair for pair in enumerate(recovery.log) if pair[0] >= entries_saved and pair[1].is_setback]
-        if setbacks and (incident := incidents.get_incident(connection, recovery.incident)):
+        if setbacks and (incident := incidents.get_for_update(connection, recovery.incident)):
             channels = [each.id for each in planning.recipients(self._config(), incident.owner, is_escalation=True)]
             for number, entry in setbacks:
                 kind, at = f"{outbox.SETBACK}:{recovery.id}:{number}", entry.at.timestamp()
@@ -216,7 +216,7 @@ class Reconciler:
         route = self.router.route_for(connection, plan, task, now)
         limits, record = routing.limits_for(plan, route, terms), assess(candidate.judge, run).record
         recovery = Recovery(
-            id=key_value.increment(connection, "recoveries", 1),
+            id=key_value.next_id(connection, "recoveries"),
             incident=history.incident_of[run.key],
             operation=run.operation,
             run=run.id,

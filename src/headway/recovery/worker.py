@@ -29,8 +29,9 @@ from headway.recovery.routing import Router
 from headway.server.evaluator import RETRY_AFTER_S
 from headway.server.pipeline import Pipeline
 from headway.server.threads import Confined, on_own_thread
-from headway.storage import event_log, key_value
-from headway.storage.database import StoreUnavailable
+from headway.storage import event_log, replicas
+from headway.storage.concurrency import locks
+from headway.storage.database import StoreUnavailable, retried
 from headway.storage.queries import Filter, find_runs
 
 POLL_S = 1.0
@@ -53,6 +54,7 @@ class Dispatcher:
         self._already_checked: dict[RunKey, object] = {}
         """For each deadlock whose checks led to no proposal, its state then. They run again only once it changes."""
 
+    @retried
     def approve(self, id: int, by: str, message: str | None, now: Instant) -> Recovery:
         run = self._evaluate_run_of(id, now)
         with self._changing(id) as (connection, recovery):
@@ -62,11 +64,13 @@ class Dispatcher:
                 recovery.finish("taken", f"{by} gives it to the agent", now)
         return recovery
 
+    @retried
     def reject(self, id: int, by: str, now: Instant) -> Recovery:
         with self._changing(id) as (_, recovery):
             recovery.reject(by, now)
         return recovery
 
+    @retried
     def begin(self, id: int, now: Instant) -> tuple[Recovery, Task | None] | None:
         """Commit that delivery has begun. Only one caller is ever given the recovery, with the task as approved."""
         try:
@@ -74,6 +78,7 @@ class Dispatcher:
             config = self._pipeline.configs.latest
             with self._changing(id) as (connection, recovery):
                 limit = config.recoveries_per_hour
+                locks.lock(connection, ("recoveries_per_hour",))
                 if recovery.is_ready and repository.count_recently_sent(connection, now) >= limit:
                     note = f"It was not sent: the fleet has had its {limit:,} for this hour (`recoveries_per_hour`)."
                     recovery.close("ineffective", now, note)
@@ -127,7 +132,10 @@ class Dispatcher:
         """Advance or close the recoveries whose deadline has passed."""
         with self._database.transaction() as connection:
             due = repository.due(connection, now)
+            busy = replicas.busy(connection, {each.operation for each in due})
         for each in due:
+            if each.operation in busy:
+                continue
             self.evaluate(each.operation, now)
             if self._evaluator.read_run(each.key, now) is not None:
                 continue
@@ -151,8 +159,10 @@ class Dispatcher:
             return {}
         with self._database.transaction() as connection:
             stuck = find_runs(connection, Filter(reason="stale_cycle", attention=True), now, MAX_DEADLOCKED_RUNS).runs
-        found, checked, self._already_checked = {}, self._already_checked, {}
-        for cycle in filter(None, (self._deadlock_at(run.key, now) for run in stuck)):
+            busy = replicas.busy(connection, {run.operation for run in stuck})
+        found, checked = {}, self._already_checked
+        self._already_checked = {key: state for key, state in checked.items() if key[0] in busy}
+        for cycle in filter(None, (self._deadlock_at(run.key, now) for run in stuck if run.operation not in busy)):
             key = cycle.run.key
             if (checks := self._checks_for(cycle)) and checked.get(key) == self._state_of(cycle):
                 self._already_checked[key] = checked[key]
@@ -180,7 +190,7 @@ class Dispatcher:
         self.evaluate(key[0], now)
         if cycle := self._deadlock_at(key, now):
             with self._database.transaction() as connection:
-                key_value.lock(connection)
+                replicas.lock_operations(connection, {run.operation for run in cycle.members})
                 is_proposed = self._reconciler.propose(connection, [cycle], now, inputs)
             if not is_proposed:
                 self._already_checked[key] = self._state_of(cycle)
@@ -217,7 +227,9 @@ class Dispatcher:
     @contextmanager
     def _changing(self, id: int) -> Iterator[tuple[sa.Connection, Recovery]]:
         with self._database.transaction() as connection:
-            key_value.lock(connection)
+            # The recovery has a lock of its own too, since it can outlive its operation's row.
+            locks.lock(connection, ("recovery", str(id)))
+            replicas.lock_operations(connection, [_found(connection, id).operation])
             recovery = _found(connection, id)
             entries = len(recovery.log)
             yield connection, recovery

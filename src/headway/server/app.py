@@ -42,6 +42,7 @@ from headway.server.tailer import Tailer
 from headway.server.threads import Confined
 from headway.storage import replicas, retention, verdicts
 from headway.storage.database import Database
+from headway.storage.event_log import Appended
 from headway.storage.snapshots import Snapshots
 
 RETENTION_EVERY_S = 3600.0
@@ -79,7 +80,9 @@ class Features:
         clock_steps = pipeline.downtime.clock_steps
         clock_steps.in_transaction += [incidents.shift, outbox.shift, recoveries.shift, schedules.shift, hosts.shift]
         clock_steps.after_commit.append(lambda _, now: self._restart_contracts(now))
-        if not pipeline.database.is_shared:
+        if pipeline.database.is_shared:
+            pipeline.ingestor.listeners.append(self._judge_own_logs)
+        else:
             with pipeline.database.transaction() as connection:
                 verdicts.mark_terminals_unknown(connection)
 
@@ -88,6 +91,11 @@ class Features:
         if self._pipeline.evaluator.is_leader:
             self.contracts.stop()
             self.contracts.take_lead(now)
+
+    def _judge_own_logs(self, appended: Appended) -> None:
+        """Only the replica that reads a log knows its runs' folders and titles, which its subscribers need."""
+        followed = self._pipeline.followed
+        self._pipeline.evaluator.own_backlog.add(followed.intersection(event.operation for event in appended.events))
 
     def _follow_aliases(self, transitions: Transitions, _: Instant) -> list[Event]:
         self._pipeline.titles.learn_aliases(transitions.judge.aliases)

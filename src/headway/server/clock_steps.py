@@ -12,7 +12,8 @@ import sqlalchemy as sa
 
 from headway.model.events import Instant
 from headway.storage import key_value, time_shift
-from headway.storage.database import Database
+from headway.storage.concurrency import locks
+from headway.storage.database import Database, retried
 from headway.storage.event_log import Appended
 from headway.storage.time_shift import RECENT_S, ClockStep
 
@@ -55,14 +56,18 @@ class ClockSteps:
     def tick(self, before: Instant, now: Instant) -> ClockStep | None:
         """Follow and return the step since the last tick, if there was one."""
         if step := self.find(before, now):
-            with self._database.transaction() as connection:
-                self._shift(connection, step)
+            self._commit(step)
             self._latest = step
         self._first_row_since_tick = None
         return step
 
+    @retried
+    def _commit(self, step: ClockStep) -> None:
+        with self._database.transaction() as connection:
+            self._shift(connection, step)
+
     def _shift(self, connection: sa.Connection, step: ClockStep) -> None:
-        key_value.lock(connection)
+        locks.lock_all(connection)
         other = key_value.read(connection, _KEY, ClockStep) if self._database.is_shared else None
         if other and other != self._latest and abs(other.at - step.at) < REPLICAS_FOLLOW_WITHIN_S:
             # Another replica noticed first. What is left is the evidence that this one has stored since.

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from headway.model.events import Instant, MonitorBlind
 from headway.server.clock_steps import ClockSteps
 from headway.storage import event_log, key_value
+from headway.storage.concurrency import locks
 from headway.storage.database import Database
 from headway.storage.event_log import Appended
 from headway.storage.time_shift import ClockStep
@@ -17,6 +18,8 @@ SOURCES_KEPT = 200
 LATE_AFTER_S = 30.0
 BACKLOG_PAUSES_AT_MOST_S = 3.0
 CATCHES_UP_AT_MOST_S = 300.0
+
+_LOCK = ("downtime",)
 
 
 class Downtime:
@@ -87,7 +90,12 @@ class Downtime:
 
     def _synchronize(self, connection: sa.Connection, now: Instant, own_gap_s: float | None) -> None:
         """Store this tick and load the other replicas'. `own_gap_s` is None at startup."""
-        key_value.lock(connection)
+        if own_gap_s is None or own_gap_s > BLIND_AFTER_S:
+            # Another replica may be storing the very period that this one must know of before it judges.
+            locks.lock(connection, _LOCK)
+        elif not locks.try_lock(connection, _LOCK):
+            self.blind[:] = event_log.load_blind_periods(connection)
+            return
         saved_at = key_value.read(connection, "present_at", Instant)
         gap_s = max(now - saved_at, 0) if saved_at is not None else 0
         gap_s = gap_s if own_gap_s is None else min(gap_s, own_gap_s)

@@ -21,7 +21,12 @@ from headway.server.downtime import Downtime
 from headway.server.ingest import Ingestor
 from headway.server.judge_cache import LONG, JudgeCache
 from headway.storage import event_log, verdicts
-from headway.storage.database import Database, StoreUnavailable
+from headway.storage.concurrency import locks
+from headway.storage.concurrency.backlog import OwnBacklog
+from headway.storage.concurrency.contention import Contention
+from headway.storage.concurrency.revisions import Numbering
+from headway.storage.concurrency.shares import EVERYTHING, Membership, Share
+from headway.storage.database import Contended, Database, StoreUnavailable, retried
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED
 from headway.storage.time_shift import ClockStep
@@ -118,9 +123,11 @@ class Evaluator:
         """The operations that are left to the loader. They are not due either, until it has built their judges."""
         self.has_unsaved_changes = False
         """Whether the latest evaluation left some changes for the next."""
+        self.own_backlog = OwnBacklog(database)
         self._interrupted: set[str] = set()
         self._database, self._ingestor, self._cache = database, ingestor, cache
         self._downtime, self._configs, self._diagnostics = downtime, configs, diagnostics
+        self._membership, self._numbering, self._contention = Membership(database), Numbering(database), Contention()
         self._trimmed_at = downtime.ticked_at
         downtime.clock_steps.after_commit.append(self._on_clock_step)
 
@@ -142,22 +149,26 @@ class Evaluator:
         """Return whether the operation has stored evidence that cannot be judged just yet."""
         return operation in self.half_read or operation in self.loading
 
-    def due(self, now: Instant) -> Operations:
+    def due(self, now: Instant, share: Share = EVERYTHING) -> Operations:
         """Return the operations that have new evidence, or whose deadline has passed."""
         if self._interrupted:
             self.invalidate(self._interrupted)
             self._interrupted.clear()
         with self._database.transaction() as connection:
-            due = verdicts.due(connection, now, self.is_leader)
+            due = verdicts.due(connection, now, self.is_leader, share)
         return {id: name for id, name in due.items() if not self.is_behind(name)}
 
     def plan(self, now: Instant, *, is_busy: bool) -> list[Operations]:
-        """Return what is due, in pieces that are quick to evaluate. A busy server leaves out what can wait."""
-        due = self.due(now)
-        if is_busy:
+        """Return what is due in this replica's share, in quick pieces. A busy server leaves out what can wait."""
+        self._numbering.catch_up()
+        due = self.due(now, self._membership.share(now))
+        due |= {id: name for id, name in self.own_backlog.due(now).items() if not self.is_behind(name)}
+        retries = self._contention.split_off(due, now)
+        # A replica's judges have not seen the new events, so it cannot tell what can wait.
+        if is_busy and not self._database.is_shared:
             due = {id: name for id, name in due.items() if not ((each := self._cache.get(name)) and each.can_wait(now))}
         if not due:
-            return []
+            return retries
         with self._database.transaction() as connection:
             backlog = self._cache.backlog(connection, due)
         pieces, events = [Operations()], 0
@@ -167,11 +178,12 @@ class Evaluator:
                 pieces.append({})
                 events = own
             pieces[-1][id] = name
-        return pieces
+        return pieces + retries
 
     def judge_ahead(self, now: Instant) -> bool:
         """Advance some of the judges that have new events, in memory only. Return whether others are left."""
         self.tick(now)
+        self._membership.keep_alive(now)
         behind, events = self._cache.behind, 0
         for cached in list(islice(behind, EVENTS_AHEAD_AT_ONCE)):
             behind.pop(cached, None)
@@ -185,15 +197,32 @@ class Evaluator:
     def evaluate(self, operations: Operations, now: Instant, *, wait: bool = False) -> bool:
         """Judge operations, store their verdicts, and call the subscribers. Return whether all of that succeeded.
 
-        Unless `wait` is set, it skips what another replica is evaluating and what is left to the loader, and it
-        stores only some of an operation's changes if there are many. Such operations stay due.
+        Unless `wait` is set, it skips what another replica is evaluating and what is left to the loader, it gives
+        up on a lock that is held for long, and it stores only some of many changes. Such operations stay due.
         """
         self.tick(now)
+        if wait:
+            return retried(self._evaluate)(operations, now, wait=True)
+        self._membership.keep_alive(now)
+        try:
+            is_complete = self._evaluate(operations, now, wait=False)
+        except Contended:
+            self._contention.failed(operations, now)
+            self.has_unsaved_changes = False
+            return False
+        self._contention.succeeded(operations)
+        return is_complete
+
+    def _evaluate(self, operations: Operations, now: Instant, *, wait: bool) -> bool:
         failed: set[int] = set()
+        loaded, is_committed = list[CachedJudge](), False
         try:
             # The second pass takes in what the subscribers added during the first.
             for is_first_pass in (True, False):
                 with self._database.transaction() as connection:
+                    if not wait:
+                        locks.limit_waits(connection, self._contention.wait_s(operations))
+                        self.own_backlog.make_due(connection, operations)
                     for group in () if wait else self._cache.long_absent(connection, operations):
                         self.loading.update(group.values())
                         operations = {id: name for id, name in operations.items() if id not in group}
@@ -201,17 +230,24 @@ class Evaluator:
                     judges = [each for each in loaded if self._advance(each, now)]
                     added = self.subscribers.call_each(self.subscribers.before_save, judges, now, failed)
                     if not (added and is_first_pass):
+                        ids = (id for each in loaded for id in each.operations)
+                        queued = [] if self.is_leader else verdicts.awaiting_leader(connection, ids)
                         transitions = self._save(connection, loaded, judges, now, None if wait else RUNS_AT_ONCE)
                         self.subscribers.call_in_transaction(connection, transitions, now, failed)
                         self._retry_later(connection, transitions, failed, now)
+                        verdicts.set_due(connection, queued, verdicts.AWAITS_LEADER)
                         break
                 self._ingestor.record(added)
+            is_committed = True
+            self._numbering.catch_up(has_saved=any(each.runs for each in transitions))
             self._ingestor.record(added)
             self._publish(transitions, now)
-        except BaseException:
+        except BaseException as error:
             self._cache.forget(operations.values())
             # Verdicts that were committed are no longer due, but their subscribers may not have been called.
-            self._interrupted.update(operations.values())
+            self.own_backlog.add(name for each in loaded for name in each.operations.values())
+            if is_committed or not isinstance(error, Contended):
+                self._interrupted.update(operations.values())
             raise
         return not failed and len(transitions) == len(loaded)
 
@@ -243,6 +279,10 @@ class Evaluator:
             transitions.append(changes)
             rows += judged
         self.has_unsaved_changes = any(each.due_at == UNJUDGED for each in transitions)
+        self.own_backlog.remove(name for each in loaded for name in each.operations.values())
+        self.own_backlog.add(
+            name for each in transitions if each.due_at == UNJUDGED for name in each.operations.values()
+        )
         unjudged = {id for each in loaded for id in each.operations}.difference(row.operation_id for row in rows)
         verdicts.set_due(connection, unjudged, now + RETRY_AFTER_S)
         attention = frozenset(verdicts.save(connection, rows, now))
@@ -269,6 +309,7 @@ class Evaluator:
         for each in transitions if failed else ():
             if not failed.isdisjoint(each.operations):
                 verdicts.set_due(connection, each.operations, min(each.due_at, now + RETRY_AFTER_S))
+                self.own_backlog.add(each.operations.values(), now + RETRY_AFTER_S)
                 self._cache.forget(each.operations.values())
 
     def evaluate_now(self, operations: Iterable[str], now: Instant) -> bool:
@@ -281,9 +322,11 @@ class Evaluator:
         """Have these operations evaluated from their start soon. Subscribers then get every run, changed or not."""
         with self._database.transaction() as connection:
             found = event_log.named(connection, operations)
-            verdicts.set_due(connection, found, UNJUDGED)
+            verdicts.set_unjudged(connection, found)
+        self.own_backlog.add(found.values())
         self._cache.forget(found.values())
 
+    @retried
     def read_judge(self, operation: str, now: Instant) -> Judge | None:
         """Return the operation's judge, with all stored evidence. This stores nothing and calls no subscriber."""
         with self._database.transaction() as connection:

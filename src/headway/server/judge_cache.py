@@ -48,13 +48,23 @@ class JudgeCache:
             elif cached:
                 cached.pending.append(event)
                 self.behind[cached] = None
-                # Such as a long log that is being read. The loader is better placed to judge so much at once.
-                if self.has_loader and len(cached.pending) > max(LONG, cached.weight):
-                    self.forget([event.operation])
+                if len(cached.pending) > LONG:
+                    self._leave_to_loader_if_behind(cached, len(cached.pending))
+
+    def _leave_to_loader_if_behind(self, cached: CachedJudge, unjudged: int) -> None:
+        # Such as a long log that is being read. The loader is better placed to judge so much at once.
+        if self.has_loader and unjudged > max(LONG, cached.weight):
+            self.forget([cached.name])
 
     def backlog(self, connection: sa.Connection, operations: Operations) -> dict[int, int]:
         """Return how many events it would take to bring each operation's judge up to date, as far as is known."""
         cached = {id: len(each.pending) for id, name in operations.items() if (each := self._by_operation.get(name))}
+        if self._is_shared:
+            seen = {id: self._by_operation[operations[id]].read_up_to.get(id, 0) for id in cached}
+            for id, count in replicas.count_since(connection, seen).items():
+                cached[id] += count
+                if each := self._by_operation.get(operations[id]):
+                    self._leave_to_loader_if_behind(each, cached[id])
         return cached | event_log.count_events(connection, operations.keys() - cached.keys())
 
     def long_absent(self, connection: sa.Connection, operations: Operations) -> list[Operations]:
@@ -81,7 +91,7 @@ class JudgeCache:
         On a shared database this locks their rows. With `due_by`, it skips what another replica holds or has done.
         """
         if self._is_shared:
-            return self._load_shared(connection, replicas.claim(connection, operations, due_by))
+            return self._load_shared(connection, replicas.claim(connection, operations, due_by), due_by is not None)
         if absent := {id: name for id, name in operations.items() if name not in self._by_operation}:
             groups = event_log.linked_groups(connection, absent)
             names = {id: name for group in groups for id, name in group.items()}
@@ -92,22 +102,33 @@ class JudgeCache:
                 self._add(group, [event for name in group.values() for event in logs[name]])
         return list(dict.fromkeys(self._by_operation[name] for name in operations.values()))
 
-    def _load_shared(self, connection: sa.Connection, groups: list[Operations]) -> list[CachedJudge]:
+    def _load_shared(self, connection: sa.Connection, groups: list[Operations], may_skip: bool) -> list[CachedJudge]:
+        outdated = {
+            name for group in groups for name in group.values() if (each := self.get(name)) and each.operations != group
+        }
+        if outdated:
+            return self._restart_shared(connection, groups, outdated, may_skip)
         for group in groups:
-            cached = self._by_operation.get(next(iter(group.values())))
-            if cached is None or cached.operations != group:
-                self.forget(group.values())
+            if next(iter(group.values())) not in self._by_operation:
                 self._add(group, [])
         names = {id: name for group in groups for id, name in group.items()}
         read_up_to = {id: self._by_operation[name].read_up_to[id] for id, name in names.items()}
-        outdated = set()
         for number, id, event in replicas.events_since(connection, names, read_up_to):
             if not self._by_operation[event.operation].add_stored(number, id, event):
                 outdated.add(event.operation)
         if outdated:
-            self.forget(outdated)
-            return self._load_shared(connection, groups)
+            return self._restart_shared(connection, groups, outdated, may_skip)
         return [self._by_operation[next(iter(group.values()))] for group in groups]
+
+    def _restart_shared(
+        self, connection: sa.Connection, groups: list[Operations], outdated: set[str], may_skip: bool
+    ) -> list[CachedJudge]:
+        """Load again without these judges. A long one stays due, and the next evaluation leaves it to the loader."""
+        self.forget(outdated)
+        if may_skip:
+            long = self.long_absent(connection, {id: name for group in groups for id, name in group.items()})
+            groups = [group for group in groups if group not in long]
+        return self._load_shared(connection, groups, may_skip)
 
     def _add(self, group: Operations, events: list[Event]) -> None:
         self._by_operation |= dict.fromkeys(group.values(), CachedJudge(group, events, self._blind))

@@ -1,12 +1,13 @@
 """Open, migrate and copy databases, and hide the differences between SQLite and PostgreSQL."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import wraps
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple
 
 import sqlalchemy as sa
 
@@ -37,19 +38,40 @@ _POSTGRES_SESSION_SETTINGS = {
     "jit": "off",
 }
 _MIGRATION_LOCK = 0x4857_0001
+_DEADLOCK, _LOCK_TIMEOUT = "40P01", "55P03"
+_ATTEMPTS = 5
 
 Item = TypeVar("Item")
 Columns = TypeVarTuple("Columns")
+Args = ParamSpec("Args")
 
 
 class StoreUnavailable(Exception):
     """The database cannot be used right now. The transaction was rolled back."""
 
 
+class Contended(StoreUnavailable):
+    """The transaction was in a deadlock with another replica's, or gave up waiting for it. It was rolled back."""
+
+
+def retried(work: Callable[Args, Item]) -> Callable[Args, Item]:
+    """Have a function called again if it ends in `Contended`. Up to there, it must be safe to repeat."""
+
+    @wraps(work)
+    def attempt(*args: Args.args, **kwargs: Args.kwargs) -> Item:
+        for _ in range(_ATTEMPTS - 1):
+            with suppress(Contended):
+                return work(*args, **kwargs)
+        return work(*args, **kwargs)
+
+    return attempt
+
+
 class Database:
     def __init__(self, location: Path | str) -> None:
         """Open an SQLite file or a PostgreSQL URL, and migrate it to the latest schema."""
         self.is_shared = not isinstance(location, Path)
+        self.before_close: list[Callable[[], None]] = []
         self._file: tuple[Path, os.stat_result] | None = None
         if isinstance(location, Path):
             location.touch(mode=0o600)
@@ -74,7 +96,16 @@ class Database:
             with self.engine.begin() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
-            raise StoreUnavailable(str(error.orig).partition("\n")[0]) from error
+            raise _unavailable(error) from error
+
+    @contextmanager
+    def autocommit(self) -> Iterator[sa.Connection]:
+        """Yield a connection to a shared database on which each statement commits by itself."""
+        try:
+            with self.engine.connect() as connection:
+                yield connection.execution_options(isolation_level="AUTOCOMMIT")
+        except sa.exc.DBAPIError as error:
+            raise _unavailable(error) from error
 
     def _require_same_file(self) -> None:
         """SQLite goes on writing to a file that has been deleted, and all of that is lost when it is closed."""
@@ -86,7 +117,14 @@ class Database:
             raise StoreUnavailable(f"{path.name} was deleted or replaced while in use; restart the server")
 
     def close(self) -> None:
+        for release in self.before_close:
+            release()
         self.engine.dispose()
+
+
+def _unavailable(error: sa.exc.DBAPIError) -> StoreUnavailable:
+    is_contended = getattr(error.orig, "sqlstate", None) in (_DEADLOCK, _LOCK_TIMEOUT)
+    return (Contended if is_contended else StoreUnavailable)(str(error.orig).partition("\n")[0])
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> "Insert":

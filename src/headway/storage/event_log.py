@@ -57,7 +57,7 @@ def append(connection: sa.Connection, batches: Sequence[Append]) -> Appended:
     for chunk in chunks(ids[name] for name in judged.intersection(event.operation for event in inserted)):
         connection.execute(operations.update().where(operations.c.id.in_(chunk)).values(due_at=UNJUDGED))
     if inserted:
-        key_value.increment(connection, "events", len(inserted))
+        key_value.add_to_total(connection, "events", len(inserted))
     return Appended(inserted, {ids[name]: name for name in new}, before)
 
 

@@ -1,14 +1,28 @@
 """Named JSON values and counters that outlive a restart."""
 
+import secrets
 from typing import TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
+from headway.storage.concurrency import locks
 from headway.storage.database import insert
 from headway.storage.schema import counters, notes
 
 Value = TypeVar("Value")
+
+# It need not wait for the disk: the commit that stores the id also flushes all that was logged before it.
+_NEXT_ID = sa.text(
+    "insert into counters values (:name, 1) on conflict (name) do update set value = counters.value + 1"
+    " returning value, set_config('synchronous_commit', 'off', true)"
+)
+_IS_PART = "(name = :name or name like :name || ':%')"
+_ADD_TO_FREE_PART = sa.text(
+    "update counters set value = value + :more"
+    f" where name = (select name from counters where {_IS_PART} limit 1 for update skip locked)"
+)
+_TOTAL = sa.text(f"select sum(value) from counters where {_IS_PART}")
 
 
 def read(connection: sa.Connection, name: str, kind: type[Value]) -> Value | None:
@@ -22,7 +36,7 @@ def write(connection: sa.Connection, name: str, value: object) -> None:
 
 
 def increment(connection: sa.Connection, name: str, more: int) -> int:
-    """Add to a counter, and return its new value."""
+    """Add to a counter, and return its new value. The counter stays locked until the transaction ends."""
     update = counters.update().where(counters.c.name == name).values(value=counters.c.value + more)
     value: int | None = connection.scalar(update.returning(counters.c.value))
     if value is None:
@@ -31,10 +45,24 @@ def increment(connection: sa.Connection, name: str, more: int) -> int:
     return value
 
 
-def lock(connection: sa.Connection) -> None:
-    """Block other replicas from changing verdicts, incidents or the outbox until this transaction ends."""
-    if connection.dialect.name == "postgresql":
-        increment(connection, "revision", 0)
+def next_id(connection: sa.Connection, name: str) -> int:
+    """Return a counter's next value. A replica takes it outside the transaction, so a rollback leaves a gap."""
+    if not locks.is_shared(connection):
+        return increment(connection, name, 1)
+    with connection.engine.connect() as own:
+        return int(own.execution_options(isolation_level="AUTOCOMMIT").scalar(_NEXT_ID, {"name": name}))
+
+
+def add_to_total(connection: sa.Connection, name: str, more: int) -> None:
+    """Add to a total. It has a row for each transaction that has added at the same time, so that none waits."""
+    if not locks.is_shared(connection):
+        increment(connection, name, more)
+    elif not connection.execute(_ADD_TO_FREE_PART, {"name": name, "more": more}).rowcount:
+        connection.execute(counters.insert().values(name=f"{name}:{secrets.token_hex(8)}", value=more))
+
+
+def read_total(connection: sa.Connection, name: str) -> int:
+    return int(connection.scalar(_TOTAL, {"name": name}) or 0)
 
 
 def read_counter(connection: sa.Connection, name: str) -> int:

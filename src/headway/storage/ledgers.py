@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from headway.model.events import Instant
 from headway.model.ledger import Ledger, main_model
 from headway.storage import key_value
+from headway.storage.concurrency import locks
 from headway.storage.database import select_in
 from headway.storage.event_log import Operations
 from headway.storage.schema import counters, escape_nul, ledgers, operations, runs
@@ -97,7 +98,7 @@ def _is_missing(connection: sa.Connection) -> sa.ColumnElement[bool]:
 
 def save_missing(connection: sa.Connection, derived: Operations, found: Sequence[tuple[int, Ledger]]) -> None:
     """Store the ledgers of what `missing` returned. Since then, a run may have been deleted or got a newer ledger."""
-    key_value.lock(connection)
+    locks.lock_rows(connection, operations, {id for id, _ in found})
     names = sa.select(runs.c.operation_id, runs.c.run)
     stored = {tuple(row) for row in select_in(connection, names, runs.c.operation_id, {id for id, _ in found})}
     _insert(connection, [(id, ledger) for id, ledger in found if (id, ledger.run) in stored], "do nothing")

@@ -14,6 +14,7 @@ from headway.model.events import Instant
 from headway.model.records import FOLLOW_UPS, OperationRecord, RunRecord, Terminal
 from headway.model.verdicts import ON_PERSON
 from headway.storage import key_value
+from headway.storage.concurrency.revisions import UNNUMBERED
 from headway.storage.database import select_in
 from headway.storage.schema import UNJUDGED, escape_nul, operations, runs
 
@@ -116,7 +117,7 @@ def _is_called(name: str) -> sa.ColumnElement[bool]:
 
 def changed_runs(connection: sa.Connection, after: int, now: Instant, limit: int) -> list[tuple[int, RunRecord]]:
     """Return the runs whose verdict, attention or follow-up changed after a revision, each with its latest revision."""
-    query = RUNS.where(runs.c.revision > after).order_by(runs.c.revision).limit(limit)
+    query = RUNS.where(runs.c.revision > after, runs.c.revision < UNNUMBERED).order_by(runs.c.revision).limit(limit)
     return [(row.revision, record_of(row, now)) for row in connection.execute(query).all()]
 
 
@@ -139,7 +140,7 @@ def stats(connection: sa.Connection) -> Stats:
         by_state[state] = by_state.get(state, 0) + number
         attention += number if needs_attention else 0
     unjudged = connection.scalar(sa.select(sa.func.count()).where(operations.c.due_at <= UNJUDGED)) or 0
-    return Stats(key_value.read_counter(connection, "events"), by_state, attention, unjudged)
+    return Stats(key_value.read_total(connection, "events"), by_state, attention, unjudged)
 
 
 def began_between(connection: sa.Connection, start: Instant, end: Instant, task: str | None = None) -> list[RunRecord]:

@@ -1,12 +1,12 @@
 """Coordinate the replicas that share one PostgreSQL database, using only its locks.
 
 A replica locks an operation's row to append to it or to judge it. So its events' row ids follow the order of their
-commits, and a cached judge can catch up by row id. Rows are locked in the order of their ids, and counters last.
+commits, and a cached judge can catch up by row id. The lock also covers the operation's recoveries.
 """
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -14,17 +14,19 @@ import sqlalchemy as sa
 from headway.model.events import Event, Instant
 from headway.storage import event_log, key_value
 from headway.storage.codec import decode_event
-from headway.storage.database import Database, select_in
+from headway.storage.concurrency import locks
+from headway.storage.database import Database
 from headway.storage.event_log import Operations
 from headway.storage.schema import operations
 
 _LEADER_LOCK = 0x4857_0002
 
-_SINCE = sa.text(
-    "select e.id, e.operation_id, e.observed_at, e.body from events e"
-    " join unnest(cast(:ids as bigint[]), cast(:seen as bigint[])) as known (id, seen)"
-    " on e.operation_id = known.id and e.id > known.seen order by e.id"
+_UNSEEN = (
+    "events e join unnest(cast(:ids as bigint[]), cast(:seen as bigint[])) as known (id, seen)"
+    " on e.operation_id = known.id and e.id > known.seen"
 )
+_SINCE = sa.text(f"select e.id, e.operation_id, e.observed_at, e.body from {_UNSEEN} order by e.id")
+_COUNT_SINCE = sa.text(f"select e.operation_id, count(*) from {_UNSEEN} group by e.operation_id")
 
 
 def claim(connection: sa.Connection, wanted: Operations, due_by: Instant | None) -> list[Operations]:
@@ -34,10 +36,9 @@ def claim(connection: sa.Connection, wanted: Operations, due_by: Instant | None)
     """
 
     def lock(ids: set[int], *conditions: sa.ColumnElement[bool]) -> set[int]:
-        rows = sa.select(operations.c.id).where(*conditions).order_by(operations.c.id)
-        rows = rows.with_for_update(skip_locked=due_by is not None)
-        return {row.id for row in select_in(connection, rows, operations.c.id, sorted(ids))}
+        return locks.lock_rows(connection, operations, ids, *conditions, wait=due_by is None)
 
+    locks.lock(connection)
     held = lock(set(wanted), *([] if due_by is None else [operations.c.due_at <= due_by]))
     taken = {id: wanted[id] for id in held}
     groups = event_log.linked_groups(connection, taken)
@@ -48,6 +49,27 @@ def claim(connection: sa.Connection, wanted: Operations, due_by: Instant | None)
     return [group for group in groups if group.keys() <= held]
 
 
+def lock_operations(connection: sa.Connection, names: Iterable[str]) -> None:
+    if locks.is_shared(connection):
+        locks.lock(connection)
+        locks.lock_rows(connection, operations, event_log.named(connection, names))
+
+
+def busy(connection: sa.Connection, names: Iterable[str]) -> set[str]:
+    """Return the operations that could not be evaluated just now without waiting for another replica."""
+    if not locks.is_shared(connection):
+        return set()
+    groups = event_log.linked_groups(connection, event_log.named(connection, names))
+    free = locks.lock_rows(connection, operations, (id for group in groups for id in group), wait=False)
+    return {name for group in groups if not group.keys() <= free for name in group.values()}
+
+
+def count_since(connection: sa.Connection, seen: Mapping[int, int]) -> dict[int, int]:
+    """Return, by operation, the number of events that `events_since` would."""
+    rows = connection.execute(_COUNT_SINCE, {"ids": list(seen), "seen": list(seen.values())}).all() if seen else []
+    return {row[0]: row[1] for row in rows}
+
+
 def events_since(connection: sa.Connection, names: Operations, seen: Mapping[int, int]) -> list[tuple[int, int, Event]]:
     """Return (row id, operation id, event) for the events after the row id that `seen` gives for each operation."""
     rows = connection.execute(_SINCE, {"ids": list(seen), "seen": list(seen.values())}).all() if seen else []
@@ -56,7 +78,7 @@ def events_since(connection: sa.Connection, names: Operations, seen: Mapping[int
 
 def agree_on_key(connection: sa.Connection, own: bytes) -> bytes:
     """Return the shared fingerprint key, storing `own` if there is none. With two keys, a loop could go unseen."""
-    key_value.lock(connection)
+    locks.lock(connection, ("fingerprint_key",))
     if (agreed := key_value.read(connection, "fingerprint_key", bytes)) is None:
         key_value.write(connection, "fingerprint_key", agreed := own)
     return agreed

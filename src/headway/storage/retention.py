@@ -32,7 +32,7 @@ def drop_expired(connection: sa.Connection, before: Instant, about: int) -> list
             dropping |= group
     for chunk in chunks(dropping):
         dropped = connection.execute(events.delete().where(events.c.operation_id.in_(chunk))).rowcount
-        key_value.increment(connection, "events", -dropped)
+        key_value.add_to_total(connection, "events", -dropped)
         for column in (runs.c.operation_id, ledgers.c.operation_id, links.c.operation_id, operations.c.id):
             connection.execute(sa.delete(column.table).where(column.in_(chunk)))
     # A period of downtime is needed to explain the history of any run that lived through it.

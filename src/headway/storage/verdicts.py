@@ -11,7 +11,9 @@ from msgspec import UNSET, UnsetType
 from headway.engine.report import Assessment, Successes, awaits_prompt, is_cleared, latest_successes, succeeded
 from headway.model.events import Instant, RunKey
 from headway.model.records import OperationRecord, Terminal, began
-from headway.storage import key_value, search
+from headway.storage import search
+from headway.storage.concurrency import locks, revisions
+from headway.storage.concurrency.shares import EVERYTHING, Share
 from headway.storage.database import chunks, insert, select_in
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED, ledgers, operations, runs
@@ -32,9 +34,11 @@ class Judged(NamedTuple):
     renamed: Sequence[str] = ()  # The runs that turned out to be aliases.
 
 
-def due(connection: sa.Connection, now: Instant, leads: bool = True) -> Operations:
+def due(connection: sa.Connection, now: Instant, leads: bool = True, share: Share = EVERYTHING) -> Operations:
     """Return the operations that have new events or a passed deadline, the longest overdue first."""
     query = sa.select(operations.c.id, operations.c.name).order_by(operations.c.due_at)
+    if share != EVERYTHING:
+        query = query.where(sa.or_(operations.c.id % share.replicas == share.rank, operations.c.due_at < UNJUDGED))
     return dict(connection.execute(query.where(operations.c.due_at.between(-inf if leads else UNJUDGED, now))).all())
 
 
@@ -43,11 +47,23 @@ def set_due(connection: sa.Connection, ids: Iterable[int], at: Instant) -> None:
         connection.execute(operations.update().where(operations.c.id.in_(chunk)).values(due_at=at))
 
 
+def set_unjudged(connection: sa.Connection, ids: Iterable[int]) -> None:
+    """Make operations due, apart from those that another replica has locked or that the leader is to judge."""
+    if locks.is_shared(connection):
+        is_judged = sa.or_(operations.c.due_at.is_(None), operations.c.due_at > UNJUDGED)
+        ids = locks.lock_rows(connection, operations, ids, is_judged, wait=False)
+    set_due(connection, ids, UNJUDGED)
+
+
+def awaiting_leader(connection: sa.Connection, ids: Iterable[int]) -> list[int]:
+    query = sa.select(operations.c.id).where(operations.c.due_at < UNJUDGED)
+    return [row.id for row in select_in(connection, query, operations.c.id, ids)] if locks.is_shared(connection) else []
+
+
 def save(connection: sa.Connection, judged: Sequence[Judged], now: Instant = inf) -> set[RunKey]:
     """Store operations' records and their runs' assessments, and return which of those runs need attention."""
     if not judged:
         return set()
-    key_value.lock(connection)
     connection.execute(
         _UPDATE_OPERATION,
         [
@@ -113,7 +129,7 @@ def _row(operation_id: int, assessment: Assessment) -> dict[str, Any]:
 
 def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     """Upsert runs. A run gets a new revision only if its reason, attention, follow-up or question changed."""
-    for row, revision in zip(rows, _next_revisions(connection, len(rows)), strict=True):
+    for row, revision in zip(rows, revisions.take(connection, len(rows)), strict=True):
         row["revision"] = revision
     statement = insert(connection, runs)
     new = statement.excluded
@@ -126,11 +142,6 @@ def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     connection.execute(statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values), rows)
 
 
-def _next_revisions(connection: sa.Connection, number: int) -> range:
-    last = key_value.increment(connection, "revision", number)
-    return range(last - number + 1, last + 1)
-
-
 def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes: Successes, now: Instant) -> None:
     """Clear the attention of runs, in `rows` or stored, whose job has since succeeded. `successes` is among `rows`.
 
@@ -139,7 +150,11 @@ def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes
     # A success in the future is from before the clock was set back by days.
     stored = sa.select(runs.c.project, sa.func.max(runs.c.started_at)).where(runs.c.succeeded, runs.c.started_at <= now)
     latest: Successes = {}
-    for job in {row["job"] for row in rows if row["job"] and row["attention"]}.union(successes):
+    if not (jobs := {row["job"] for row in rows if row["job"] and row["attention"]}.union(successes)):
+        return
+    # A failure and a success that two replicas judge at once must see each other.
+    locks.lock(connection, *(("runs of", job) for job in jobs))
+    for job in jobs:
         latest[job] = dict(connection.execute(stored.where(runs.c.job == job).group_by(runs.c.project)).all())
         for project, started_at in successes.get(job, {}).items():
             latest[job][project] = max(started_at, latest[job].get(project, -inf))
@@ -157,8 +172,8 @@ def clear_attention(connection: sa.Connection, keys: Iterable[RunKey]) -> None:
 
 def _clear(connection: sa.Connection, ids: list[int]) -> None:
     if ids:
-        revisions = zip(ids, _next_revisions(connection, len(ids)), strict=True)
-        changes = [{"row": id, "attention": False, "revision": revision} for id, revision in revisions]
+        numbered = zip(ids, revisions.take(connection, len(ids)), strict=True)
+        changes = [{"row": id, "attention": False, "revision": revision} for id, revision in numbered]
         connection.execute(runs.update().where(runs.c.id == sa.bindparam("row")), changes)
 
 
