@@ -104,7 +104,7 @@ def _record(pipeline: Pipeline, found: Sequence[RunRecord], by: str, now: Instan
     if not found:
         return Done(None, [])
     with pipeline.database.transaction() as connection:
-        number = key_value.increment(connection, "dismissals", 1)
+        number = key_value.next_id(connection, "dismissals")
     events = [
         Dismissed(
             id=f"dismissal:{number}:{index}",

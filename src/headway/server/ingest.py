@@ -18,7 +18,7 @@ from headway.server.clock_steps import IGNORED_S
 from headway.server.downtime import Downtime
 from headway.server.threads import Confined
 from headway.storage import event_log, verdicts
-from headway.storage.database import Database
+from headway.storage.database import Database, retried
 from headway.storage.event_log import Append, Appended
 
 BYTES_QUEUED_AT_MOST = 64 << 20
@@ -39,6 +39,7 @@ class Ingestor:
         """Called after each commit that stored a new event."""
         self._database, self._downtime = database, downtime
 
+    @retried
     def append(self, batches: Sequence[Append], *, defer_until: Instant | None = None) -> list[Event]:
         """Commit events, and return those that were new. Their operations are due now, or at `defer_until`."""
         if not any(batch.events for batch in batches):

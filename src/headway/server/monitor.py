@@ -21,7 +21,7 @@ from headway.model.events import Instant
 from headway.server.ingest import IngestQueue
 from headway.server.pipeline import Pipeline
 from headway.server.threads import Confined, wait_for
-from headway.storage.database import StoreUnavailable
+from headway.storage.database import StoreUnavailable, retried
 from headway.storage.event_log import Operations
 
 POLL_S, SHARED_POLL_S = 0.5, 0.25
@@ -83,6 +83,7 @@ class Monitor:
         """Call `change(connection, ...)` in a transaction, on the writer's thread."""
         return await asyncio.wrap_future(self._writer.submit(self._in_transaction, change, *args, **kwargs))
 
+    @retried
     def _in_transaction(self, work: Query[Args, Result], /, *args: Args.args, **kwargs: Args.kwargs) -> Result:
         with self.database.transaction() as connection:
             return work(connection, *args, **kwargs)
