@@ -4,17 +4,23 @@ import json
 import os
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from headway import api
+from headway.cli import report as command
 from headway.client import home as data_home
+from headway.model.time import as_datetime
 from headway.reading import read
+from headway.reporting.wording import caveats
 from tests.cli.command import EXAMPLES, flowing, headway
+from tests.engine.test_receipts import does
 from tests.finished import lunch_break
-from tests.reporting.harness import nightly
-from tests.story import Story, time_at
+from tests.reporting.harness import from_logs, nightly
+from tests.story import EPOCH, Story, time_at
 
 CONVERSATIONS = os.environ.get("HEADWAY_TEST_CONVERSATIONS", "")
 
@@ -86,3 +92,22 @@ def test_bad_input_exits_with_2_and_the_rest_is_reported(tmp_path):
     assert (result.exit_code, json.loads(result.stdout)["totals"]["runs"]) == (2, 1)
     result = headway("report", path, "--since", "yesterday")
     assert (result.exit_code, "'yesterday' is not a duration" in result.stderr) == (2, True)
+
+
+def test_a_run_worth_a_look_says_why_and_when(tmp_path):
+    does(Story("one").start("red"), "edit red").event("cancelled").write(tmp_path / "one.ndjson")
+    Story("two").start("asker").asks().start("helper", parent="asker").claims_done().write(tmp_path / "two.ndjson")
+    text = flowing(headway("report", tmp_path, "--now", time_at("2m")).stdout)
+    assert text.startswith("3 runs, including 1 subagent, up to")
+    assert "needs you asker" in text
+    assert "tests failed red It was cancelled. Changed 1 file; tests failed after the last edit" in text
+    assert f"started {as_datetime(EPOCH).astimezone():%Y-%m-%d %H:%M}" in text
+
+
+@pytest.mark.parametrize(("is_behind_for", "is_complete"), [(3, True), (10_000, False)])
+def test_it_waits_a_while_for_a_server_that_is_catching_up(monkeypatch, is_behind_for, is_complete):
+    whole, now = from_logs(nightly(0), at="1h"), [0.0]
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=lambda length: now.__setitem__(0, now[0] + length))
+    monkeypatch.setattr(command, "time", clock)
+    found = command._once_caught_up(lambda: replace(whole, is_catching_up=now[0] < is_behind_for))
+    assert (now[0], not any(caveats(found))) == (min(is_behind_for, command.WAIT_AT_MOST_S), is_complete)

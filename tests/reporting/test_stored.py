@@ -167,3 +167,22 @@ def test_the_runs_of_format_1_are_counted_after_the_upgrade(database, tmp_path):
     assert (report.totals.states, report.uncounted_operations) == ({s: states.count(s) for s in states}, 0)
     assert report.totals.cost_usd == pytest.approx(sum(run["cost_usd"] or 0 for run in served))
     assert report.totals.cost_usd > 0
+
+
+def test_jobs_of_one_name_in_other_projects_or_tasks_have_their_own_lanes_and_highlights(stepped):
+    places = [("shop", None), ("blog", None), ("blog", "media"), ("blog", "media")]
+    runs = [nightly(at, passes=False, project=project, task=task) for at, (project, task) in enumerate(places)]
+    load(stepped, *runs, at="5h")
+    assert [(each.run.project, each.run.task) for each in from_server(stepped).worth_a_look[:3]] == places[2::-1]
+    lanes = stepped.query(find_lanes, Bounds(EPOCH, inf), stepped.now).shown
+    assert [(lane.job, lane.project, lane.runs) for lane in lanes] == [
+        ("nightly", "shop", 1),
+        ("nightly", "blog", 1),
+        ("nightly (media)", "blog", 2),
+    ]
+
+
+def test_a_missed_slot_is_not_drawn_as_work(stepped):
+    load(stepped, Story().start("slot", job="nightly").at("2m").event("slot_missed"), at="1h")
+    (lane,) = stepped.query(find_lanes, Bounds(EPOCH, inf), stepped.now).shown
+    assert ({span.kind for span in lane.spans}, len(lane.failures)) == ({"other"}, 1)

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from rich.text import Text
 
 from headway.cli.output import Output, ago, dismissed_text, dotted, run_title, styled_state, terminal_hint
-from headway.engine.attention import urgency
-from headway.engine.explain import cost_text, counted, listing, place_text, receipt_beside, short_id, state_text
+from headway.engine.attention import job_key, urgency
+from headway.engine.explain import cost_text, counted, listing, place_text, short_id, state_text
 from headway.engine.follow_up import rank
 from headway.engine.titles import SEPARATOR
 from headway.model.events import RunKey
 from headway.model.records import Report, RunRecord, began
 from headway.model.verdicts import ENDED, IN_CYCLE, ON_PERSON
+from headway.reporting.wording import story
 
 MAX_ROWS = 40
 MAX_FINISHED_ROWS = 20
@@ -179,7 +180,7 @@ class _Fleet:
             self.print_brief(run)
 
     def print_problem(self, run: RunRecord) -> None:
-        self._out.paragraph(_story(run), indent=_INDENT)
+        self._out.paragraph(story(run), indent=_INDENT)
         if blocked := self._blocked.get(run.key):
             names = listing([short_id(other.agent) for other in blocked])
             self._out.paragraph(f"It holds up {names}.", indent=_INDENT)
@@ -190,12 +191,12 @@ class _Fleet:
         self._print_terminal(run)
 
     def print_follow_up(self, run: RunRecord) -> None:
-        self._out.paragraph(_story(run), indent=_INDENT)
+        self._out.paragraph(story(run), indent=_INDENT)
         self._print_terminal(run)
 
     def print_brief(self, run: RunRecord) -> None:
         seen = f" {dismissed_text(run.dismissal, self._now)}." if run.dismissal else ""
-        self._out.paragraph((_story(run) + seen, "dim"), indent=_INDENT)
+        self._out.paragraph((story(run) + seen, "dim"), indent=_INDENT)
 
     def print_idle(self, run: RunRecord) -> None:
         if run.receipt or run.findings:
@@ -207,7 +208,7 @@ class _Fleet:
             self._out.row(" " * _INDENT, (hint, "dim"))
 
     def _print_headline(self, run: RunRecord, name: str, style: str = "bold") -> None:
-        label = _label(run)
+        label = run_label(run)
         label.pad_right(_LABEL_WIDTH - len(label))
         facts = [
             ago(self._began(run), self._now),
@@ -219,7 +220,7 @@ class _Fleet:
         self._out.row("  ", label, (name + others, style), "  " if name else "", (dotted(facts), "dim"))
 
 
-def _label(run: RunRecord) -> Text:
+def run_label(run: RunRecord) -> Text:
     if run.reason in ON_PERSON:
         return Text("needs you", "bold magenta")
     if run.follow_up and run.state == "unverified":
@@ -227,16 +228,11 @@ def _label(run: RunRecord) -> Text:
     return styled_state(run.state)
 
 
-def _story(run: RunRecord) -> str:
-    """Return why the run has its verdict and, once it has stopped, what it did."""
-    receipt = None if run.state in ("working", "waiting") else receipt_beside(run)
-    return f"{run.why} {receipt}" if receipt else run.why
-
-
 def _latest_runs(runs: Sequence[RunRecord]) -> set[RunKey]:
     """Return the latest top-level run of each job, and of each other conversation."""
     ordered = sorted((run for run in runs if not run.parent), key=lambda run: run.started_at)
-    return set({(run.job, run.project if run.job else run.operation): run.key for run in ordered}.values())
+    latest = {job_key(run.job, run.project, run.task) if run.job else run.operation: run.key for run in ordered}
+    return set(latest.values())
 
 
 def _shortest_name(run: RunRecord, runs: Sequence[RunRecord]) -> str:

@@ -1,5 +1,8 @@
 """`headway report`: say what happened in a period, what it cost, and what is getting worse."""
 
+import sys
+import time
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated, cast, get_args
 
@@ -7,6 +10,7 @@ import typer
 from rich.table import Table
 
 from headway import api
+from headway.cli.fleet import run_label
 from headway.cli.logs import later_events_note, no_runs_notes, reading_logs
 from headway.cli.options import AsJson, ConfigFile, Now, Paths, ShowAll, Window, load_config
 from headway.cli.output import (
@@ -18,7 +22,6 @@ from headway.cli.output import (
     print_json,
     print_problems,
     run_title,
-    styled_state,
 )
 from headway.cli.remote import Data, Remote, Server, try_server
 from headway.engine.explain import counted, short_id
@@ -27,6 +30,8 @@ from headway.reporting import wording
 
 MAX_GROUPS = 15
 LABEL_WIDTH = 22
+ASK_AGAIN_S = 0.5
+WAIT_AT_MOST_S = 60.0
 
 _GroupBy = StrEnum("_GroupBy", get_args(GroupBy))  # type: ignore[misc]
 
@@ -53,7 +58,7 @@ def report(
     """
 
     def query(remote: Remote) -> PeriodReport:
-        return remote.ask("GET", "report", PeriodReport, since=since, by=by.value)
+        return _once_caught_up(lambda: remote.ask("GET", "report", PeriodReport, since=since, by=by.value))
 
     source, notes = "the server", []
     if not (found := try_server(query, server, data, needs_logs=bool(paths or now or window or config))):
@@ -78,13 +83,26 @@ def report(
     finish(needs_attention=False, problems=found.problems)
 
 
+def _once_caught_up(ask: Callable[[], PeriodReport]) -> PeriodReport:
+    """Return the server's report, after waiting a while for it to read its backlog."""
+    found, gives_up_at = ask(), time.monotonic() + WAIT_AT_MOST_S
+    if found.is_catching_up:
+        print("Waiting for the server to read earlier logs and events…", file=sys.stderr)
+    while found.is_catching_up and time.monotonic() < gives_up_at:
+        time.sleep(ASK_AGAIN_S)
+        found = ask()
+    return found
+
+
 def _print(out: Output, found: PeriodReport, source: str, show_all: bool) -> None:
     until = f"{found.until.astimezone():%Y-%m-%d %H:%M %Z}"
     period = f"from {found.since.astimezone():%Y-%m-%d %H:%M %Z} to {until}" if found.since else f"up to {until}"
     if not found.groups:
         out.paragraph(f"No runs {period}" + (", says the server." if source != "logs" else "."))
         return
-    out.paragraph((f"{counted(found.totals.runs, 'run')} {period}", "bold"), (f" · from {source}", "dim"))
+    runs, subagents = counted(found.totals.runs, "run"), found.totals.subagents
+    runs += f", including {counted(subagents, 'subagent')}," if subagents else ""
+    out.paragraph((f"{runs} {period}", "bold"), (f" · from {source}", "dim"))
     out.print()
     _print_totals(out, found.totals)
     out.print()
@@ -100,17 +118,15 @@ def _print(out: Output, found: PeriodReport, source: str, show_all: bool) -> Non
         out.row(("Worth a look", "bold"))
     for each in found.worth_a_look:
         run, label = each.run, wording.highlight_label(each)
-        out.paragraph(
-            plain(label, "yellow") if label else styled_state(run.state), "  ", run.title or run_title(run), indent=2
-        )
+        out.paragraph(plain(label, "yellow") if label else run_label(run), "  ", run.title or run_title(run), indent=2)
         out.paragraph(each.note, indent=4)
-        out.paragraph((dotted([run.title and run_title(run), f"run {short_id(run.run)}"]), "dim"), indent=4)
+        started = None if run.state == "missed" else f"started {run.started_at.astimezone():%Y-%m-%d %H:%M}"
+        out.paragraph((dotted([run.title and run_title(run), started, f"run {short_id(run.run)}"]), "dim"), indent=4)
 
 
 def _print_totals(out: Output, totals: Totals) -> None:
-    subagents = [f"including {counted(totals.subagents, 'subagent')}"] if totals.subagents else []
     rows = [
-        ("Outcomes", wording.states_text(totals) or "none yet", subagents),
+        ("Outcomes", wording.states_text(totals) or "none yet", []),
         *([("Receipts", wording.receipts_text(totals.receipts), [])] if totals.receipts.runs else []),
         ("Cost", wording.cost_figure(totals), list(wording.cost_notes(totals))),
         ("Per verified outcome", wording.per_verified_figure(totals), []),

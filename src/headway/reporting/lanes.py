@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from headway.engine.attention import job_key
 from headway.model.activity import Span
 from headway.model.events import Instant, RunKey
 from headway.reporting.ledger import as_of
@@ -25,6 +26,7 @@ class Lane(NamedTuple):
     agent: str
     project: str | None
     job: str | None
+    """With its task, if that has another name."""
     runs: int
     spans: list[Span]
     """Cut to the period. Those of different runs may overlap."""
@@ -49,7 +51,7 @@ def find_lanes(connection: sa.Connection, bounds: Bounds, now: Instant) -> Lanes
     rows, is_capped = ledger_queries.latest(connection, bounds, MAX_RUNS)
     members = defaultdict[object, list[Row]](list)
     for row in rows:
-        members[(row.job, row.project) if row.job else row.operation_id].append(row)
+        members[job_key(row.job, row.project, row.task) if row.job else row.operation_id].append(row)
     found = [(spans, its) for its in members.values() if (spans := _spans(its, bounds, now))]
     found.sort(key=lambda each: _weight(*each), reverse=True)
     kept = sorted(found[:MAX_LANES], key=lambda each: min(span.start for _, span in each[0]))
@@ -94,7 +96,7 @@ def _lane(key: RunKey, first: Row, rows: Sequence[Row], spans: list[tuple[int, S
         first_run=key,
         agent=first.agent,
         project=first.project,
-        job=first.job,
+        job=first.job and (first.job if first.task == first.job else f"{first.job} ({first.task})"),
         runs=len(rows),
         spans=[span for _, span in spans],
         failures=[row.ended_at for row in rows if row.state in _ENDED_BADLY and bounds.has_end(row.ended_at)],

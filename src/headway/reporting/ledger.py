@@ -103,7 +103,7 @@ def _outcome(run: RunState, record: RunRecord) -> Outcome:
 
 def _spans(run: RunState, record: RunRecord) -> list[Span]:
     """Return how the run spent its time. A span stays open only while something shows that it goes on."""
-    spans = [span for span in run.spans if span.kind != "ended"]
+    spans = [] if record.state == "missed" else [span for span in run.spans if span.kind != "ended"]
     if spans and (last := spans[-1]).end == inf and not _goes_on(run, record):
         if last.kind == "asking" and run.dismissed_at is None:
             spans[-1] = Span("unanswered", last.start, last.start)

@@ -19,6 +19,7 @@ from headway.reading import RECENT_S
 from headway.reporting.ledger import as_of
 from headway.reporting.tally import Tally, waits_within
 from headway.reporting.trends import Trend, find_trends
+from headway.reporting.wording import story
 from headway.storage import ledger_queries, ledgers
 from headway.storage.ledger_queries import Bounds, decode_charges, decode_outcome, decode_spans
 
@@ -134,7 +135,7 @@ def _of_concern(connection: sa.Connection, bounds: Bounds, now: Instant) -> Iter
             jobs |= {row.job} if row.job else set()
             if run := ledger_queries.record(connection, row.operation_id, row.run, now):
                 has_moved_on = concern == "stuck" and run.state != "stuck"
-                note = _stall_note(row.spans, row.stalled_usd) if has_moved_on else run.why
+                note = _stall_note(row.spans, row.stalled_usd) if has_moved_on else story(run)
                 yield (row.operation_id, row.run), Highlight(concern, note, run)
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from headway.engine.explain import cost_text, counted, dollars, state_text
+from headway.engine.explain import cost_text, counted, dollars, receipt_beside, state_text
 from headway.model.period_report import Highlight, PeriodReport, Receipts, Regression, Totals
+from headway.model.records import RunRecord
 from headway.model.time import duration_text
 from headway.model.verdicts import TROUBLED
 
@@ -101,6 +102,12 @@ def headline(totals: Totals, period: str) -> list[str]:
     return lines
 
 
+def story(run: RunRecord) -> str:
+    """Return why the run has its verdict and, once it has stopped, what it did."""
+    receipt = None if run.state in ("working", "waiting") else receipt_beside(run)
+    return f"{run.why} {receipt}" if receipt else run.why
+
+
 def highlight_label(highlight: Highlight) -> str | None:
     """Return why a run is worth a look, unless its state says so."""
     return None if highlight.run.state in WENT_WRONG else _CAUSES.get(highlight.cause)
@@ -123,6 +130,8 @@ def regression_text(regression: Regression) -> str:
 
 def caveats(report: PeriodReport) -> Iterator[str]:
     """Yield the reasons why the figures may be too low."""
+    if report.is_catching_up:
+        yield "The server is still reading earlier logs and events, so runs may be missing."
     if report.kept_since:
         kept = duration_text((report.until - report.kept_since).total_seconds())
         lead = f"The server keeps only the last {kept} of this" if report.kept_since < report.until else None

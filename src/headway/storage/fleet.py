@@ -92,6 +92,7 @@ def _section_conditions(now: Instant) -> dict[Section, Condition]:
             ~sa.exists().where(
                 later.c.job == runs.c.job,
                 later.c.project.is_not_distinct_from(runs.c.project),
+                sa.func.coalesce(later.c.task, later.c.job) == sa.func.coalesce(runs.c.task, runs.c.job),
                 later.c.started_at > runs.c.started_at,
             ),
         ),

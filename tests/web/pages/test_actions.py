@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 
 from tests import live
 from tests.cli.command import headway
+from tests.engine.test_receipts import does, stops
+from tests.finished import finished
 from tests.story import Story
 from tests.web.pages.browsing import names, row, visit
 from tests.web.pages.stories import send_stories
@@ -141,3 +143,13 @@ def test_a_viewer_is_named_and_gets_no_buttons(page, site):
     page.get_by_role("button", name="Log out").click()
     expect(page.get_by_role("button", name="Dismiss")).to_be_visible()
     expect(page.get_by_role("link", name="Log in")).to_be_visible()
+
+
+def test_the_tally_leads_to_its_section_and_a_false_claim_is_named_among_the_incidents(page, site):
+    claim = stops(does(Story("boast").start("boaster", project="tally"), "edit red"), "tests_pass")
+    send_stories(site, finished("untested", "edit", project="tally"), claim, now="5s")
+    visit(page, site, "/?project=tally")
+    page.get_by_role("link", name="1 to follow up").click()
+    expect(page.locator(":target h2")).to_contain_text("To follow up")
+    visit(page, site, "/incidents")
+    expect(row(page, "boaster in tally")).to_contain_text("False claim")

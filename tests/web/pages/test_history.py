@@ -42,13 +42,22 @@ def night(tmp_path_factory):
         yield server
 
 
-def test_the_command_asks_the_server_which_counts_the_runs_from_before_its_upgrade(night):
+def test_the_command_asks_the_server_which_counts_the_runs_from_before_its_upgrade(night, monkeypatch):
+    monkeypatch.setattr("headway.cli.report.WAIT_AT_MOST_S", 0)
     report = json.loads(headway("report", "--data", night.data, "--since", "3000d", "--by", "task", "--json").stdout)
     runs = night.runs()
     assert report["totals"]["runs"] == len(runs) > 42
     assert report["totals"]["cost_usd"] == pytest.approx(sum(run["cost_usd"] or 0 for run in runs))
     assert [each["task"] for each in report["regressions"]] == ["nightly"]
     assert "so runs may be missing" in flowing(headway("report", "--data", night.data, "--since", "4000d").stdout)
+
+
+def test_the_report_and_the_page_say_when_a_backlog_is_being_read(night):
+    def is_said():
+        send_stories(night, Story("late").start("late").beats(), now="1h")
+        return night.get("report")["is_catching_up"] and "still reading earlier logs" in night.http.get("/history").text
+
+    assert live.until(is_said)
 
 
 def test_bad_parameters_are_named(night):

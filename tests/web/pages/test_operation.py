@@ -59,3 +59,9 @@ def test_a_stuck_run_is_listed_first_and_pages_lose_none(stepped):
     rest = stepped.query(urgency.runs_of, "op", stepped.now, 2, int(first.next))
     assert ([run.run for run in first.runs + rest.runs], rest.next) == (["stuck", "waits", "done"], None)
     assert stepped.query(urgency.in_trouble, ["op"]) == {("op", "stuck")}
+
+
+def test_an_operations_runs_are_in_the_order_of_the_fleet(stepped):
+    stepped.store(Story().start("stuck").repeats(6).start("asks").asks().start("failed").fails().events())
+    stepped.wait_until("1m")
+    assert [run.run for run in stepped.query(urgency.runs_of, "op", stepped.now, 5).runs] == ["stuck", "asks", "failed"]

@@ -234,3 +234,14 @@ def test_a_follow_up_that_needs_attention_has_one_row(stepped, job):
 def test_only_a_jobs_latest_run_is_a_follow_up(stepped):
     stepped.know(finished("first", "edit", job="tidy"), finished("second", "edit", at="30s", job="tidy"))
     assert stepped.leads() == {"follow_up": ["second"], "finished": ["first"]}
+
+
+def test_tasks_that_share_a_job_name_have_their_own_rows_here_and_in_the_terminal(stepped):
+    tasks = ("blog", "wiki")
+    failures = [Story(task).start(f"{task}-failed", job="backup", task=task).fails() for task in tasks]
+    untested = [finished(f"{task}-tidy", "edit", at=at, job="tidy", task=task) for at, task in enumerate(tasks)]
+    stepped.know(*failures, *untested)
+    assert stepped.leads() == {"needs_you": ["blog-failed", "wiki-failed"], "follow_up": ["wiki-tidy", "blog-tidy"]}
+    with (out := console()).capture() as printed:
+        print_fleet(out, Report(as_datetime(stepped.now), stepped.runs(), []), show_all=False)
+    assert ("Needs you (2)" in printed.get(), "To follow up (2)" in printed.get()) == (True, True)

@@ -31,7 +31,9 @@ async def get_report(
         start = time_or_age(since, now)
     except ValueError as error:
         raise http_error(400, f"`since`: {error}") from None
+    is_catching_up = monitor.is_catching_up(now)
     report = await monitor.query(report_period, Bounds(start, inf), now, by, retention_s=monitor.config.retention_s)
+    report = replace(report, is_catching_up=is_catching_up)
     if fault := monitor.store_fault:
         report = replace(report, problems=[Problem("database", None, f"it cannot be written: {fault}")])
     return with_titles(report, titles)

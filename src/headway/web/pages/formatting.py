@@ -13,6 +13,7 @@ from headway.incidents.model import Incident
 from headway.model.records import Change, RunRecord, began
 from headway.model.time import duration_text
 from headway.model.verdicts import ON_PERSON
+from headway.reporting.wording import story
 from headway.server import clock
 from headway.storage.search import ASKING, ASKING_TEXT
 
@@ -99,6 +100,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     "spaced": state_text,
     "number": "{:,}".format,
     "multiline": multiline,
+    "story": story,
 }
 FILTERS |= {
     each.__name__: each

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from litestar import get
 from litestar.di import NamedDependency
 from litestar.params import FromQuery
+from msgspec.structs import replace
 
 from headway.engine.titles import SEPARATOR, Titles
 from headway.model.events import Instant
@@ -66,7 +67,9 @@ async def history_page(
     if not (grouping := next((each for each in get_args(GroupBy) if each == by), None)):
         return await rendering.not_found(monitor, f"history by {quoted(by)}")
     shows_all = show == "all"
+    is_catching_up = monitor.is_catching_up(now)
     history = await monitor.query(_history, chosen, grouping, zone, now, monitor.config.retention_s, shows_all)
+    history = history._replace(report=replace(history.report, is_catching_up=is_catching_up))
     return await rendering.page(
         monitor,
         "history.html",
