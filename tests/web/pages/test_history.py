@@ -87,7 +87,7 @@ def test_the_page_draws_the_night_and_fits_a_phone(night, page):
     page.goto(night.url)
     page.get_by_role("link", name="History").click()
     assert flowing(page.locator("#worse li").inner_text()) == (
-        "Success nightly succeeded in 0 of its last 5 runs, against 15 of the 15 before."
+        "Fails more nightly succeeded in 0 of its last 5 runs, against 15 of the 15 before."
     )
     edited = page.locator(".trend", has_text="edited")
     assert ("Too few to tell" in edited.inner_text(), edited.locator(".version").count()) == (True, 3)
