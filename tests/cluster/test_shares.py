@@ -1,12 +1,12 @@
 """How replicas divide the operations, and how each one's evaluation loop copes with what the other stores."""
 
 import pytest
+from headway.server.log_ingest import add_folders
 
 from headway.config import Config, Task
 from headway.config.schema import Match
 from headway.server import evaluator, judge_cache
 from headway.server.judge_loader import JudgeLoader
-from headway.server.log_ingest import add_folders
 from headway.storage.concurrency.shares import LAPSES_AFTER_S, RENEWED_EVERY_S
 from headway.storage.snapshots import Snapshots
 from tests.cluster.stepping import advance, heard_by, poll, slots_held

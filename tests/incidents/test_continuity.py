@@ -30,6 +30,31 @@ def test_a_success_clears_only_the_job_of_its_own_project(alerting):
     assert together.needing_attention("5m") == ["request-1"]
 
 
+@pytest.mark.parametrize("project", ["shop", None])
+def test_a_success_clears_only_the_job_of_its_own_task(alerting, project):
+    def nightly(number, task, outcome):
+        return request(number, number * 60, outcome, job="nightly", project=project, task=task)
+
+    stories = [nightly(1, "wiki", "fails"), nightly(2, "blog", "fails"), nightly(3, "blog", "succeeds")]
+    stories.append(nightly(4, None, "succeeds"))
+    place = " in shop" if project else ""
+    assert [alerting.hear(story) for story in stories] == [
+        [f"nightly (wiki){place} failed"],
+        [f"nightly (blog){place} failed"],
+        [f"Resolved: nightly (blog){place} failed"],
+        [],
+    ]
+    together = Story()
+    together.rows = [row for story in stories for row in story.rows]
+    assert alerting.needing_attention() == together.needing_attention("5m") == ["request-1"]
+
+
+def test_a_task_that_is_named_after_a_job_continues_it(alerting):
+    assert alerting.hear(request(1, 0, job="nightly")) == ["nightly failed"]
+    assert alerting.hear(request(2, 60, "succeeds", job="nightly", task="nightly")) == ["Resolved: nightly failed"]
+    assert alerting.needing_attention() == []
+
+
 def test_the_slot_of_a_job_that_never_ran_is_cleared_by_its_first_success(alerting):
     slot = Story("slot").start("slot", job="nightly").event("slot_missed")
     assert alerting.hear(slot) == ["nightly missed its slot"]

@@ -257,3 +257,15 @@ def test_a_digest_is_sent_once_in_a_night_when_the_clocks_change(alerting, night
         alerting.query(enqueue_digest, alerting.config, alerting.now)
         sent += alerting.titles()
     assert sent == ["Daily digest: no open incident"]
+
+
+def test_a_digest_that_fell_due_during_a_sleep_waits_for_the_backlog(alerting):
+    use(alerting, hook("team"), digest=Schedule(cron="@hourly", timezone="UTC"))
+    alerting.query(enqueue_digest, alerting.config, alerting.now)
+    alerting.wake_at("90m")
+    alerting.query(enqueue_digest, alerting.config, alerting.now)
+    assert alerting.told() == []
+    alerting.store(Story().at("30m").start("night").claims_done().events())
+    assert alerting.told("90m 1s") == []
+    (digest,) = alerting.told("90m 10s")
+    assert "1 run in the last day" in digest.text

@@ -78,12 +78,22 @@ def service_of(run: Summary) -> tuple[str, ...] | None:
     return ("service", started.agent, started.project or "", started.task or "")
 
 
+def job_name(job: str, task: str | None) -> tuple[str, ...]:
+    """Return what tells a job from the others in its project. A task of the job's own name adds nothing."""
+    return (job, task) if task and task != job else (job,)
+
+
+def job_key(job: str, project: str | None, task: str | None) -> tuple[str | None, ...]:
+    """Return what all runs of one job have in common."""
+    return job, project, *job_name(job, task)[1:]
+
+
 def group_of(run: Summary, verdict: Verdict, first_in_cycle: RunKey | None, *, has_receipt: bool) -> str | None:
     """Return the key of the runs that are listed as one: a cycle, a job's ended runs, or a service's like failures."""
     if first_in_cycle and verdict.reason in IN_CYCLE:
         return group_key("cycle", *first_in_cycle)
     if run.started and run.started.job and verdict.state in ENDED:
-        return group_key("job", run.started.job, run.started.project)
+        return group_key("job", *job_key(run.started.job, run.started.project, run.started.task))
     # A coding agent's conversations share its name, but each did other work.
     if verdict.state == "failed" and isinstance(run.ending, Failed) and not has_receipt:
         return group_key(*service, run.ending.reason) if (service := service_of(run)) else None

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 
 from headway.detection import fingerprint, loop_detector
 from headway.engine.aliases import Aliases
-from headway.engine.attention import group_of
+from headway.engine.attention import group_of, job_name
 from headway.engine.explain import signals, why
 from headway.engine.follow_up import follow_up_of, rank
 from headway.engine.graphs import connected_components
@@ -28,8 +28,8 @@ from headway.model.verdicts import ENDED, MEANINGS, RULES_VERSION, Confidence, F
 
 MAX_EVIDENCE = 20
 
-Successes = dict[str, dict[str | None, Instant]]
-"""By job and then by project, when the latest run that succeeded started."""
+Successes = dict[tuple[str, ...], dict[str | None, Instant]]
+"""By `job_name` and then by project, when the latest run that succeeded started."""
 
 _NO_START = Started(id="-", run="-", operation="-", source="-", observed_at=0)
 _FINDING_RESPONSES = {
@@ -95,7 +95,8 @@ def combine(judgments: Iterable[Judgment], now: Instant, titles: Titles | None =
         operations += each.operations
     successes = latest_successes(runs)
     for index, run in enumerate(runs):
-        if run.job in successes and is_cleared(run.started_at.timestamp(), run.project, run.state, successes[run.job]):
+        latest = successes.get(job_name(run.job, run.task)) if run.job else None
+        if latest and is_cleared(run.started_at.timestamp(), run.project, run.state, latest):
             runs[index] = replace(run, attention=False)
     runs.sort(key=report_order)
     return rec.Report(as_datetime(now), runs, sorted(operations, key=lambda operation: operation.operation))
@@ -115,7 +116,7 @@ def latest_successes(runs: Iterable[RunRecord]) -> Successes:
     found: Successes = {}
     for run in runs:
         if run.job and succeeded(run):
-            latest = found.setdefault(run.job, {})
+            latest = found.setdefault(job_name(run.job, run.task), {})
             latest[run.project] = max(latest.get(run.project, -inf), run.started_at.timestamp())
     return found
 

@@ -237,7 +237,7 @@ def _pass_on_description(connection: sa.Connection, incident: Incident, now: Ins
 def _successes(changed: Changed) -> dict[Cause, dict[str | None, Instant]]:
     """Return, for each job and service and by project, when the latest of these runs that succeeded started."""
     jobs = latest_successes(record for _, record in changed.values())
-    found: dict[Cause, dict[str | None, Instant]] = {("job", job): by_project for job, by_project in jobs.items()}
+    found: dict[Cause, dict[str | None, Instant]] = {("job", *name): each for name, each in jobs.items()}
     for run, record in changed.values():
         if succeeded(record) and (service := service_of(run.summary)):
             latest = found.setdefault(service, {})

@@ -96,8 +96,9 @@ class Incident(Struct, kw_only=True):
     @property
     def series(self) -> Cause | None:
         """The job or service whose next success resolves it."""
-        length = {"job": 2, "service": 4}.get(self.cause[0])
-        return tuple(self.cause[:length]) if length else None
+        if self.cause[0] == "job":
+            return (*self.cause[:2], *self.cause[3:])  # Without its project.
+        return tuple(self.cause[:4]) if self.cause[0] == "service" else None
 
     @property
     def project(self) -> str | None:

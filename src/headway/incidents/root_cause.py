@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from headway.engine.attention import service_of
+from headway.engine.attention import job_name, service_of
 from headway.engine.receipt import LOG_LAGS_S
 from headway.engine.run import ATTENTION_EXPIRES_S, RunState, findings
 from headway.engine.summary import OpenWait
@@ -65,7 +65,8 @@ def _cause(run: RunState, graph: WaitGraph, conversational: Container[str]) -> C
     if cycle := graph.cycle_of.get(run):
         return ("cycle", *cycle.members[0].key)
     if started and started.job:
-        return ("job", started.job, started.project) if started.project else ("job", started.job)
+        job, *task = job_name(started.job, started.task)
+        return ("job", job, started.project or "", *task) if started.project or task else ("job", job)
     # All of a conversational runtime's conversations have one agent's name.
     is_conversation = started and started.runtime in conversational
     if run.verdict.state == "failed" and isinstance(ending, Failed) and not is_conversation:

@@ -86,4 +86,6 @@ class PeriodReport(Struct, frozen=True, kw_only=True):
     """When the server first ran, if the period begins before the logs that it read then."""
     uncounted_operations: int = 0
     """Those from before an upgrade that the server has yet to count."""
+    is_catching_up: bool = False
+    """The server is still reading logs or a spool from before it started or woke."""
     problems: list[Problem] = []

@@ -119,6 +119,7 @@ class AlertQueue:
         downtime, involved = self._pipeline.downtime, outbox.operations_due(connection, channel.id, now)
         held = {id for id, name, _ in involved if self._evaluator.is_behind(name)}
         if downtime.is_catching_up(now):
+            held.add(outbox.NO_INCIDENT)  # The digest's figures would be too low.
             held |= {id for id, _, _ in involved} - {id for id, _, at in involved if not downtime.is_late(at)}
         recent = (gap for gap in downtime.blind[-1:] if now < gap.observed_at + RUNS_WAKE_WITHIN_S)
         if any((gap.elapsed_s or 0) > BLIND_AFTER_S for gap in recent):

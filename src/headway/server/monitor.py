@@ -18,6 +18,7 @@ import sqlalchemy as sa
 from headway.config import Config
 from headway.install.commands import ServerOptions
 from headway.model.events import Instant
+from headway.server.downtime import BACKLOG_PAUSES_AT_MOST_S
 from headway.server.ingest import IngestQueue
 from headway.server.pipeline import Pipeline
 from headway.server.threads import Confined, wait_for
@@ -54,7 +55,7 @@ class Monitor:
         self._writer = ThreadPoolExecutor(1, "writer")
         self.pipeline = self.confine(pipeline)
         self.ingest = IngestQueue(self.confine(pipeline.ingestor), self._note_write)
-        self._configs = pipeline.configs
+        self._configs, self._has_backlog = pipeline.configs, pipeline.downtime.is_catching_up
         self._loop: asyncio.AbstractEventLoop | None = None
         self.has_work = asyncio.Event()
         """Set when some operation may have become due."""
@@ -70,6 +71,10 @@ class Monitor:
     def store_fault(self) -> str | None:
         """Why the latest write failed, if it did."""
         return self.diagnostics.get("database", "write")
+
+    def is_catching_up(self, now: Instant) -> bool:
+        """Return whether earlier evidence may still be on its way. This does not wait for the busy writer."""
+        return 0 <= now - self.started_at < BACKLOG_PAUSES_AT_MOST_S or self._has_backlog(now)
 
     def confine(self, owned: Result) -> Confined[Result]:
         """Return a handle that reaches this object only on the writer's thread."""

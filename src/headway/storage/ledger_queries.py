@@ -42,13 +42,14 @@ _LATEST_OF_SERIES = (
 )
 _SAMPLES = _LATEST_OF_SERIES.limit(sa.bindparam("limit"))
 _NAMES = _LATEST_OF_SERIES.with_only_columns(_c.task, _c.project, _c.owner).limit(1)
+_JOB = (_c.job + "\n" + sa.func.coalesce(_c.project, "") + "\n" + _c.task).label("job")
 _OF_CONCERN = (
-    sa.select(_c.operation_id, _c.run, _c.job, _c.spans, _c.stalled_usd)
+    sa.select(_c.operation_id, _c.run, _JOB, _c.spans, _c.stalled_usd)
     .where(
         _c.concern == sa.bindparam("concern"),
         _ENDS_WITHIN,
         _c.operation_id.not_in(sa.bindparam("operation_ids", expanding=True)),
-        sa.or_(_c.job.is_(None), _c.job.not_in(sa.bindparam("jobs", expanding=True))),
+        sa.or_(_c.job.is_(None), _JOB.not_in(sa.bindparam("jobs", expanding=True))),
     )
     .order_by(_c.ended_at.desc(), _c.began_at)
     .limit(1)
@@ -119,6 +120,7 @@ def latest(connection: sa.Connection, bounds: Bounds, limit: int) -> tuple[Rows,
         _c.agent,
         _c.project,
         _c.job,
+        _c.task,
         _c.state,
         _c.outcome,
         _c.began_at,

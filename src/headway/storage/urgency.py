@@ -7,12 +7,12 @@ import sqlalchemy as sa
 from headway.model.events import Instant, RunKey
 from headway.model.verdicts import ENDED
 from headway.storage.database import select_in
-from headway.storage.queries import ROW_IDS, RUNS, Page, record_of
+from headway.storage.queries import ROW_IDS, RUNS, URGENCY_RANK, Page, record_of
 from headway.storage.schema import operations, runs
 
 _IS_STUCK = runs.c.state.in_(("stuck", "unreachable"))
 _URGENCY = sa.case(
-    (sa.and_(runs.c.attention, runs.c.state != "uncertain"), 4),
+    (sa.and_(runs.c.attention, runs.c.state != "uncertain"), 6 - URGENCY_RANK),
     (_IS_STUCK, 3),
     (runs.c.attention, 2),
     (runs.c.state.not_in([*sorted(ENDED), "uncertain"]), 1),

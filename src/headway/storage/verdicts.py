@@ -8,6 +8,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import UNSET, UnsetType
 
+from headway.engine.attention import job_name
 from headway.engine.report import Assessment, Successes, awaits_prompt, is_cleared, latest_successes, succeeded
 from headway.model.events import Instant, RunKey
 from headway.model.records import OperationRecord, Terminal, began
@@ -148,21 +149,23 @@ def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes
     A job's runs are judged separately, so only the store sees them together.
     """
     # A success in the future is from before the clock was set back by days.
-    stored = sa.select(runs.c.project, sa.func.max(runs.c.started_at)).where(runs.c.succeeded, runs.c.started_at <= now)
-    latest: Successes = {}
-    if not (jobs := {row["job"] for row in rows if row["job"] and row["attention"]}.union(successes)):
-        return
-    # A failure and a success that two replicas judge at once must see each other.
-    locks.lock(connection, *(("runs of", job) for job in jobs))
-    for job in jobs:
-        latest[job] = dict(connection.execute(stored.where(runs.c.job == job).group_by(runs.c.project)).all())
-        for project, started_at in successes.get(job, {}).items():
-            latest[job][project] = max(started_at, latest[job].get(project, -inf))
-    for row in rows:
-        row["attention"] &= not is_cleared(row["started_at"], row["project"], row["state"], latest.get(row["job"], {}))
-    flagged = sa.select(runs.c.id, runs.c.job, runs.c.started_at, runs.c.project, runs.c.state).where(runs.c.attention)
-    found = select_in(connection, flagged, runs.c.job, successes)
-    _clear(connection, [id for id, job, at, project, state in found if is_cleared(at, project, state, latest[job])])
+    stored = sa.select(runs.c.job, runs.c.task, runs.c.project, sa.func.max(runs.c.started_at))
+    stored = stored.where(runs.c.succeeded, runs.c.started_at <= now).group_by(runs.c.job, runs.c.task, runs.c.project)
+    troubled, succeeding = [row for row in rows if row["job"] and row["attention"]], {name[0] for name in successes}
+    latest = {name: dict(by_project) for name, by_project in successes.items()}
+    for job, task, project, at in select_in(connection, stored, runs.c.job, succeeding | {r["job"] for r in troubled}):
+        by_project = latest.setdefault(job_name(job, task), {})
+        by_project[project] = max(at, by_project.get(project, -inf))
+
+    def is_over(run: Mapping[Any, Any]) -> bool:
+        by_project = latest.get(job_name(run["job"], run["task"]), {})
+        return is_cleared(run["started_at"], run["project"], run["state"], by_project)
+
+    for row in troubled:
+        row["attention"] = not is_over(row)
+    flagged = sa.select(runs.c.id, runs.c.job, runs.c.task, runs.c.started_at, runs.c.project, runs.c.state)
+    found = select_in(connection, flagged.where(runs.c.attention), runs.c.job, succeeding)
+    _clear(connection, [row.id for row in found if is_over(row._mapping)])
 
 
 def clear_attention(connection: sa.Connection, keys: Iterable[RunKey]) -> None:

@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 from alembic import op
 
-from headway.engine.attention import group_key
+from headway.engine.attention import group_key, job_key
 from headway.model.verdicts import ENDED, IN_CYCLE
 from headway.storage.schema import Name
 from headway.storage.search import search_text
@@ -79,7 +79,7 @@ def _add_groups(connection: sa.Connection) -> None:
                 cycles[operation] = _cycle_groups(msgspec.msgpack.decode(record))
             run["group"] = cycles[operation].get(run["run"])
         elif run["job"] and run["state"] in ENDED:
-            run["group"] = group_key("job", run["job"], run["project"])
+            run["group"] = group_key("job", *job_key(run["job"], run["project"], run["task"]))
         if group := run.get("group"):
             connection.execute(
                 _UPDATE, {"row": id, "group_key": group, "assessment": msgspec.msgpack.encode(assessment)}
