@@ -1,7 +1,10 @@
+import gc
 import os
+import shutil
 import signal
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -55,6 +58,11 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_finish():
+    # Thousands of collected tests stay alive, and the garbage collector would walk them over and over.
+    gc.freeze()
+
+
 def needs(present, what):
     """CI installs every program that a test needs, so there a skip would hide a fault."""
     if not present:
@@ -68,18 +76,26 @@ def postgres_url():
         yield server.url
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def database(request, tmp_path):
-    import sqlalchemy as sa
-
+@pytest.fixture(scope="session")
+def empty_sqlite(tmp_path_factory):
     from headway.storage.database import Database
 
-    opened = Database(tmp_path / "headway.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url"))
-    yield opened
-    if request.param == "postgres":
-        with opened.transaction() as connection:
-            connection.execute(sa.text("drop schema public cascade; create schema public"))
-    opened.close()
+    Database(path := tmp_path_factory.mktemp("empty") / "headway.db").close()
+    return path
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    """An empty database. Its tables are made once, since migrating takes longer than most tests."""
+    from headway.storage.database import Database
+
+    if request.param == "sqlite":
+        with closing(Database(shutil.copy(request.getfixturevalue("empty_sqlite"), tmp_path / "headway.db"))) as opened:
+            yield opened
+        return
+    url = request.getfixturevalue("postgres_url")
+    with postgres.reusing_tables(url), closing(Database(url)) as opened:
+        yield opened
 
 
 @pytest.fixture

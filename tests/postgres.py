@@ -5,12 +5,30 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 
 def programs():
     found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
     return next((Path(path).resolve().parent for path in found if path), None)
+
+
+@contextmanager
+def reusing_tables(url):
+    """Put back the emptied tables of the last use. Between uses they are in another schema, so `public` is empty."""
+    import psycopg
+
+    with psycopg.connect(url) as connection:
+        if connection.execute("select from pg_namespace where nspname = 'emptied'").fetchone() is not None:
+            connection.execute("drop schema public cascade; alter schema emptied rename to public")
+    yield
+    with psycopg.connect(url) as connection:
+        tables = "select tablename from pg_tables where schemaname = 'public' and tablename <> 'alembic_version'"
+        sequences = "select sequencename from pg_sequences where schemaname = 'public'"
+        steps = [f"delete from {name}" for (name,) in connection.execute(tables)]
+        steps += [f"alter sequence {name} restart" for (name,) in connection.execute(sequences)]
+        connection.execute("; ".join([*steps, "alter schema public rename to emptied", "create schema public"]))
 
 
 class Postgres:

@@ -1,12 +1,12 @@
 """How replicas divide the operations, and how each one's evaluation loop copes with what the other stores."""
 
 import pytest
-from headway.server.log_ingest import add_folders
 
 from headway.config import Config, Task
 from headway.config.schema import Match
 from headway.server import evaluator, judge_cache
 from headway.server.judge_loader import JudgeLoader
+from headway.server.tail.ingest import add_folders
 from headway.storage.concurrency.shares import LAPSES_AFTER_S, RENEWED_EVERY_S
 from headway.storage.snapshots import Snapshots
 from tests.cluster.stepping import advance, heard_by, poll, slots_held
@@ -148,4 +148,4 @@ def test_a_long_operation_is_left_to_the_loader_and_catches_up_with_the_other_re
     two.store(story.after("1s").fails().events())
     poll(one), load()
     assert one.runs(operation="op") == story.report(one.elapsed).runs
-    assert (len(list(tmp_path.glob("snapshots/*"))), one.stats.unjudged, one.problems) == (1, 0, [])
+    assert (len(list(tmp_path.glob("replay-cache/*"))), one.stats.unjudged, one.problems) == (1, 0, [])

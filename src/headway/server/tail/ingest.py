@@ -12,7 +12,6 @@ from headway.server.pipeline import Pipeline
 from headway.storage import event_log, verdicts
 from headway.storage.event_log import Append
 from headway.storage.queries import Filter, find_runs
-from headway.storage.schema import UNJUDGED
 
 FOLDERS_KEPT = 10_000
 TITLED_OPERATIONS_KEPT = 5_000
@@ -117,7 +116,8 @@ class LogIngest:
         pipeline.evaluator.half_read -= self._deferred
         if self._deferred:
             with pipeline.database.transaction() as connection:
-                verdicts.set_due(connection, event_log.named(connection, self._deferred), UNJUDGED)
+                verdicts.set_unjudged(connection, event_log.named(connection, self._deferred))
+            pipeline.evaluator.own_backlog.add(self._deferred)
         self._deferred = set()
 
     def close(self, pipeline: Pipeline, now: Instant) -> None:
