@@ -32,7 +32,10 @@ import json, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).rglob("*.jsonl"):
     with path.open(encoding="utf-8") as lines:
         for line in lines:
-            json.loads(line)
+            try:
+                json.loads(line)
+            except ValueError:
+                pass
 """
 # A child's peak memory starts at its parent's, so the parent leaves even the reading of a report to another process.
 TALLY = """

@@ -7,6 +7,7 @@ an environment that has another version of Headway.
 """
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -40,13 +41,19 @@ def fill(target: Path, source: Path, size: int) -> None:
 
 
 def start(command: list[str], home: str) -> psutil.Popen:
-    return psutil.Popen(command, stdout=subprocess.DEVNULL, env={"PATH": os.environ["PATH"], "HOME": home})
+    with Path(home, "output").open("wb") as out:
+        return psutil.Popen(
+            command, stdout=out, stderr=subprocess.DEVNULL, env={"PATH": os.environ["PATH"], "HOME": home}
+        )
 
 
 def seconds(command: list[str], home: str) -> float:
     began = time.perf_counter()
-    assert start(command, home).wait() in (0, 1), command
-    return time.perf_counter() - began
+    status = start(command, home).wait()
+    took_s = time.perf_counter() - began
+    # Real logs have damaged lines, so a check's exit code says little.
+    assert status == 0 or json.loads(Path(home, "output").read_bytes())["runs"], command
+    return took_s
 
 
 def peak_megabytes(command: list[str], home: str) -> float:
