@@ -153,7 +153,7 @@ def share_of_a_core(number: int) -> tuple[float, float]:
             each.make_live()
         with server_in(home) as server:
             until(lambda: sum(server.get("stats")["runs"].values()) == number)
-            time.sleep(2)
+            time.sleep(12)  # The server compiles its templates soon after it starts.
             before, began = cpu_s(server), time.monotonic()
             for append in range(APPENDS_PER_S * APPENDS_FOR_S):
                 conversations[append % number].add_call()

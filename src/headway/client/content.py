@@ -120,10 +120,12 @@ def _ends(value: Any, room: int) -> object:
     first = min(max(count * room // size // 2, _ITEMS_SAMPLED), count)
     last = min(first, count - first)
     share = max(room // (first + last), _SMALLEST_SHARE)
+    # Measuring each of thousands of small rows would take longer than copying them.
+    shorten = (lambda part: _ends(part, share)) if first <= _VALUES_SAMPLED else lambda part: part
     if isinstance(value, dict):
         pairs = [*islice(value.items(), first), *reversed([*islice(reversed(value.items()), last)])]
-        return {key: _ends(part, share) for key, part in pairs} | {"(length)": count}
-    return [count, *(_ends(part, share) for part in (*value[:first], *value[count - last :]))]
+        return {key: shorten(part) for key, part in pairs} | {"(length)": count}
+    return [count, *map(shorten, (*value[:first], *value[count - last :]))]
 
 
 def _copy_of_large_parts(value: Any) -> Any:
