@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from headway import api, parallel, workers
 from headway.parallel import Pool
 from headway.reading import read
 from headway.runtimes.api import Environment
+from headway.runtimes.body_limits import MAX_VALUES, TooLarge, check_json_size
 from headway.workers import Worker, WorkerFailed
 from tests.runtimes.claude_code.transcript import Transcript
 
@@ -119,11 +121,15 @@ def test_a_program_that_is_not_python_has_no_workers(monkeypatch, name, value):
 
 
 def test_a_worker_passes_on_an_exception_and_leaves_with_its_socket():
-    worker = Worker()
-    worker.hold(dict, {"a": 1})
-    with pytest.raises(KeyError):
-        worker.submit(dict.pop, "b").result()
-    assert worker.submit(dict.pop, "a").result() == 1
+    socket.setdefaulttimeout(5)
+    try:
+        worker = Worker()
+    finally:
+        socket.setdefaulttimeout(None)
+    worker.hold(bytes, b"[" * (MAX_VALUES + 1))
+    with pytest.raises(TooLarge, match=r"^the body holds more than 1,000,000 JSON values; send smaller batches$"):
+        worker.submit(check_json_size).result()
+    assert worker.submit(len).result() == MAX_VALUES + 1
     worker._socket.shutdown(2)
     assert worker._process.wait(30) == 0
     worker.close()

@@ -44,7 +44,8 @@ class Worker:
 
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
-        self._socket.settimeout(None)
+        for each in (self._socket, theirs):
+            each.settimeout(None)  # The caller may have set a default.
         self._unsent: SimpleQueue[bytes | None] = SimpleQueue()
         self._awaited: deque[Future[Any]] | None = deque()
         self._lock = Lock()

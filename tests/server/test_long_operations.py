@@ -1,5 +1,6 @@
 """The writer's work stays in proportion to what changed, however long an operation or its log is."""
 
+import os
 from unittest.mock import Mock
 
 import pytest
@@ -97,6 +98,18 @@ def test_a_snapshot_is_not_used_once_it_may_be_wrong(loading, judged, change, tm
     loading.store(story.beats().events()[-1:])
     loading.work()
     assert len(judged) == (41 if change == "an event is gone" else 42)
+
+
+def test_only_old_snapshots_are_dropped(tmp_path):
+    store = Snapshots(tmp_path, b"key")
+    store.save("old", 1, {}, b"")
+    (notes := tmp_path / snapshots.FOLDER / "notes.txt").touch()
+    for path in notes.parent.iterdir():
+        os.utime(path, (EPOCH, EPOCH))
+    store.save("new", 2, {}, b"")
+    store.drop_older(EPOCH + 1)
+    assert [store.load(name, lambda _: b"") for name in ("old", "new")] == [None, 2]
+    assert notes.exists()
 
 
 def test_many_changed_runs_are_stored_a_few_at_a_time(stepped, monkeypatch):

@@ -18,8 +18,10 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 class TooLarge(ValueError):
-    def __init__(self, excess: str) -> None:
-        super().__init__(f"the body holds more than {excess}; send smaller batches")
+    """Its argument is the limit that the body exceeds."""
+
+    def __str__(self) -> str:
+        return f"the body holds more than {self.args[0]}; send smaller batches"
 
 
 def check_json_size(body: bytes) -> None:

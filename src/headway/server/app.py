@@ -155,6 +155,7 @@ class App:
             "contracts": leadership.job(partial(apply_contracts, contracts, is_leader=True), follow),
             "spool": partial(drain_spool, monitor, self.receiver),
             "loader": partial(load_judges, monitor, loader),
+            "snapshots": self._drop_old_snapshots,
             "worker": self.receiver.frameworks.follow_load,
             "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
             "ledgers": leadership.job(partial(keeping.derive_all_missing, monitor)),
@@ -171,6 +172,12 @@ class App:
             "hosts": leadership.job(partial(watch_hosts, monitor)),
         }
 
+    async def _drop_old_snapshots(self) -> None:
+        while True:
+            kept_s = min(self.monitor.config.retention_s, SNAPSHOTS_KEPT_S)
+            await asyncio.to_thread(self._snapshots.drop_older, time.time() - kept_s)
+            await asyncio.sleep(RETENTION_EVERY_S)
+
     async def _drop_old_history(self) -> None:
         while True:
             retention_s = self.monitor.config.retention_s
@@ -178,7 +185,6 @@ class App:
             await asyncio.sleep(min(max(retention_s / 10, 1), 60))
             while await self._features.call(lambda each, now: each.drop_expired(now - self.monitor.config.retention_s)):
                 pass
-            await asyncio.to_thread(self._snapshots.drop_older, time.time() - min(retention_s, SNAPSHOTS_KEPT_S))
             await self.monitor.write(ownership.drop_unused, clock.now() - OWNERSHIP_AWAITS_EVIDENCE_S)
             await asyncio.sleep(min(retention_s / 10, RETENTION_EVERY_S))
 

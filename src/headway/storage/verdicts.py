@@ -148,12 +148,16 @@ def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes
 
     A job's runs are judged separately, so only the store sees them together.
     """
+    troubled, succeeding = [row for row in rows if row["job"] and row["attention"]], {name[0] for name in successes}
+    if not (jobs := succeeding | {row["job"] for row in troubled}):
+        return
+    # A failure and a success that two replicas judge at once must see each other.
+    locks.lock(connection, *(("runs of", job) for job in jobs))
     # A success in the future is from before the clock was set back by days.
     stored = sa.select(runs.c.job, runs.c.task, runs.c.project, sa.func.max(runs.c.started_at))
     stored = stored.where(runs.c.succeeded, runs.c.started_at <= now).group_by(runs.c.job, runs.c.task, runs.c.project)
-    troubled, succeeding = [row for row in rows if row["job"] and row["attention"]], {name[0] for name in successes}
     latest = {name: dict(by_project) for name, by_project in successes.items()}
-    for job, task, project, at in select_in(connection, stored, runs.c.job, succeeding | {r["job"] for r in troubled}):
+    for job, task, project, at in select_in(connection, stored, runs.c.job, jobs):
         by_project = latest.setdefault(job_name(job, task), {})
         by_project[project] = max(at, by_project.get(project, -inf))
 

@@ -6,7 +6,7 @@ import pytest
 import time_machine
 
 import headway
-from headway.runtimes import database
+from headway.runtimes.stores import database
 from tests.runtimes.following import Follower, outline
 from tests.runtimes.openclaw.gateway import Gateway, sql
 

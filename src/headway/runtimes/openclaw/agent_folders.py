@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from headway.runtimes.api import File
-from headway.runtimes.database import StoreError, open_database
 from headway.runtimes.openclaw.layout import AGENT_DATABASE, CONFIGURATION, STATE_DATABASE, absolute, agent_of
+from headway.runtimes.stores.database import StoreError, open_database
 from headway.runtimes.tail import signature
 
 # The configuration is JSON5 and holds secrets, so only this one setting is taken from it.

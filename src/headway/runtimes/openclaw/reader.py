@@ -8,7 +8,6 @@ from pathlib import Path
 from headway.model.events import Instant
 from headway.model.records import AddressedTerminal, Terminal
 from headway.runtimes.api import Batch, Environment, File
-from headway.runtimes.database import StoreError, idle_signature, open_database
 from headway.runtimes.openclaw import JOB_HISTORY, OPEN_SESSION
 from headway.runtimes.openclaw.agent_folders import moved_databases
 from headway.runtimes.openclaw.cron import Cron
@@ -21,7 +20,8 @@ from headway.runtimes.openclaw.session import UNKNOWN_AGENT, Session
 from headway.runtimes.openclaw.state import NEWEST_STATE_SCHEMA, State, TurnEnd, read_state
 from headway.runtimes.openclaw.stores import JsonlStore, Listing, SqliteStore, Store
 from headway.runtimes.resume import resume_command
-from headway.runtimes.store_faults import StoreFaults, mark_uncertain
+from headway.runtimes.stores.database import StoreError, idle_signature, open_database
+from headway.runtimes.stores.faults import StoreFaults, mark_uncertain
 from headway.runtimes.tail import BoundedReader
 
 # The gateway's records are not written in the order of their times.

@@ -9,7 +9,7 @@ from msgspec import Struct
 from headway.model.events import Instant
 from headway.model.parsing import label
 from headway.model.records import Process
-from headway.runtimes.database import Database, StoreError
+from headway.runtimes.stores.database import Database, StoreError
 from headway.runtimes.tail import dig, seconds
 
 NEWEST_STATE_SCHEMA = 18

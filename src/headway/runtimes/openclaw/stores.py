@@ -16,10 +16,10 @@ from headway.model.events import Instant
 from headway.model.parsing import instant, label
 from headway.model.records import Process
 from headway.runtimes.api import BatchBuilder, File
-from headway.runtimes.database import Database, StoreError, idle_signature, open_database
 from headway.runtimes.openclaw.entries import NEWEST_TRANSCRIPT, Entry, decode_entry
 from headway.runtimes.openclaw.layout import INDEX, is_trajectory, is_transcript_name
 from headway.runtimes.openclaw.state import TurnEnd, process_of
+from headway.runtimes.stores.database import Database, StoreError, idle_signature, open_database
 from headway.runtimes.tail import JsonLines, Signature, changed_since, decode, dig, peek, seconds, signature
 
 NEWEST_AGENT_SCHEMA = 23

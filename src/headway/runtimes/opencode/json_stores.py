@@ -9,9 +9,9 @@ from msgspec import Raw, Struct
 
 from headway.model.events import Instant
 from headway.runtimes.api import BatchBuilder, File
-from headway.runtimes.database import StoreError
 from headway.runtimes.opencode.records import Id, Message, SessionInfo, decode_session
 from headway.runtimes.opencode.stores import Listing, Store
+from headway.runtimes.stores.database import StoreError
 from headway.runtimes.tail import (
     READ_ERRORS,
     Signature,

@@ -9,7 +9,6 @@ from headway.model import events as ev
 from headway.model.records import Terminal
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 from headway.runtimes.builder import RunBuilder
-from headway.runtimes.database import StoreError
 from headway.runtimes.opencode import RESUME
 from headway.runtimes.opencode.liveness import Liveness
 from headway.runtimes.opencode.permissions import Prompts
@@ -17,7 +16,8 @@ from headway.runtimes.opencode.process_log import ProcessLog
 from headway.runtimes.opencode.session import Session
 from headway.runtimes.opencode.stores import Listing, Store
 from headway.runtimes.resume import resume_command
-from headway.runtimes.store_faults import StoreFaults
+from headway.runtimes.stores.database import StoreError
+from headway.runtimes.stores.faults import StoreFaults
 from headway.runtimes.tail import BoundedReader
 
 # A step is logged just before its message is created.

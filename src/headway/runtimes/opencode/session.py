@@ -16,7 +16,7 @@ from headway.runtimes.opencode import RUNTIME, calls
 from headway.runtimes.opencode.records import Message, SessionInfo
 from headway.runtimes.opencode.reply import Reply
 from headway.runtimes.opencode.stores import Store
-from headway.runtimes.store_faults import mark_uncertain
+from headway.runtimes.stores.faults import mark_uncertain
 from headway.runtimes.tail import dig
 from headway.runtimes.titles import ConversationTitles
 

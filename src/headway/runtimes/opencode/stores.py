@@ -10,9 +10,9 @@ import msgspec
 
 from headway.model.events import Instant
 from headway.runtimes.api import BatchBuilder, File
-from headway.runtimes.database import Database, StoreError, idle_signature, open_database, store_error
 from headway.runtimes.opencode import RUNTIME
 from headway.runtimes.opencode.records import PART_TYPES, Message, SessionInfo, decode_message, decode_part
+from headway.runtimes.stores.database import Database, StoreError, idle_signature, open_database, store_error
 from headway.runtimes.tail import decode, seconds
 
 Record = TypeVar("Record")

@@ -1,0 +1,1 @@
+"""Read the SQLite databases in which some runtimes keep their logs."""
