@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from headway.model.events import Instant
+from headway.model.parsing import instant
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 
 MAX_BATCH_RECORDS = 2000
@@ -64,7 +66,10 @@ class JsonLines:
 
     def __init__(self, file: File, batch: BatchBuilder, on_restart: Callable[[], None] | None = None) -> None:
         self.file = file
+        self.at: Instant = 0.0
+        """The time of the latest record that was given to `date`, or 0."""
         self._batch, self._on_restart = batch, on_restart
+        self._reported: tuple[str, ...] = ()
         self._inode = -1
         self._offset = self._line = 0
 
@@ -83,6 +88,21 @@ class JsonLines:
 
     def report(self, line: int | None, cause: str) -> None:
         self._batch.report(self.file, line, cause)
+
+    def report_once(self, cause: str) -> None:
+        """Report a problem of the whole file, unless it has been since the file was last read from its start."""
+        if cause not in self._reported:
+            self._reported += (cause,)
+            self.report(None, cause)
+
+    def date(self, line: int, timestamp: object) -> Instant:
+        """Return a record's time. Records are in order, so one without a time takes that of the one before it."""
+        try:
+            self.at = instant(timestamp)
+        except ValueError as error:
+            if not self.at:
+                self.report(line, f"`timestamp`: {error}")
+        return self.at
 
     def _texts(self) -> Iterator[tuple[int, bytes]]:
         lines = self._lines()
@@ -115,6 +135,7 @@ class JsonLines:
         status = self.file.path.stat()
         if status.st_ino != self._inode or status.st_size < self._offset:
             self._inode, self._offset, self._line = status.st_ino, 0, 0
+            self.at, self._reported = 0.0, ()
             if self._on_restart:
                 self._on_restart()
         size = _SMALLEST_CHUNK

@@ -5,7 +5,7 @@ from glob import escape
 from pathlib import Path
 
 from headway.model.events import Instant
-from headway.model.parsing import instant, label
+from headway.model.parsing import label
 from headway.model.records import Terminal
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 from headway.runtimes.codex import ARCHIVE, RESUME, SUFFIXES
@@ -86,9 +86,7 @@ class _Rollout:
         self.thread: Thread | None = None
         self.process = ProcessMonitor(file.path, batch.environment)
         self._lines, self._batch = JsonLines(file, batch, self._restart), batch
-        self._at = 0.0
         self._was_read = self._is_internal = False
-        self._reported: set[str] = set()
 
     def _restart(self) -> None:
         self.thread, self._was_read = None, True
@@ -102,28 +100,18 @@ class _Rollout:
             if record is not None:
                 self._handle(record, line)
             yield
-        self._batch.advance_to(self._at)
+        self._batch.advance_to(self._lines.at)
         if self.thread and not self.thread.is_understood:
-            self._report_once(_NO_TURNS)
+            self._lines.report_once(_NO_TURNS)
 
     def _handle(self, record: Record, line: int) -> None:
-        try:
-            self._at = instant(record.timestamp)
-        except ValueError as error:
-            # Records are in order, so one without a time takes that of the one before it.
-            if not self._at:
-                self._lines.report(line, f"`timestamp`: {error}")
+        at = self._lines.date(line, record.timestamp)
         if self.thread is None and record.type == "session_meta" and label(record.payload.id):
-            self.thread, self._is_internal = Thread(record.payload, self._at, self._batch), is_internal(record.payload)
+            self.thread, self._is_internal = Thread(record.payload, at, self._batch), is_internal(record.payload)
         elif self.thread is None:
-            self._report_once(_NO_HEADER)
-        elif self._at and not self._is_internal:
-            self.thread.handle(record, self._at)
-
-    def _report_once(self, cause: str) -> None:
-        if cause not in self._reported:
-            self._reported.add(cause)
-            self._lines.report(None, cause)
+            self._lines.report_once(_NO_HEADER)
+        elif at and not self._is_internal:
+            self.thread.handle(record, at)
 
 
 def _resume(thread: Thread) -> str | None:

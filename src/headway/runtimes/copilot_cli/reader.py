@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from headway.model import events as ev
-from headway.model.parsing import instant, label
+from headway.model.parsing import label
 from headway.model.records import Terminal
 from headway.runtimes.api import Batch, BatchBuilder, Environment, File
 from headway.runtimes.copilot_cli import LOG_NAME, RESUME, RUNTIME
@@ -53,9 +53,8 @@ class _Log:
 
     def _restart(self) -> None:
         self._session = Session(self._id, self._batch)
-        self._at = self._forked_at = 0.0
+        self._forked_at = 0.0
         self._seen: set[int] = set()
-        self._reported: set[str] = set()
         self._is_internal = False
         self._title_file: Signature | None = None
 
@@ -64,39 +63,29 @@ class _Log:
             if record is not None and not self._is_internal:
                 self._handle(record, line)
             yield
-        self._batch.advance_to(self._at)
+        self._batch.advance_to(self._lines.at)
         if not self._session.lead and self._session.unknown_records >= _MAX_UNKNOWN_RECORDS:
-            self._report_once(_NO_RUNS)
+            self._lines.report_once(_NO_RUNS)
 
     def _handle(self, record: Record, line: int) -> None:
-        try:
-            self._at = instant(record.timestamp)
-        except ValueError as error:
-            # Records are in order, so one without a time takes that of the one before it.
-            if not self._at:
-                self._lines.report(line, f"`timestamp`: {error}")
-                return
+        if not (at := self._lines.date(line, record.timestamp)):
+            return
         if not self._seen and record.type != "session.start":
-            self._report_once(_NO_HEADER)
+            self._lines.report_once(_NO_HEADER)
         record.id = label(record.id) or f"line-{line}"
         if text_hash(record.id) in self._seen:
             return
         self._seen.add(text_hash(record.id))
-        if self._at < self._forked_at and record.type != "session.start":
+        if at < self._forked_at and record.type != "session.start":
             self._session.handle_copied(record)
             return
         self._forked_at = 0.0
         if record.type == "session.start":
             # A fork dates its header anew, and then copies the older records of its original.
-            self._forked_at = self._at if record.data.get("startTime") == record.timestamp else 0.0
+            self._forked_at = at if record.data.get("startTime") == record.timestamp else 0.0
             # Copilot CLI starts such a session for itself when another ends, to tidy its memory.
             self._is_internal = bool(record.data.get("detachedFromSpawningParentSessionId"))
-        self._session.handle(record, self._at)
-
-    def _report_once(self, cause: str) -> None:
-        if cause not in self._reported:
-            self._reported.add(cause)
-            self._lines.report(None, cause)
+        self._session.handle(record, at)
 
     def settle(self, now: ev.Instant) -> bool:
         """Return whether a later call may add events even if the log does not change."""
