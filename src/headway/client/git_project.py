@@ -47,7 +47,7 @@ def work_tree(folder: str) -> str | None:
         # A dotfiles repository in the home folder is not the project of everything below it.
         if os.path.exists(git) and (root != home or os.path.isfile(git)):
             return root
-        root = os.path.dirname(root) if _name(root) else ""
+        root = parent if (parent := os.path.dirname(root)) != root else ""
     return None
 
 

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeGuard
 
 from msgspec import Struct
 
@@ -64,7 +65,7 @@ class ReceiptBuilder:
         number, cwd = self._next_number(), self.workspace.cwd
         if isinstance(folder, str) and folder:
             self.workspace.visit(cwd := posixpath.normpath(posixpath.join(cwd or "", folder)))
-        if not (command and isinstance(command, str | list) and all(type(word) is str for word in command[:1000])):
+        if not (command and (isinstance(command, str) or _is_list_of_words(command))):
             self.unknown()
             return
         names = list(running_as)
@@ -186,3 +187,7 @@ class ReceiptBuilder:
         if self.workspace.labels != before:
             self._number += _NUMBERS_PER_CALL if self._number else 0
             self.add_note(ev.Moved, {**self.workspace.labels, "number": self._number})
+
+
+def _is_list_of_words(command: object) -> TypeGuard[list[str]]:
+    return isinstance(command, list) and all(type(word) is str for word in command[:1000])

@@ -15,6 +15,7 @@ _QUOTATION = r""""[^"]*"|“[^“”]*”|(?<!\w)'[^']{1,200}'(?!\w)"""
 _LINK = r"\[([^\[\]]*)\]\([^()\s]*\)"
 _TICKS = "[✅✓✔☑🟢]"
 _DECORATION = r"\*+|(?<!\w)_++|(?<!_)_++(?!\w)|\[x\]|[\ufe0f\ufeff\U0001f300-\U0001faff]"
+_SYMBOL = r"[✅✓✔☑\ufe0f\ufeff\U0001f300-\U0001faff]"
 _TEST_COMMAND = r"(?:^| )(?:pytest|jest|vitest|rspec|phpunit|tox|ctest|unittest)(?: |$)|\w (?:next)?test(?:[ :]|$)"
 _BRANCH = r"main|master|origin|upstream|(?![./~])[\w-]+/[\w/-]+"
 
@@ -90,7 +91,7 @@ def _plain(line: str) -> str:
         line = re.sub(r"\b(?=[a-f]{0,39}\d)[0-9a-f]{7,40}\b", "SHA", line)
     if line.startswith("|"):
         line = ": ".join(cell.strip() for cell in line.strip("|").split("|"))
-    if "_" in line or "[x]" in line or not line.isascii():
+    if "_" in line or "[x]" in line or (not line.isascii() and re.search(_SYMBOL, line)):
         line = re.sub(_DECORATION, "", re.sub(_TICKS, " ✓ ", line))
     line = " ".join(line.replace("*", "").split())
     return line.removeprefix("✓ ").replace(" \u2013 ", " — ").replace(" - ", " — ")

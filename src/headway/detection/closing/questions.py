@@ -1,6 +1,7 @@
 """Tell whether a closing message waits for an answer, or only ends on a courtesy or an offer."""
 
 import re
+from functools import cache
 
 from headway.detection.closing.prose import Sentence
 
@@ -56,6 +57,11 @@ _REQUEST = (
     r"(?:answer|approval|confirmation|decision|go-ahead|input|reply|response|choice|permission|go\b)"
     r"|\b(?:once|until) you (?:confirm|approve|decide|choose|pick|provide|tell me|answer)\b"
 )
+# Each request has one of these, and looking for them is far quicker than the pattern.
+_REQUEST_CUES = (
+    *("please", "let me know", "tell me", "reply", "respond", "pick", "choose", "paste", " i'll", " i will", " i can"),
+    *("need", "waiting", "standing by", "blocked on", "once you", "until you"),
+)
 _OPTIONAL = r"^(?:if|otherwise)\b|\bif (?:you(?:'d)? (?:want|like|need|prefer|have)|needed|anything|there)\b"
 _OPTIONAL_AFTER_WORK = r"\b(?:also|too|say the word|whether you|works?|looks?|you see)\b"
 
@@ -69,10 +75,14 @@ def needs_answer(sentences: list[Sentence], *, did_work: bool) -> bool:
     def last(paragraphs: int) -> list[Sentence]:
         return [sentence for sentence in recent if sentence.paragraph > recent[-1].paragraph - paragraphs]
 
-    obstacle = any(re.search(_OBSTACLE, s.text) and not re.search(_OVERCOME, s.text) for s in last(6))
-    if obstacle and any(re.search(_OPTIONS, s.text) for s in last(4)):
+    # Most messages ask nothing, and are spared this search.
+    @cache
+    def has_obstacle() -> bool:
+        return any(re.search(_OBSTACLE, s.text) and not re.search(_OVERCOME, s.text) for s in last(6))
+
+    if any(s.text.endswith(":") and re.search(_OPTIONS, s.text) for s in last(4)) and has_obstacle():
         return True
-    if obstacle or not did_work:
+    if any(sentence.text.endswith("?") for sentence in recent) and (not did_work or has_obstacle()):
         announced = False
         for sentence in recent:
             announced = announced or bool(re.search(_QUESTIONS_FOLLOW, sentence.text))
@@ -85,9 +95,9 @@ def needs_answer(sentences: list[Sentence], *, did_work: bool) -> bool:
             # A list of choices may follow the last question.
             rest = ending[index:]
             final = not rest or (rest[0].listed and not sentence.listed)
-            if _is_real(sentence, did_work=did_work, obstacle=obstacle, final=final):
+            if _is_real(sentence, did_work=did_work, obstacle=has_obstacle(), final=final):
                 return True
-        elif _is_request(text, finished=did_work and not obstacle):
+        elif _is_request(text) and not _is_optional(text, finished=did_work and not has_obstacle()):
             return True
     # In any language, a run that did nothing and says little but a question is asking it.
     text = ending[-1].text
@@ -95,9 +105,12 @@ def needs_answer(sentences: list[Sentence], *, did_work: bool) -> bool:
     return bare and not did_work and not re.search(f"{_COURTESY}|{_OFFER}", text)
 
 
-def _is_request(text: str, *, finished: bool) -> bool:
-    optional = f"{_OPTIONAL}|{_OPTIONAL_AFTER_WORK}" if finished else _OPTIONAL
-    return bool(re.search(_REQUEST, text)) and not re.search(optional, text)
+def _is_request(text: str) -> bool:
+    return any(map(text.__contains__, _REQUEST_CUES)) and bool(re.search(_REQUEST, text))
+
+
+def _is_optional(request: str, *, finished: bool) -> bool:
+    return bool(re.search(f"{_OPTIONAL}|{_OPTIONAL_AFTER_WORK}" if finished else _OPTIONAL, request))
 
 
 def _is_real(question: Sentence, *, did_work: bool, obstacle: bool, final: bool) -> bool:
