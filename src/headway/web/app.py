@@ -1,6 +1,7 @@
 """Build the ASGI application: every route with the access level that it needs, and the replies to errors."""
 
 import logging
+from functools import partial
 from importlib.metadata import version
 from urllib.parse import urlencode
 
@@ -50,6 +51,7 @@ def create_app(app: App, *, require_token: bool = False) -> ASGIApp:
 
 def routed_app(app: App, *, require_token: bool) -> Litestar:
     monitor, authenticator = app.monitor, access.Authenticator(app.monitor, require_token=require_token)
+    templates = partial(compile_templates, lambda: monitor.ingest.is_flooded)
     return Litestar(
         ROUTES,
         guards=[access.authorize],
@@ -59,7 +61,7 @@ def routed_app(app: App, *, require_token: bool) -> Litestar:
             "titles": Provide(_titles),
             "app": Provide(lambda: app, sync_to_thread=False),
         },
-        lifespan=[lambda _: monitor.running(app.jobs | {"templates": compile_templates})],
+        lifespan=[lambda _: monitor.running(app.jobs | {"templates": templates})],
         exception_handlers={Exception: _error_reply},
         logging_config=None,
         openapi_config=OpenAPIConfig(

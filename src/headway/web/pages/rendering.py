@@ -1,6 +1,7 @@
 """Render a template as an HTML response."""
 
 import asyncio
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -53,9 +54,11 @@ def error_page(status: int, detail: str) -> Html:
     return Response(text, status_code=status, media_type="text/html", headers=_HEADERS)
 
 
-async def compile_templates() -> None:
+async def compile_templates(is_busy: Callable[[], bool]) -> None:
     """Compile every template once the server has settled, since that takes as long as answering a page."""
     await asyncio.sleep(COMPILE_AFTER_S)
+    while is_busy():
+        await asyncio.sleep(COMPILE_AFTER_S)
     await asyncio.to_thread(lambda: list(map(_environment().get_template, _environment().list_templates())))
 
 
