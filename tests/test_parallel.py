@@ -92,6 +92,16 @@ def test_the_work_of_a_worker_that_dies_is_done_again(pool, related_logs, moment
     assert found == api.judge(read([related_logs], now="last"), 300)
 
 
+def test_a_worker_that_has_read_much_is_replaced_for_judging(pool, related_logs, monkeypatch):
+    monkeypatch.setattr(parallel, "REPLACED_AFTER_BYTES", 0)
+    monkeypatch.setattr(api, "EVENTS_PER_PIECE", 1)
+    found = api.judge(read([related_logs], now="last", pool=pool), 300)
+    [new] = pool.workers
+    assert pool.worker._process.poll() is not None
+    assert new.fetch().result().window_s == 300
+    assert found == api.judge(read([related_logs], now="last"), 300)
+
+
 def test_a_small_input_starts_no_worker(monkeypatch):
     monkeypatch.setattr(parallel, "spare_cores", lambda: 1)
     monkeypatch.setattr(parallel, "Worker", None)
@@ -106,7 +116,7 @@ from headway import parallel
 print("once")
 parallel.BYTES_PER_WORKER, parallel.spare_cores = 1, lambda: 1
 started, start = [], parallel.Worker
-parallel.Worker = lambda: started.append(start()) or started[-1]
+parallel.Worker = lambda modules: started.append(start(modules)) or started[-1]
 print(bool(headway.check({str(RUNTIMES / "codex/captures")!r}).runs), len(started), psutil.Process().children())
 """
     )
@@ -126,7 +136,7 @@ def test_a_worker_passes_on_an_exception_and_leaves_with_its_socket():
         worker = Worker()
     finally:
         socket.setdefaulttimeout(None)
-    worker.hold(bytes, b"[" * (MAX_VALUES + 1))
+    worker.hold(b"[" * (MAX_VALUES + 1))
     with pytest.raises(TooLarge, match=r"^the body holds more than 1,000,000 JSON values; send smaller batches$"):
         worker.submit(check_json_size).result()
     assert worker.submit(len).result() == MAX_VALUES + 1

@@ -1,7 +1,6 @@
 """Judge logs from Python."""
 
 from collections.abc import Iterator
-from copy import copy
 from datetime import datetime, timedelta
 from itertools import chain
 from operator import attrgetter
@@ -14,7 +13,7 @@ from headway.config import load
 from headway.detection.fingerprint import Fingerprinter
 from headway.engine.aliases import Aliases
 from headway.engine.judge import Judge
-from headway.engine.report import Judgment, combine, group_events, judge_all, judgment_of
+from headway.engine.report import Judgment, combine, group_events, judge_all, judge_group, judgment_of
 from headway.engine.timeline import Timeline, timeline_of
 from headway.engine.titles import Titles
 from headway.model.events import DEFAULT_WINDOW_S, Event, Instant, MonitorBlind
@@ -89,14 +88,11 @@ class _Terms(Struct, frozen=True):
     terminals: dict[str, Terminal]
     folders: Folders | None
     """Where claims may be tested, if the time is the present."""
-    key: bytes
+    fingerprints: Fingerprinter
 
     def judge(self, group: list[Event]) -> Judge:
-        judge = Judge(window_s=self.window_s, blind=self.downtime)
-        judge.advance(group, self.now)
-        if self.folders is None:
-            return judge
-        return _with_refutations(judge, self.folders, Fingerprinter(self.key), self.now)
+        judge = judge_group(group, self.now, self.window_s, self.downtime)
+        return judge if self.folders is None else _with_refutations(judge, self.folders, self.fingerprints, self.now)
 
     def judgments(self, groups: list[list[Event]]) -> list[Judgment]:
         return [judgment_of(self.judge(group), self.now, self.terminals) for group in groups]
@@ -109,7 +105,7 @@ def _bound_groups(reading: Reading, window_s: float) -> tuple[_Terms, list[list[
     downtime, groups = group_events(chain(batch.events, contracts), reading.now)
     terminals = {name: Terminal(each.name, each.pid, each.alive, each.resume) for name, each in batch.terminals.items()}
     folders = batch.folders if reading.is_present else None
-    return _Terms(reading.now, window_s, downtime, terminals, folders, reading.key), groups
+    return _Terms(reading.now, window_s, downtime, terminals, folders, Fingerprinter(reading.key)), groups
 
 
 def _bound_judges(reading: Reading, window_s: float, on_progress: OnProgress | None) -> Iterator[Judge]:
@@ -131,8 +127,7 @@ def _judgments(reading: Reading, window_s: float, on_progress: OnProgress | None
         pieces[-1].append(group)
         sizes[-1] += len(group)
     pool, results = reading.pool or Pool(), dict[int, list[Judgment]]()
-    for worker in pool.workers:
-        worker.hold(copy, terms)
+    pool.hold(terms)
     for number, _, judged in pool.share(
         range(len(pieces)),
         sizes.__getitem__,

@@ -6,9 +6,7 @@ The result is always what this process would get alone, and it does again whatev
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock
@@ -23,6 +21,8 @@ from headway.workers import Worker, WorkerFailed, spare_cores
 BYTES_PER_WORKER = 4 << 20
 """A worker takes about as long to start as this much takes to read."""
 WORKERS_AT_MOST = 3
+REPLACED_AFTER_BYTES = 128 << 20
+"""Only its exit gives back the memory that a worker has used to read more than this."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -50,9 +50,25 @@ class Pool:
         self._size += more
         while self._may_start and self._size > BYTES_PER_WORKER * (len(self.workers) + 1) ** 2:
             self._may_start -= 1
-            with suppress(WorkerFailed):
-                worker = Worker()
-                self.workers[worker] = worker.hold(_start, environment)
+            if worker := self._start():
+                self.workers[worker] = worker.hold_new(Logs, environment)
+
+    def hold(self, value: object) -> None:
+        """Give each worker a copy of this to work on, in place of the logs that it has read."""
+        for worker in list(self.workers):
+            if self._size <= REPLACED_AFTER_BYTES:
+                worker.hold(value)
+                continue
+            del self.workers[worker]
+            worker.close()
+            if new := self._start():
+                self.workers[new] = new.hold(value)
+
+    def _start(self) -> Worker | None:
+        try:
+            return Worker(["headway.api"])
+        except WorkerFailed:
+            return None
 
     def share(
         self,
@@ -140,7 +156,9 @@ class SharedReading:
             lambda worker, key: worker.submit(_read_apart, key, logs.files_of(key)),
         ):
             apart[key] = worker, *result
-            on_bytes(result[0].size if worker else 0)
+            if worker:
+                logs.close(key)
+                on_bytes(result[0].size)
         facts = self._environment.facts = SharedFacts()
         for key in list(logs):
             if key not in apart:
@@ -181,11 +199,6 @@ class SharedReading:
         batch = Batch([event for event in again.events if event.id not in known], terminals=again.terminals)
         batch.extend(self._logs.settle(key, now))
         return batch
-
-
-def _start(environment: Environment) -> Logs:
-    import_module("headway.api")
-    return Logs(environment)
 
 
 def _read(logs: Logs, key: LogKey, on_bytes: Callable[[int], None] = lambda _: None) -> Batch:

@@ -13,9 +13,10 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from importlib import import_module
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any, TypeVar
@@ -42,7 +43,8 @@ def spare_cores() -> int:
 class Worker:
     """A process that holds one object, and calls functions on it in the order in which they were submitted."""
 
-    def __init__(self) -> None:
+    def __init__(self, modules: Sequence[str] = ()) -> None:
+        """It imports `modules` first, so that its first call is not slow."""
         self._socket, theirs = socket.socketpair()
         for each in (self._socket, theirs):
             each.settimeout(None)  # The caller may have set a default.
@@ -66,10 +68,19 @@ class Worker:
         ]
         for thread in self._threads:
             thread.start()
+        self.started: Future[None] = self.hold_new(_import, modules)
 
-    def hold(self, build: Callable[..., object], *arguments: object) -> Future[None]:
+    def hold(self, value: object) -> Future[None]:
+        """Make a copy of this the object that the worker holds."""
+        return self.hold_new(_itself, value)
+
+    def hold_new(self, build: Callable[..., object], *arguments: object) -> Future[None]:
         """Make `build(*arguments)` the object that the worker holds."""
         return self._submit(True, build, arguments)
+
+    def fetch(self) -> Future[Any]:
+        """Return a copy of the object that the worker holds."""
+        return self.submit(_itself)
 
     def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         """Queue `function(object, *arguments)`. All of it must be picklable."""
@@ -135,6 +146,15 @@ def serve() -> None:
             connection.sendall(_framed(reply))
             del arguments, reply
     os._exit(0)
+
+
+def _import(modules: Sequence[str]) -> None:
+    for module in modules:
+        import_module(module)
+
+
+def _itself(value: object) -> object:
+    return value
 
 
 def _framed(value: object) -> bytes:

@@ -32,6 +32,7 @@ MAX_DEPTH = 16  # Of subagents within subagents.
 LINKING = frozenset({ev.WaitStarted, ev.ListedWait, ev.Joined})
 """The kinds of event that can have a `linked_operation`."""
 
+_DISMISSING = (ev.Dismissed, ev.Closed)
 _observed_at = attrgetter("observed_at")
 
 
@@ -93,7 +94,7 @@ class Judge:
         """Move the clock to one instant, add its events, and evaluate the runs that they or a deadline affect."""
         # Delayed events arrive with an earlier time, but the clock never goes back.
         self.clock = at = max(at, self.clock)
-        runs = self._add_events(batch)
+        runs = self._add_events(batch) if batch else {}
         while self._deadlines and self._deadlines[0][0] <= at:
             due, key = heappop(self._deadlines)
             if (run := self.runs[key]).due == due:
@@ -103,12 +104,13 @@ class Judge:
             self._evaluate_run(run)
         if self.graph_due <= at:
             self._graph_outdated, self.graph_due = True, inf
-        self._edge_budget = min(self._edge_budget + EDGE_BUDGET_PER_STEP, MAX_EDGE_BUDGET + self._edge_count)
+        if self._edge_budget != (most := MAX_EDGE_BUDGET + self._edge_count):
+            self._edge_budget = min(self._edge_budget + EDGE_BUDGET_PER_STEP, most)
         if self._graph_outdated and self._edge_budget >= self._edge_count:
             self._edge_budget -= self._edge_count
             self._evaluate_graph()
         for event in batch:
-            if isinstance(event, (ev.Dismissed, ev.Closed)):
+            if isinstance(event, _DISMISSING):
                 self._dismiss(event)
 
     def _add_events(self, batch: list[Event]) -> dict[RunState, None]:

@@ -53,9 +53,13 @@ def judge_all(events: Iterable[Event], now: Instant, window_s: float = DEFAULT_W
     """Yield a judge for each group of linked operations, one at a time so that only one is in memory."""
     downtime, groups = group_events(events, now)
     for group in groups:
-        judge = Judge(window_s=window_s, blind=downtime)
-        judge.advance(group, now)
-        yield judge
+        yield judge_group(group, now, window_s, downtime)
+
+
+def judge_group(group: list[Event], now: Instant, window_s: float, downtime: list[MonitorBlind]) -> Judge:
+    judge = Judge(window_s=window_s, blind=downtime)
+    judge.advance(group, now)
+    return judge
 
 
 def group_events(events: Iterable[Event], now: Instant) -> tuple[list[MonitorBlind], list[list[Event]]]:

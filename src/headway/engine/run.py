@@ -173,7 +173,7 @@ class RunState:
         for entry in entries:
             fold.apply(entry)
             if isinstance(event := entry.event, _RECEIPT_EVENTS) and not entry.rejected:
-                self._accounts.setdefault(event.source, Work()).add(event)
+                (self._accounts.get(event.source) or self._accounts.setdefault(event.source, Work())).add(event)
                 self._work = None
             elif type(event) is Usage and not entry.rejected:
                 self.charges.add(event)

@@ -17,7 +17,10 @@ _KINDS = [each for each in vars(ev).values() if isinstance(each, type) and issub
 def constructor(kind: type[ev.Event], names: tuple[str, ...]) -> Callable[..., ev.Event]:
     """Return a function that builds an event from the values of these fields. A list is made a tuple."""
     defaults = {field.name: field.default for field in fields(kind)}
-    given = (f"{name}=tuple({name})" if defaults[name] == () else f"{name}={name}" for name in names)
+    values = {name: f"tuple({name})" if defaults[name] == () else name for name in names}
+    # Most events have the same time twice, and one object for both saves a twentieth of their memory.
+    values["event_at"] = "observed_at if event_at == observed_at else event_at"
+    given = (f"{name}={value}" for name, value in values.items())
     build: Callable[..., ev.Event] = eval(f"lambda {', '.join(names)}: kind({', '.join(given)})", {"kind": kind})
     return build
 

@@ -11,7 +11,8 @@ existing runtime's event is a change of format: the fields in `_NOT_IN_ID` are l
 to give a field a better value passes the plain one as `id_fields`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, Required, TypedDict, Unpack
 
 import msgspec
@@ -34,6 +35,14 @@ _NOT_IN_ID = ("reply", "reads")
 Ending = type[ev.ClaimedDone | ev.Failed | ev.Cancelled | ev.Closed]
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
+# Thousands of events name one tool or model. Unlike `sys.intern`, this does not keep every name for ever.
+_one_copy: Callable[[str], str] = lru_cache(maxsize=1024)(lambda name: name)
+
+
+@lru_cache(maxsize=64)
+def _versions(runtime: str, version: str | None) -> dict[str, str]:
+    """Return a start's `versions`, which many starts share."""
+    return {"adapter": f"{runtime}/1"} | ({"runtime": version} if version else {})
 
 
 class Options(TypedDict, total=False):
@@ -119,8 +128,8 @@ class RunBuilder:
         self, *, folder: str | UnsetType | None = UNSET, version: object = UNSET, **fields: Unpack[StartFields]
     ) -> None:
         """Start the run. `folder` is where it works, and `version` is the runtime's."""
-        runtime = self._source.partition("/")[0]
-        versions = {"adapter": f"{runtime}/1"} | ({} if version is UNSET else {"runtime": label(version) or "unknown"})
+        runtime = _one_copy(self._source.partition("/")[0])
+        versions = _versions(runtime, None if version is UNSET else label(version) or "unknown")
         project = {} if folder is UNSET else git_project(folder)._asdict()
         self.began_at = self._add(
             ev.Started, {**fields, **project, "runtime": runtime, "versions": versions}
@@ -165,7 +174,7 @@ class RunBuilder:
         **options: Unpack[Options],
     ) -> Call:
         """Open a call. `compare_as` is the part of the input that tells a repeat, if not all of it does."""
-        name = call
+        name, tool = call, _one_copy(tool)
         self.receipt.on_call()
         if "id" not in options:
             # Some model servers number the calls of each reply from zero.
@@ -239,7 +248,7 @@ class RunBuilder:
         fields = {
             **options,
             "request": request,
-            "model": model,
+            "model": model and _one_copy(model),
             "input_tokens": input_tokens,
             "output_tokens": output_tokens,
             "cache_read_tokens": cache_read_tokens,

@@ -53,7 +53,8 @@ class Logs:
         self.health: dict[LogKey, LogHealth] = {}
         self.environment = environment
         self._on_size = on_size
-        self._logs: dict[LogKey, tuple[Runtime, LogReader, dict[Path, File]]] = {}
+        self._logs: dict[LogKey, tuple[Runtime, dict[Path, File]]] = {}
+        self._readers: dict[LogKey, LogReader] = {}
         self._sizes = Counter[LogKey]()
         self._uses: dict[LogKey, list[Use]] = {}
 
@@ -97,11 +98,11 @@ class Logs:
             return None
         runtime, key = found
         with _contained(runtime, file.name, self.problems):
-            log = self._logs.get(key) or (runtime, runtime.reader(key[1], self.environment), {})
-            _, reader, files = log
+            _, files = log = self._logs.get(key) or (runtime, {})
+            reader = self._readers[key] if files else runtime.reader(key[1], self.environment)
             if path not in files:
                 reader.add(file)
-                self._logs[key], files[path] = log, file
+                self._logs[key], self._readers[key], files[path] = log, reader, file
                 self.health.setdefault(key, LogHealth(runtime))
                 self.size += size
                 self._sizes[key] += size
@@ -127,8 +128,12 @@ class Logs:
 
     def forget(self, key: LogKey) -> None:
         """Drop the log's reader. Its files are read from the start if they are added again."""
-        del self._logs[key], self.health[key], self._sizes[key]
+        del self._logs[key], self._readers[key], self.health[key], self._sizes[key]
         self._uses.pop(key, None)
+
+    def close(self, key: LogKey) -> None:
+        """Drop the reader of a log that another process has read. `open` gives it a new one."""
+        del self._readers[key]
 
     def is_portable(self, key: LogKey) -> bool:
         """Return whether the log's reader may run in another process, or be pickled.
@@ -142,7 +147,7 @@ class Logs:
         return self._sizes[key]
 
     def files_of(self, key: LogKey) -> dict[Path, File]:
-        return self._logs[key][2]
+        return self._logs[key][1]
 
     def uses_of(self, key: LogKey) -> list[Use]:
         """Return what the log has asked of the shared facts, and told them."""
@@ -156,10 +161,11 @@ class Logs:
             if path not in known:
                 reader.add(file)
         self.environment.facts.repeat(uses)
-        self._logs[key], self.health[key], self._uses[key] = (runtime, reader, files), health, uses
+        self._logs[key], self._readers[key] = (runtime, files), reader
+        self.health[key], self._uses[key] = health, uses
 
     def state_of(self, key: LogKey) -> ReaderState:
-        return self._logs[key][1], set(self.files_of(key)), self.health[key], self.uses_of(key)
+        return self._readers[key], set(self.files_of(key)), self.health[key], self.uses_of(key)
 
     def shared_by_readers(self, key: LogKey) -> dict[str, object]:
         """Return by name the objects that a log's reader may refer to, but does not own."""
@@ -179,7 +185,7 @@ class Logs:
         return batch
 
     def _checked(self, key: LogKey, action: Callable[[LogReader], Batch]) -> Batch:
-        runtime, reader, files = self._logs[key]
+        (runtime, files), reader = self._logs[key], self._readers[key]
         if is_built_in(runtime):
             return action(reader)
         name, failed = next(iter(files.values())).name, Batch()

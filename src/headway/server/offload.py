@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from headway.workers import Worker, WorkerFailed, spare_cores
@@ -75,7 +74,7 @@ class Offloaded(Generic[Held]):
             self._is_busy.clear()
 
     async def _use_a_worker(self) -> None:
-        worker = await asyncio.to_thread(Worker)
+        worker = await asyncio.to_thread(Worker, self._modules)
         try:
             await self.move_to(worker)
             while self.worker and time.monotonic() < self._busy_at + IDLE_AFTER_S:
@@ -86,27 +85,18 @@ class Offloaded(Generic[Held]):
             worker.close()
 
     async def move_to(self, worker: Worker) -> None:
-        for module in self._modules:
-            await asyncio.wrap_future(worker.submit(_import, module))
+        await asyncio.wrap_future(worker.started)
         async with self._turn:
             # On the object's thread, where a cancelled call may still be running.
-            sent = await asyncio.wrap_future(self._thread.submit(worker.hold, _itself, self._held))
+            sent = await asyncio.wrap_future(self._thread.submit(worker.hold, self._held))
             await asyncio.wrap_future(sent)
             self.worker, self._held = worker, self._build()
 
     async def move_back(self, worker: Worker) -> None:
         async with self._turn:
-            self._held, self.worker = await asyncio.wrap_future(worker.submit(_itself)), None
+            self._held, self.worker = await asyncio.wrap_future(worker.fetch()), None
 
 
 def _timed(held: object, function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
     began = time.thread_time()
     return function(held, *arguments), time.thread_time() - began
-
-
-def _import(_: object, module: str) -> None:
-    import_module(module)
-
-
-def _itself(held: Held) -> Held:
-    return held

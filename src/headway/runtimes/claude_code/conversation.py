@@ -26,7 +26,7 @@ class Conversation:
         self.wrote_totals = False
         """Its last row holds the totals that Claude Code writes on exit."""
         self._batch = batch
-        self._rows_seen: set[int] = set()
+        self._rows_seen: dict[int, None] = {}  # Half the size of a set.
         self._runs: set[str] = set()
         self._internal_agents: set[str] = set()
         self._sidechain_roots: dict[str, str] = {}
@@ -34,16 +34,16 @@ class Conversation:
         self._titles = ConversationTitles(batch)
 
     def set_title(self, title: str | None) -> None:
-        self._titles.set_title(title or self._batch.environment.facts.latest_note(self._rows_seen))
+        self._titles.set_title(title or self._batch.environment.facts.latest_note(self._rows_seen.keys()))
 
     def handle(self, row: Row, at: ev.Instant, meta: SubagentMeta | None, *, copied: bool) -> None:
         if row.uuid:
             if (seen := text_hash(row.uuid)) in self._rows_seen:
                 return
-            self._rows_seen.add(seen)
+            self._rows_seen[seen] = None
         elif row.type in ("user", "assistant"):
             row.uuid = f"{row.type}@{at:.3f}:{len(self._rows_seen)}"
-            self._rows_seen.add(text_hash(row.uuid))
+            self._rows_seen[text_hash(row.uuid)] = None
         agent = self._agent_of(row, at, meta)
         if agent is None:
             return
@@ -150,7 +150,8 @@ class Conversation:
         agent.command = None
         if not agent.run.id:
             return
-        tool_uses = [block for block in row.blocks if block.type == "tool_use"]
+        blocks = row.blocks
+        tool_uses = [block for block in blocks if block.type == "tool_use"]
         is_new = message.id is None or message.id != agent.message_id
         agent.message_id = message.id
         # A stop hook, or a notice that left no row, can continue a turn that had ended.
@@ -162,7 +163,7 @@ class Conversation:
         agent.trailing_text = None
         agent.cut_off_by = message.stop_reason if message.stop_reason in rows.CUT_OFF_REASONS else None
         agent.follow(row)
-        text = "\n\n".join(block.text for block in row.blocks if block.text)
+        text = "\n\n".join([block.text for block in blocks if block.text])
         agent.on_reply(id, text, at, is_new=is_new, has_calls=bool(tool_uses) or message.stop_reason == "tool_use")
         if text:
             agent.run.receipt.reply(text=text, continues=message.id is not None and message.id == agent.usage.reply_id)
@@ -180,10 +181,10 @@ class Conversation:
                     self._result(agent, *early)
         if tool_uses or not agent.run.in_turn:
             return
-        only_thinks = row.blocks and all(block.type == "thinking" for block in row.blocks)
+        only_thinks = blocks and all(block.type == "thinking" for block in blocks)
         if message.stop_reason in _FINAL_STOP_REASONS and not only_thinks:
             self.team.stop(agent, id, at)
-        elif not agent.run.calls and (row.text or message.stop_reason):
+        elif not agent.run.calls and (message.stop_reason or row.text):
             agent.trailing_text = (id, at)
 
     def _result(self, agent: Agent, row: Row, block: Block, at: ev.Instant) -> None:
