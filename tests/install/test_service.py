@@ -8,7 +8,9 @@ import pytest
 
 from headway.client import home as client_home
 from headway.install import service
+from headway.outcomes.workspace.host import Host
 from headway.runtimes.claude_code import install
+from headway.wrapper.activity import Durations
 from tests import live
 
 
@@ -90,6 +92,27 @@ def test_deleting_the_data_spares_what_is_not_headways(headway, data):
     headway("service", "install", "--data", data)
     headway("uninstall", "--yes", "--delete-data")
     assert os.listdir(data) == ["headway.toml"]
+
+
+def test_the_records_of_checks_and_wrapped_jobs_are_deleted(headway, data):
+    host = Host(data, b"key")
+    name = host.fingerprints.of_name("job")
+    host.commands.put(name, [])
+    host.results.put(name, [])
+    Durations(data, name).add(1.0)
+    (data / "locks").mkdir()
+    (data / "locks" / name).touch()
+    headway("uninstall", "--yes", "--delete-data", "--data", data)
+    assert not data.exists()
+
+
+def test_the_users_own_results_outlast_expiry_and_deletion(headway, data):
+    (data / "results").mkdir()
+    (own := data / "results/2020.csv").touch()
+    os.utime(own, (0, 0))
+    Host(data, b"key").results.put("0" * 16, [])
+    headway("uninstall", "--yes", "--delete-data", "--data", data)
+    assert list(data.glob("*/*")) == [own]
 
 
 def test_the_default_folder_is_deleted_whole(headway):
