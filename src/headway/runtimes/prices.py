@@ -22,6 +22,8 @@ _CONTEXT_SUFFIX = re.compile(r"\[\d+[km]\]$")
 _BEDROCK_ID = re.compile(
     r"(?:[a-z-]+\.)?(?:anthropic|amazon|meta|mistral|cohere|deepseek|openai|qwen)\.(.+?)(?:-v\d[\d:]*)?"
 )
+# As pydantic-ai and LangChain write it. In `ft:` and `arn:` ids, and before a tag such as `:8b`, it is no provider.
+_PROVIDER_PREFIX = re.compile(r"(?!ft:|arn:)([a-z][a-z_/-]*):(?=[a-z@])(.+)")
 _LOCAL_PROVIDERS = frozenset({"ollama", "ollamachat", "lmstudio", "llamacpp", "llamafile", "vllm", "hostedvllm", "oss"})
 # The OpenTelemetry conventions' names that genai-prices does not recognise.
 _PROVIDER_IDS = {"azure.ai.openai": "azure", "azure.ai.inference": "azure", "x_ai": "x-ai", "gcp.gen_ai": "google"}
@@ -69,10 +71,11 @@ class Prices:
         return None
 
 
-def _names_of(model: str) -> tuple[str, str, str]:
+def _names_of(model: str) -> tuple[str, ...]:
     """Return a model's id in lower case: whole, without a suffix such as `[1m]`, and without its provider too."""
     plain = _CONTEXT_SUFFIX.sub("", model.lower())
-    return model.lower(), plain, plain.rpartition("/")[2]
+    unprefixed = prefixed[2] if (prefixed := _PROVIDER_PREFIX.fullmatch(plain)) else plain
+    return model.lower(), plain, plain.rpartition("/")[2], unprefixed, unprefixed.rpartition("/")[2]
 
 
 def _is_free(name: str, provider: str | None) -> bool:
@@ -107,6 +110,8 @@ def _tiers(id: str, provider: str | None, half_hour: int) -> list[tuple[int, lis
     name, provider = _names_of(id)[1], provider and provider.lower()
     if _is_free(name, provider):
         return _FREE
+    if (prefixed := _PROVIDER_PREFIX.fullmatch(name)) and (tiers := _tiers(prefixed[2], prefixed[1], half_hour)):
+        return tiers
     if (model := _model(name, provider)) is None:
         return None
     prices = model.get_prices(as_datetime(half_hour * _RATE_PERIOD_S))
