@@ -151,6 +151,14 @@ def test_a_job_that_fails_all_night_takes_one_place_among_the_runs_worth_a_look(
     ]
 
 
+def test_a_missed_job_is_worth_a_look_however_many_other_runs_went_wrong():
+    missed = Story("backup").start("slot", job="backup").at("2m").event("slot_missed")
+    jobs = [nightly(at, name=f"job{at}", passes=False, every=100) for at in range(6)]
+    failures = [Story(f"chat{at}").at(600 + at).start("run").fails() for at in range(6)]
+    listed = [each.run.operation for each in from_logs(missed, *jobs, *failures, at="1h").worth_a_look]
+    assert listed == [*(f"job{at}-{at}" for at in range(5, -1, -1)), "backup", "chat5", "chat4", "chat3"]
+
+
 @pytest.mark.parametrize("models", [2, 5000])
 def test_a_very_long_run_keeps_a_bounded_record_with_the_same_sums(models):
     rng, charges, spans, usd = Random(models), Charges(), [], 0

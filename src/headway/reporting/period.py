@@ -1,7 +1,8 @@
 """Report on a period from stored ledgers. The command, the API, the History page and the digest all do so here."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import inf
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ from headway.storage.ledger_queries import Bounds, decode_charges, decode_outcom
 
 MAX_CONCERNS = 5
 MAX_OF_A_CONCERN = 3
+# Nobody watches a job, so jobs have places of their own.
+MAX_JOBS_OF_A_CONCERN = 20
 LONG_WAIT_S = 600.0
 HIGH_COST_USD = 1.0
 
@@ -124,15 +127,17 @@ def _worth_a_look(
 
 
 def _of_concern(connection: sa.Connection, bounds: Bounds, now: Instant) -> Iterator[tuple[RunId, Highlight]]:
-    """Yield the latest runs of each concern, and no two from one conversation or job."""
-    operation_ids, jobs, taken = set[int](), set[str](), Counter[str]()
-    for concern in CONCERNS:
-        while taken[concern] < MAX_OF_A_CONCERN and taken.total() < MAX_CONCERNS:
-            if not (row := ledger_queries.of_concern(connection, bounds, concern, operation_ids, jobs)):
+    """Yield the latest runs of each concern, jobs first, and no two from one conversation or job."""
+    operation_ids, jobs, others = set[int](), set[str](), 0
+    for concern, is_job in product(CONCERNS, (True, False)):
+        for _ in range(MAX_JOBS_OF_A_CONCERN if is_job else min(MAX_OF_A_CONCERN, MAX_CONCERNS - others)):
+            if not (row := ledger_queries.of_concern(connection, bounds, concern, operation_ids, jobs, is_job=is_job)):
                 break
-            taken[concern] += 1
             operation_ids.add(row.operation_id)
-            jobs |= {row.job} if row.job else set()
+            if is_job:
+                jobs.add(row.job)
+            else:
+                others += 1
             if run := ledger_queries.record(connection, row.operation_id, row.run, now):
                 has_moved_on = concern == "stuck" and run.state != "stuck"
                 note = _stall_note(row.spans, row.stalled_usd) if has_moved_on else story(run)
