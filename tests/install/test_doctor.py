@@ -9,6 +9,7 @@ import pytest
 from headway.client.home import default_folder
 from headway.doctor import examine
 from headway.install.commands import ServerOptions
+from headway.runtimes.capabilities import Finding
 from headway.runtimes.claude_code.runtime import ClaudeCodeRuntime
 from headway.runtimes.coverage import Coverage, Support
 from headway.server.diagnostics import SourcesStatus
@@ -66,6 +67,7 @@ def test_no_service_is_offered_that_would_drop_the_need_for_a_token():
 @pytest.fixture
 def claude(home, monkeypatch):
     (home / ".claude/projects").mkdir(parents=True)
+    (home / ".claude/sessions").mkdir()
     coverage = Coverage(tested="2.1", permissions=Support("hooks", "it is guessed"))
     monkeypatch.setattr(ClaudeCodeRuntime, "coverage", coverage, raising=False)
     return lambda data, **channels: " ".join(findings("claude-code", ServerOptions(str(data)), **channels))
@@ -79,6 +81,26 @@ def test_what_needs_hooks_is_seen_only_by_the_server_that_they_report_to(claude,
     for text in ("Needs hooks", f"another data folder, {tmp_path}"):
         assert text in claude(default_folder())
     assert "are connected" not in claude(default_folder())
+
+
+def test_a_killed_claude_code_is_seen_only_with_status_files(home):
+    (home / ".claude/projects").mkdir(parents=True)
+    found = findings("claude-code", ServerOptions(default_folder()))
+    assert "Not seen: a killed process." in found
+    assert "Needs hooks: permission prompts, delivery of recoveries." in found
+    (home / ".claude/sessions").mkdir()
+    [seen] = [each for each in findings("claude-code", ServerOptions(default_folder())) if each.startswith("Seen")]
+    assert "permission prompts, subagents, a killed process" in seen
+
+
+@pytest.mark.parametrize(
+    ("detail", "hooks_work", "are_seen"), [("A webhook is slow.", None, True), ("Off.", False, False)]
+)
+def test_hooks_are_judged_by_a_findings_field(claude, headway, monkeypatch, detail, hooks_work, are_seen):
+    headway("connect", "claude-code", "--yes")
+    finding = Finding("claude-code", "blind", detail, hooks_work=hooks_work)
+    monkeypatch.setattr(ClaudeCodeRuntime, "diagnose", lambda *_: [finding])
+    assert ("Seen: loops, permission prompts." in claude(default_folder())) == are_seen
 
 
 def test_hooks_that_are_switched_off_show_nothing(claude, headway, home):

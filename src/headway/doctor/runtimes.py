@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from headway.client import home
 from headway.engine.explain import counted, listing
 from headway.install import InstallError
@@ -35,7 +37,8 @@ def check_runtime(runtime: Runtime, last_seen: dict[str, datetime], options: Ser
     activity = [f"{counted(len(set(recent)), 'recent log')} in {folder}." for folder in present[:1]]
     yield Finding(runtime.name, "ok", " ".join([*activity, *[last_events(last_seen)] * bool(last_seen)]))
     if coverage := coverage_of(runtime):
-        yield from _describe_coverage(runtime.name, coverage, has_hooks)
+        lowered = {field: Support(level) for each in setup for field, level in each.lowers.items()}
+        yield from _describe_coverage(runtime.name, replace(coverage, **lowered), has_hooks)
     yield from setup
 
 
@@ -47,16 +50,15 @@ def _check_setup(
     connect = f"headway connect {runtime.name}"
     if not isinstance(runtime, HasHooks) or not (undo := runtime.hook_installer().plan_disconnect()).is_needed:
         return findings, False
-    on_hooks = [each for each in findings if "hook" in each.detail.lower()]
     folders = runtime.hook_installer().data_folders() or {Path(home.default_folder())}
     elsewhere = sorted(each for each in folders if options and not is_same_folder(each, options.data))
     if elsewhere and not _hooks_reported_since(undo.path, last_seen):
         # A runtime does not know which server is meant, so its own word on the hooks would mislead.
-        others = [each for each in findings if each not in on_hooks]
+        others = [each for each in findings if each.hooks_work is None]
         detail = f"Hooks report to another data folder, {elsewhere[0]}, and not to this one."
-        return [*others, Finding(runtime.name, "blind", detail, connect)], False
-    # Hooks that are installed may still be disabled, untrusted or silent. To be unused so far is no fault.
-    return findings, all(each.status == "ok" or each.detail.endswith("reported yet.") for each in on_hooks)
+        return [*others, Finding(runtime.name, "blind", detail, connect, hooks_work=False)], False
+    # Hooks that are installed may still be disabled, untrusted or silent.
+    return findings, all(each.hooks_work is not False for each in findings)
 
 
 def _hooks_reported_since(settings: Path, last_seen: dict[str, datetime]) -> bool:

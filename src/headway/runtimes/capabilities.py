@@ -13,6 +13,7 @@ from msgspec import Struct
 from headway.model.events import Instant
 from headway.otlp.export import LogRecord, Span
 from headway.runtimes.api import BatchBuilder
+from headway.runtimes.coverage import Level
 
 if TYPE_CHECKING:
     from headway.install.change import Change
@@ -107,6 +108,10 @@ class Finding(Struct, frozen=True):
     detail: str
     mend: str | None = None
     """The command that fixes it."""
+    hooks_work: bool | None = None
+    """In a finding about hooks: whether they report, or would if the runtime were used. Otherwise None."""
+    lowers: dict[str, Level] = {}
+    """The fields of the runtime's `Coverage` that have another level on this host because of it."""
 
 
 @runtime_checkable

@@ -6,11 +6,13 @@ from msgspec import Struct
 
 from headway.runtimes.api import Runtime
 
+Level = Literal["yes", "hooks", "partly", "no"]
+
 
 class Support(Struct, frozen=True):
     """How far one thing is seen. `hooks` means after `headway connect`."""
 
-    level: Literal["yes", "hooks", "partly", "no"]
+    level: Level
     note: str = ""
     """A short clause on what is missing. `partly` needs one."""
 

@@ -28,6 +28,14 @@ MIN_VERSION = (2, 1, 196)
 # A version that does not know an event warns about it, so these are left out below the first that is known to.
 LATER_EVENTS = {"Interrupt": (2, 1, 358)}
 
+NO_STATUS_FILES = Finding(
+    RUNTIME,
+    "blind",
+    "This version writes no status files, so a killed process only looks slow.",
+    "claude update",
+    lowers={"killed": "no", "permissions": "hooks"},
+)
+
 
 def command(data: Path | None = None) -> str:
     return hook_command("claude_code", data)
@@ -85,14 +93,14 @@ def diagnose_hooks(last_seen: Mapping[str, datetime]) -> Finding:
     connect = f"headway connect {RUNTIME}"
     if not is_connected():
         detail = "Hooks are not connected, so Headway must guess which agent a permission prompt is blocking."
-        return Finding(RUNTIME, "blind", detail, connect)
+        return Finding(RUNTIME, "blind", detail, connect, hooks_work=False)
     if not (hook_at := last_seen.get(HOOK_SOURCE)):
-        return Finding(RUNTIME, "blind", "Hooks are connected, but none has reported yet.")
+        return Finding(RUNTIME, "blind", "Hooks are connected, but none has reported yet.", hooks_work=True)
     if (last_seen.get(f"{RUNTIME}/transcript", hook_at) - hook_at).total_seconds() > MAX_LAG_S:
         age = duration_text(time.time() - hook_at.timestamp())
         detail = f"The hooks went quiet {age} ago, but the transcripts did not. Run this, then restart Claude Code:"
-        return Finding(RUNTIME, "broken", detail, connect)
-    return Finding(RUNTIME, "ok", "Hooks are connected.")
+        return Finding(RUNTIME, "broken", detail, connect, hooks_work=False)
+    return Finding(RUNTIME, "ok", "Hooks are connected.", hooks_work=True)
 
 
 def _settings() -> HookSettings:

@@ -81,23 +81,23 @@ def diagnose_hooks(last_seen: Mapping[str, datetime]) -> Finding:
         is_connected = False
     if not is_connected:
         detail = "Hooks are not connected, so a permission prompt is seen late or never, and no recovery is delivered."
-        return Finding(RUNTIME, "blind", detail, connect)
+        return Finding(RUNTIME, "blind", detail, connect, hooks_work=False)
     trust, hook_at = Trust(settings), last_seen.get(HOOK_SOURCE)
     if obstacle := _obstacle(settings, trust):
-        return Finding(RUNTIME, "blind", f"Hooks are connected, but {obstacle}.")
+        return Finding(RUNTIME, "blind", f"Hooks are connected, but {obstacle}.", hooks_work=False)
     # Another version may hash a hook in another way, so a report since the file last changed counts for more.
     has_reported = hook_at and hook_at.timestamp() > settings.path.stat().st_mtime
     if not all(map(trust.was_trusted if has_reported else trust.is_trusted, settings.our_hooks())):
-        return Finding(
-            RUNTIME, "blind", f"Hooks are connected, but Codex needs your consent: {_HOW_TO_TRUST}.", "codex"
-        )
+        detail = f"Hooks are connected, but Codex needs your consent: {_HOW_TO_TRUST}."
+        return Finding(RUNTIME, "blind", detail, "codex", hooks_work=False)
     if not hook_at:
-        return Finding(RUNTIME, "blind", "Hooks are connected and trusted, but none has reported yet.")
+        return Finding(RUNTIME, "blind", "Hooks are connected and trusted, but none has reported yet.", hooks_work=True)
     if (last_seen.get(ROLLOUT_SOURCE, hook_at) - hook_at).total_seconds() > MAX_LAG_S:
         # Not `broken`: reviews and polls fire no hook.
         age = duration_text(time.time() - hook_at.timestamp())
-        return Finding(RUNTIME, "blind", f"The hooks went quiet {age} ago, but the rollouts did not. See `/hooks`.")
-    return Finding(RUNTIME, "ok", "Hooks are connected and trusted.")
+        detail = f"The hooks went quiet {age} ago, but the rollouts did not. See `/hooks`."
+        return Finding(RUNTIME, "blind", detail, hooks_work=False)
+    return Finding(RUNTIME, "ok", "Hooks are connected and trusted.", hooks_work=True)
 
 
 def _settings() -> HookSettings:
