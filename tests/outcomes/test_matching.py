@@ -36,6 +36,17 @@ def test_named_task_comes_before_the_first_match():
     assert task_for(tasks, run(agent="a", task="second"), None).name == "second"
 
 
+def test_a_guard_gives_way_to_a_later_task_that_promises_an_outcome():
+    checks = (FileCheck(path="out"),)
+    tasks = [
+        Task(name="guard", match=Match(project=("p",)), checks=checks),
+        Task(name="limits", match=Match(agent=("*",)), window=60),
+        Task(name="notes", match=Match(agent=("writer", "claude")), checks=checks),
+    ]
+    applied = {agent: task_for(tasks, run(agent=agent, project="p"), None).name for agent in ("writer", "claude", "b")}
+    assert applied == {"writer": "notes", "claude": "guard", "b": "guard"}
+
+
 def test_helper_takes_the_limits_but_not_the_checks_unless_it_is_named():
     terms = {"window": 60, "checks": (FileCheck(path="out"),)}
     helper = run(agent="writer", project="p", parent="lead")

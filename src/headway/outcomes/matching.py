@@ -21,10 +21,13 @@ Labels = Started | RunRecord
 
 
 def task_for(tasks: Iterable[Task], run: Labels, folder: str | None) -> Task | None:
-    """Return the task that the run names, else the first that matches it."""
+    """Return the task that the run names, else the first that matches it. A guard gives way to a promise."""
     matching = [task for task in tasks if matches(task, run, folder)]
     named = next((task for task in matching if is_named(task, run.task)), None)
     task = named or next(iter(matching), None)
+    if task and len(matching) > 1 and not is_promise(task, run):
+        # Otherwise a repository's tests would verify a run that lacks the outcome of its own task.
+        task = next((each for each in matching if (each.checks or each.schedule) and is_promise(each, run)), task)
     # A subagent that did its own small part is not a false success for lacking the whole task's result.
     if task and not owes_the_outcome(task, run):
         return replace(task, checks=(), progress=(), schedule=None)
@@ -118,9 +121,9 @@ def _repository(top: str) -> str:
     return os.path.realpath(git)
 
 
-def is_promise(task: Task, run: Started) -> bool:
+def is_promise(task: Task, run: Labels) -> bool:
     """Return whether the task singles the run out, by the run's own labels. Otherwise it only guards a place."""
-    names_agent = bool(task.match.agent) and (run.agent or run.run) not in default_agents()
+    names_agent = bool(task.match.agent) and (_label(run, "agent") or run.run) not in default_agents()
     return bool(is_named(task, run.task) or task.schedule or task.match.job or task.match.task or names_agent)
 
 

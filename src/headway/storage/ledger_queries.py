@@ -54,6 +54,7 @@ _OF_CONCERN = (
     .order_by(_c.ended_at.desc(), _c.began_at)
     .limit(1)
 )
+_OF_CONCERN_BY_KIND = {True: _OF_CONCERN.where(_c.job.is_not(None)), False: _OF_CONCERN.where(_c.job.is_(None))}
 
 Row = sa.Row[*tuple[Any, ...]]
 Rows = Sequence[Row]
@@ -137,11 +138,17 @@ def latest(connection: sa.Connection, bounds: Bounds, limit: int) -> tuple[Rows,
 
 
 def of_concern(
-    connection: sa.Connection, bounds: Bounds, concern: Concern, operation_ids: Collection[int], jobs: Collection[str]
+    connection: sa.Connection,
+    bounds: Bounds,
+    concern: Concern,
+    operation_ids: Collection[int],
+    jobs: Collection[str],
+    *,
+    is_job: bool,
 ) -> Row | None:
-    """Return the period's latest run with this concern, outside these operations and jobs."""
+    """Return the period's latest run with this concern, of a job or of none, outside these operations and jobs."""
     wanted = {"concern": concern, "operation_ids": list(operation_ids), "jobs": list(jobs)}
-    return connection.execute(_OF_CONCERN, bounds._asdict() | wanted).first()
+    return connection.execute(_OF_CONCERN_BY_KIND[is_job], bounds._asdict() | wanted).first()
 
 
 def costliest(connection: sa.Connection, bounds: Bounds, at_least_usd: float) -> Row | None:

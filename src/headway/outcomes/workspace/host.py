@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from headway.client.home import write_private
 from headway.detection.fingerprint import Fingerprinter
+from headway.install.data import record_files
 from headway.model.events import Instant
 from headway.model.records import Process
 from headway.outcomes import git
@@ -96,7 +97,7 @@ class RecordFolder(Generic[Record]):
 
     def _paths(self) -> list[Path]:
         with suppress(OSError):
-            return list(self._folder.iterdir()) if self._folder else []
+            return record_files(self._folder) if self._folder else []
         return []
 
 

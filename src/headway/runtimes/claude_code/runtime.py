@@ -88,12 +88,11 @@ class ClaudeCodeRuntime:
         return install
 
     def diagnose(self, last_seen: Mapping[str, datetime]) -> Iterable[Finding]:
-        from headway.runtimes.claude_code.install import diagnose_hooks
+        from headway.runtimes.claude_code.install import NO_STATUS_FILES, diagnose_hooks
 
         projects, sessions = self.folders()
         if projects.is_dir() and not sessions.is_dir():
-            detail = "This version writes no status files, so a killed process only looks slow."
-            yield Finding(self.name, "blind", detail, "claude update")
+            yield NO_STATUS_FILES
         yield diagnose_hooks(last_seen)
 
 
