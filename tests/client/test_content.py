@@ -1,3 +1,4 @@
+import gc
 from collections import deque
 from dataclasses import dataclass
 
@@ -97,3 +98,22 @@ def test_large_content_that_holds_itself_is_hidden(is_output):
     cyclic = ["x" * content.LARGE]
     cyclic.append(cyclic)
     assert content.to_json(content.snapshot(cyclic, is_output=is_output), is_output=is_output) is None
+
+
+@pytest.mark.parametrize("shape", ["list", "wrapped", "by id"])
+def test_a_large_output_starts_no_garbage_collection(shape):
+    """One would walk the agent's whole result, and stop the agent meanwhile."""
+    result = SHAPES[shape](rows())
+    fingerprint("output", "loads what is imported late")
+    gc.collect(0)
+    before = [each["collections"] for each in gc.get_stats()]
+    fingerprint("output", content.snapshot(result, is_output=True))
+    assert [each["collections"] for each in gc.get_stats()] == before
+
+
+def test_the_inner_rows_of_a_large_output_count_but_not_the_order_of_their_keys():
+    def of(result):
+        return fingerprint("output", content.snapshot(result, is_output=True))
+
+    assert of(rows()) == of([dict(reversed(row.items())) for row in rows()])
+    assert len({of(rows(changed_at)) for changed_at in (None, 500, COUNT - 500)}) == 3

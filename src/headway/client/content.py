@@ -19,6 +19,7 @@ LARGE = 1 << 17
 """In characters of JSON, as `_size` estimates them."""
 
 _SMALLEST_SHARE = 1 << 12
+_OUTER_ROWS = 16
 _SCALAR_SIZE = 8
 _SCALARS = frozenset({int, float, bool, type(None)})
 _VALUES_SAMPLED, _ITEMS_SAMPLED, _SAMPLED_IN_ALL = 64, 8, 256
@@ -120,12 +121,27 @@ def _ends(value: Any, room: int) -> object:
     first = min(max(count * room // size // 2, _ITEMS_SAMPLED), count)
     last = min(first, count - first)
     share = max(room // (first + last), _SMALLEST_SHARE)
-    # Measuring each of thousands of small rows would take longer than copying them.
-    shorten = (lambda part: _ends(part, share)) if first <= _VALUES_SAMPLED else lambda part: part
     if isinstance(value, dict):
-        pairs = [*islice(value.items(), first), *reversed([*islice(reversed(value.items()), last)])]
-        return {key: shorten(part) for key, part in pairs} | {"(length)": count}
-    return [count, *map(shorten, (*value[:first], *value[count - last :]))]
+        keys = [*islice(value, first), *reversed([*islice(reversed(value), last)])]
+        parts = [value[key] for key in keys]
+    else:
+        keys, parts = [], [*value[:first], *value[count - last :]]
+    if first > _VALUES_SAMPLED:
+        # Thousands of rows travel as text. Building them again would start a garbage collection, which walks the
+        # agent's whole result. The outermost stay as they are, since a test runner's summary may be among them.
+        inner = slice(_OUTER_ROWS, -_OUTER_ROWS)
+        parts[inner] = [_to_sorted_text([keys[inner], parts[inner]])]
+        keys[inner] = ["(rows)"]
+    else:
+        parts = [_ends(part, share) for part in parts]
+    return dict(zip(keys, parts, strict=True)) | {"(length)": count} if isinstance(value, dict) else [count, *parts]
+
+
+def _to_sorted_text(value: object) -> str:
+    try:
+        return json.dumps(value, default=_serialize, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    except TypeError:  # Keys of several types cannot be sorted.
+        return _to_text(value)
 
 
 def _copy_of_large_parts(value: Any) -> Any:
