@@ -253,7 +253,8 @@ class Tailer:
         size = sum(sizes.values())
         is_worth_it = size >= LONG_BYTES and size > opened.size_in_snapshot + after_bytes
         if is_worth_it and self._logs.is_portable(opened.key) and all(signature(p) == files[p] for p in files):
-            with suppress(OSError):
+            # A file that could not be opened may be readable next time, and a reader never withdraws that problem.
+            if all(problem.line is not None for problem in self._logs.health[opened.key].problems.values()):
                 self._snapshots.save(opened.key, opened.ingest.contents, sizes)
             opened.size_in_snapshot = size
 
