@@ -4,18 +4,22 @@ Any judge can be rebuilt from the log, so forgetting one is always safe. That is
 operations, a late contract, a failed write and too much memory.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
 
 import sqlalchemy as sa
 
 from headway.engine.judge import linked_operation
 from headway.model.events import Event, Instant, MonitorBlind
+from headway.model.verdicts import ENDED
 from headway.server.cached_judge import CachedJudge
 from headway.storage import event_log, replicas
 from headway.storage.event_log import Appended, Operations
 
 EVENTS_KEPT = 300_000
 KEPT_IDLE_S = 1800.0
+ENDED_EVENTS_KEPT = 10_000
+"""In short judges whose runs have all ended. A flood leaves many, and Python gives back little of its peak memory."""
 LONG = 2500
 """Events that the writer can judge without a sender noticing the wait."""
 
@@ -26,9 +30,18 @@ class JudgeCache:
         self._by_operation: dict[str, CachedJudge] = {}
         self.has_loader = False
         """Another thread builds the judges of long operations, and stores their snapshots."""
+        self.restore: Callable[[sa.Connection, Operations], CachedJudge | None] = lambda *_: None
+        """Returns a group's judge from its snapshot."""
+        self.generation = 0
+        """Changes when stored events may have changed, which outdates the judges that the loader has too."""
+        self.forgotten_weight = 0
+        """Of the judges that were forgotten since their memory was last freed."""
         self.behind: dict[CachedJudge, None] = {}
         """The judges that were handed events since they were last advanced, the longest waiting first."""
         self._retired: list[CachedJudge] = []
+        self._ended = OrderedDict[CachedJudge, int]()
+        """The short judges whose runs had all ended when they were last stored, with their weights, oldest first."""
+        self._ended_weight = 0
 
     def get(self, operation: str) -> CachedJudge | None:
         return self._by_operation.get(operation)
@@ -90,6 +103,10 @@ class JudgeCache:
 
         On a shared database this locks their rows. With `due_by`, it skips what another replica holds or has done.
         """
+        # Such a caller cannot wait for the loader.
+        for group in self.long_absent(connection, operations) if due_by is None else ():
+            if self._by_operation.keys().isdisjoint(group.values()) and (cached := self.restore(connection, group)):
+                self._by_operation |= dict.fromkeys(group.values(), cached)
         if self._is_shared:
             return self._load_shared(connection, replicas.claim(connection, operations, due_by), due_by is not None)
         if absent := {id: name for id, name in operations.items() if name not in self._by_operation}:
@@ -137,13 +154,36 @@ class JudgeCache:
         for name in operations:
             if cached := self._by_operation.get(name):
                 self.behind.pop(cached, None)
+                self._ended_weight -= self._ended.pop(cached, 0)
+                self.forgotten_weight += cached.weight
                 for member in cached.operations.values():
                     del self._by_operation[member]
 
     def forget_all(self) -> None:
+        self.generation += 1
+        self.forgotten_weight += self.weight
         self._by_operation.clear()
         self.behind.clear()
         self._retired.clear()
+        self._ended.clear()
+        self._ended_weight = 0
+
+    def on_stored(self, judges: Iterable[CachedJudge]) -> None:
+        """Note that these judges' changes were stored, and forget the ended judges beyond their limit."""
+        for cached in judges:
+            self._ended_weight -= self._ended.pop(cached, 0)
+            if cached.weight <= LONG and self.get(cached.name) is cached and _has_ended(cached):
+                self._ended[cached] = cached.weight
+                self._ended_weight += cached.weight
+        while self._ended_weight > ENDED_EVENTS_KEPT:
+            oldest, weight = self._ended.popitem(last=False)
+            self._ended_weight -= weight
+            if _has_ended(oldest):
+                self.forget([oldest.name])
+
+    @property
+    def weight(self) -> int:
+        return sum(cached.weight for cached in set(self._by_operation.values()))
 
     def surplus(self, now: Instant) -> list[CachedJudge]:
         """Return the idle judges, and the least recently used ones beyond the memory limit."""
@@ -174,3 +214,8 @@ class JudgeCache:
     def take_retired(self) -> list[CachedJudge]:
         retired, self._retired = self._retired, []
         return retired
+
+
+def _has_ended(cached: CachedJudge) -> bool:
+    runs = cached.judge.runs.values()
+    return not (cached.pending or cached.changed) and all(run.verdict.state in ENDED for run in runs)
