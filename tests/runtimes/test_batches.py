@@ -11,6 +11,8 @@ import headway
 from headway.runtimes import tail
 from headway.runtimes.api import Batch, Environment, File
 from headway.runtimes.logs import Logs
+from headway.server.tail.ingest import LogContents
+from headway.server.tail.snapshots import LogSnapshots
 from headway.storage.snapshots import Snapshots
 from tests.cli.command import EXAMPLES
 from tests.runtimes.claude_code.transcript import Transcript
@@ -110,10 +112,8 @@ def test_a_portable_reader_goes_on_from_its_snapshot(runtime, tmp_path):
     assert read_all(staying, LATER) == read_all(before, LATER)
     after = logs_in(tmp_path / "logs")
     for key in filter(before.is_portable, before):
-        store.save(repr(key), before.state_of(key), {}, b"", before.shared_by_readers(key))
-        state = store.load(repr(key), lambda _: b"", after.shared_by_readers(key))
-        assert state
-        after.open(key, after.files_of(key), state)
+        LogSnapshots(store, before, "checkpoint").save(key, LogContents(), {})
+        after.open(key, after.files_of(key), LogSnapshots(store, after, "checkpoint").load(key, []).reader)
     for path, text in whole.items():
         path.write_bytes(text)
     expected, found = (
