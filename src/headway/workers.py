@@ -117,6 +117,10 @@ class Worker:
             for done in awaited or ():
                 done.set_exception(WorkerFailed())
 
+    def kill(self) -> None:
+        """End the process without waiting for it. Calls that have no result yet fail."""
+        self._process.kill()
+
     def close(self) -> None:
         """End the process at once. Calls that have no result yet fail."""
         self._process.kill()

@@ -28,7 +28,8 @@ def note_process(seen, number):
     return list(seen)
 
 
-def test_the_object_follows_the_load_and_is_replaced_if_its_worker_dies(monkeypatch):
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
+def test_the_object_follows_the_load_and_is_replaced_if_its_worker_fails(monkeypatch, fate):
     monkeypatch.setattr(offload, "spare_cores", lambda: 1)
     monkeypatch.setattr(offload, "LOAD_WINDOW_S", 0.01)
 
@@ -53,7 +54,8 @@ def test_the_object_follows_the_load_and_is_replaced_if_its_worker_dies(monkeypa
         await until(lambda: not held.worker and not held._is_busy.is_set())
         assert await held.call(note_process, 3) == [(0, here), (1, there), (2, there), (3, here)]
 
-        os.kill(await start_worker(), signal.SIGKILL)
+        os.kill(await start_worker(), fate)
+        monkeypatch.setattr(offload, "HUNG_AFTER_S", 0.01 if fate == signal.SIGSTOP else 600)
         with pytest.raises(WorkerFailed):
             await held.call(note_process, 4)
         assert await held.call(note_process, 4) == [(4, here)]

@@ -172,7 +172,7 @@ class Logs:
         runtime, environment = self._logs[key][0], self.environment
         caches = {name: each for name, each in vars(runtime).items() if not isinstance(each, float | int | str | None)}
         helpers = {"fingerprints": environment.fingerprints, "prices": environment.prices}
-        return {"runtime": runtime, "environment": environment, **helpers, **caches}
+        return {"runtime": runtime, "environment": environment, "is_alive": environment.is_alive, **helpers, **caches}
 
     def take_problems(self) -> list[Problem]:
         """Return, once, the problems met in loading runtimes and in finding and adding files."""

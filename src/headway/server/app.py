@@ -34,6 +34,7 @@ from headway.server.cached_judge import Transitions
 from headway.server.config_history import ConfigHistory
 from headway.server.diagnostics import Diagnostics
 from headway.server.judge_loader import JudgeLoader, load_judges
+from headway.server.memory import free_memory
 from headway.server.monitor import Job, Monitor
 from headway.server.pipeline import Pipeline
 from headway.server.receive import EvidenceReceiver, drain_spool
@@ -156,6 +157,7 @@ class App:
             "spool": partial(drain_spool, monitor, self.receiver),
             "loader": partial(load_judges, monitor, loader),
             "snapshots": self._drop_old_snapshots,
+            "memory": partial(free_memory, monitor),
             "worker": self.receiver.frameworks.follow_load,
             "logs": partial(tail_logs, monitor, Confined(ThreadPoolExecutor(1, "tailer"), tailer)),
             "ledgers": leadership.job(partial(keeping.derive_all_missing, monitor)),

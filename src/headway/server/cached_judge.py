@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 
 from headway.engine.judge import Judge
 from headway.engine.report import Assessment, assess, describe_operations
-from headway.engine.run import RunState, warrants_attention
+from headway.engine.run import ATTENTION_EXPIRES_S, RunState, warrants_attention
 from headway.engine.waits import WaitGraph
 from headway.model.events import ContractBound, Event, Instant, MonitorBlind, RunKey
 from headway.model.records import RunRecord
@@ -25,7 +25,6 @@ from headway.storage.verdicts import Judged
 EVENTS_PER_RUN_OVERHEAD = 10
 COUNTS_SAVED_WITHIN_S = 5.0
 """How long a busy server may put off storing the calls and costs of runs whose verdicts have not changed."""
-SETTLED_AFTER_S = 3600.0
 
 
 class Transitions(Struct):
@@ -74,7 +73,7 @@ class CachedJudge:
         self._downtime = self.judge.blind = blind
         self._described, self._must_save_at = (None, 0), -inf
         for run in self.judge.runs.values():
-            is_over = run.verdict.state in ENDED and run.summary.evidence_at < now - SETTLED_AFTER_S
+            is_over = run.verdict.state in ENDED and run.summary.evidence_at < now - ATTENTION_EXPIRES_S
             if not is_over or run in self._due_at or warrants_attention(run):
                 self.changed[run] = None
 

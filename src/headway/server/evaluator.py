@@ -242,6 +242,7 @@ class Evaluator:
             self._numbering.catch_up(has_saved=any(each.runs for each in transitions))
             self._ingestor.record(added)
             self._publish(transitions, now)
+            self._cache.on_stored(judges)
         except BaseException as error:
             self._cache.forget(operations.values())
             # Verdicts that were committed are no longer due, but their subscribers may not have been called.

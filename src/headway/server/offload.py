@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from headway.workers import Worker, WorkerFailed, spare_cores
@@ -14,6 +14,8 @@ BUSY_SHARE = 0.15
 """Of that window. More work than this starts the worker."""
 IDLE_AFTER_S = 30.0
 """The worker is stopped once no window has been that busy for this long."""
+HUNG_AFTER_S = 30.0
+"""A worker that takes longer to answer is killed. The requests that wait for it would soon shut out all others."""
 RETRY_AFTER_S = 60.0
 
 Held = TypeVar("Held")
@@ -47,7 +49,7 @@ class Offloaded(Generic[Held]):
                 await asyncio.wait([waiting := asyncio.wrap_future(done)])
         try:
             result: Result
-            result, spent_s = await (asyncio.wrap_future(done) if worker else waiting)
+            result, spent_s = await (_answer(worker, done) if worker else waiting)
         except WorkerFailed:
             self.worker = None if self.worker is worker else self.worker
             raise
@@ -85,16 +87,24 @@ class Offloaded(Generic[Held]):
             worker.close()
 
     async def move_to(self, worker: Worker) -> None:
-        await asyncio.wrap_future(worker.started)
+        await _answer(worker, worker.started)
         async with self._turn:
             # On the object's thread, where a cancelled call may still be running.
             sent = await asyncio.wrap_future(self._thread.submit(worker.hold, self._held))
-            await asyncio.wrap_future(sent)
+            await _answer(worker, sent)
             self.worker, self._held = worker, self._build()
 
     async def move_back(self, worker: Worker) -> None:
         async with self._turn:
-            self._held, self.worker = await asyncio.wrap_future(worker.fetch()), None
+            self._held, self.worker = await _answer(worker, worker.fetch()), None
+
+
+async def _answer(worker: Worker, done: Future[Result]) -> Result:
+    timer = asyncio.get_running_loop().call_later(HUNG_AFTER_S, worker.kill)
+    try:
+        return await asyncio.wrap_future(done)
+    finally:
+        timer.cancel()
 
 
 def _timed(held: object, function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:

@@ -7,7 +7,7 @@ from functools import wraps
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, cast
 
 import sqlalchemy as sa
 
@@ -106,6 +106,12 @@ class Database:
                 yield connection.execution_options(isolation_level="AUTOCOMMIT")
         except sa.exc.DBAPIError as error:
             raise _unavailable(error) from error
+
+    def free_caches(self) -> None:
+        """Have the idle SQLite connections give up their cached pages. The pool hands them out in turn."""
+        for _ in () if self.is_shared else range(cast(sa.QueuePool, self.engine.pool).checkedin()):
+            with self.transaction() as connection:
+                connection.exec_driver_sql("pragma shrink_memory")
 
     def _require_same_file(self) -> None:
         """SQLite goes on writing to a file that has been deleted, and all of that is lost when it is closed."""

@@ -165,9 +165,10 @@ def last_row(connection: sa.Connection, id: int) -> int:
 
 def outline(connection: sa.Connection, id: int, up_to: int) -> tuple[object, ...]:
     """Return figures that tell an operation's events up to a row id from any others."""
-    count, latest = sa.func.count(), sa.func.max(events.c.observed_at)
-    query = sa.select(count, latest, sa.func.sum(events.c.digest % (1 << 30)))
-    return tuple(connection.execute(query.where(events.c.operation_id == id, events.c.id + 0 <= up_to)).one())
+    # A step of the clock moves all of an operation's earlier events, so one time is enough. The rest is in the index.
+    last_at = connection.scalar(sa.select(events.c.observed_at).where(events.c.id == up_to))
+    query = sa.select(sa.func.count(), sa.func.sum(events.c.id), sa.func.sum(events.c.digest % (1 << 30)))
+    return last_at, *connection.execute(query.where(events.c.operation_id == id, events.c.id + 0 <= up_to)).one()
 
 
 def add_blind_period(connection: sa.Connection, ended_at: Instant, length_s: float) -> None:

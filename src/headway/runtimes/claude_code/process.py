@@ -30,6 +30,10 @@ class ProcessMonitor:
         self._was_alive = False
         self._open_prompt: tuple[Agent, str] | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        # Nothing watches the process while its reader is in a snapshot, so finding it gone shows no clean exit.
+        return vars(self) | {"_was_alive": False}
+
     def settle(self, statuses: list[Status] | None, now: ev.Instant) -> bool:
         """Return whether the process may be alive. `statuses` is None where there is no folder of them."""
         conversation, is_alive = self.conversation, self._batch.environment.is_alive
@@ -47,6 +51,8 @@ class ProcessMonitor:
             has_exited = conversation.wrote_totals and (statuses is not None or self._team.lead.is_unattended)
             if was_alive or has_exited:
                 self._team.close(f"exit@{conversation.last_at:.3f}", now if was_alive else conversation.last_at, "exit")
+            else:
+                self._end_prompt(now)
         elif alive is False:
             self._process_died(status, now)
         else:
@@ -89,10 +95,13 @@ class ProcessMonitor:
             return
         if agent and not (call and agent.run.calls[call].tool in calls.QUESTION_TOOLS):
             agent.ask_person(wait, changed_at, label(status.waiting_for) or "input needed", call)
-        if self._open_prompt:
-            asker, answered = self._open_prompt
-            asker.run.end_wait(id=f"{answered}:over", at=changed_at, wait=answered)
+        self._end_prompt(changed_at)
         self._open_prompt = prompt
+
+    def _end_prompt(self, at: ev.Instant) -> None:
+        if self._open_prompt:
+            (asker, answered), self._open_prompt = self._open_prompt, None
+            asker.run.end_wait(id=f"{answered}:over", at=at, wait=answered)
 
     def _who_is_asking(self) -> tuple[Agent | None, str | None]:
         """Guess the agent and call behind a prompt, which the file does not name: the latest open call."""
