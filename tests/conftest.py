@@ -1,6 +1,5 @@
 import gc
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -8,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from tests import live, postgres
+from tests import live, postgres, sqlite
 from tests.story import Story
 
 SETTINGS_PREFIXES = ("XDG_", "OPENCLAW_", "GEMINI_", "OPENCODE_", "COPILOT_", "HEADWAY_", "OTEL_")
@@ -61,6 +60,7 @@ def pytest_configure():
 def pytest_collection_finish():
     # Thousands of collected tests stay alive, and the garbage collector would walk them over and over.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def needs(present, what):
@@ -76,21 +76,13 @@ def postgres_url():
         yield server.url
 
 
-@pytest.fixture(scope="session")
-def empty_sqlite(tmp_path_factory):
-    from headway.storage.database import Database
-
-    Database(path := tmp_path_factory.mktemp("empty") / "headway.db").close()
-    return path
-
-
 @pytest.fixture(params=["sqlite", "postgres"])
 def database(request, tmp_path):
     """An empty database. Its tables are made once, since migrating takes longer than most tests."""
     from headway.storage.database import Database
 
     if request.param == "sqlite":
-        with closing(Database(shutil.copy(request.getfixturevalue("empty_sqlite"), tmp_path / "headway.db"))) as opened:
+        with closing(sqlite.opened(tmp_path / "headway.db")) as opened:
             yield opened
         return
     url = request.getfixturevalue("postgres_url")

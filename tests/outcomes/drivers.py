@@ -14,9 +14,9 @@ from headway.client import home as data_home
 from headway.config import load
 from headway.runtimes.api import Environment
 from headway.server.tail.tailer import Tailer
-from headway.storage.database import Database
 from headway.wrapper.plan import Expectations, plan
 from headway.wrapper.session import WrappedRun
+from tests import sqlite
 from tests.outcomes.world import git, moment_between_writes
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.server.harness import SteppedServer
@@ -111,7 +111,7 @@ class ByServer:
         self.config_path, self.is_late, self.server = folder / "headway.toml", is_late, None
         self._data = Path(data_home.data_folder())
         self._key = data_home.key(str(self._data))
-        self._database = Database(self._data / "headway.db")
+        self._database = sqlite.opened(self._data / "headway.db")
 
     def configure(self, toml):
         self.config_path.write_text(toml)

@@ -4,7 +4,8 @@ import pytest
 
 from headway.incidents.repository import find_incidents
 from headway.outcomes.claims import CannotVerifyError
-from headway.storage.database import Database, StoreUnavailable
+from headway.storage.database import StoreUnavailable
+from tests import sqlite
 from tests.outcomes.harness import Contracted
 from tests.outcomes.world import commit, moment_between_writes, repository, web_server
 
@@ -16,7 +17,7 @@ HELD = TASK + """checks = [{ type = "command", shell = "until [ -e go ]; do slee
 
 @pytest.fixture
 def contracted(tmp_path):
-    database, made = Database(tmp_path / "headway.db"), []
+    database, made = sqlite.opened(tmp_path / "headway.db"), []
 
     def contracted(toml, **options):
         made.append(Contracted(database, tmp_path, toml, **options))

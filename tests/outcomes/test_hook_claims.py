@@ -2,7 +2,7 @@
 
 import pytest
 
-from headway.storage.database import Database
+from tests import sqlite
 from tests.outcomes.harness import Contracted
 from tests.story import time_at
 
@@ -12,7 +12,7 @@ LOG, HOOK = {"source": "acme/log"}, {"source": "acme/hook"}
 
 @pytest.fixture
 def server(tmp_path):
-    server = Contracted(database := Database(tmp_path / "headway.db"), tmp_path, TASK)
+    server = Contracted(database := sqlite.opened(tmp_path / "headway.db"), tmp_path, TASK)
     server.story.start("r", agent="writer", **HOOK)
     yield server
     server.contracts.stop()

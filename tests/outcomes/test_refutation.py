@@ -12,7 +12,7 @@ from headway.incidents.repository import find_incidents
 from headway.recovery.repository import find_recoveries
 from headway.runtimes.api import Environment
 from headway.server.tail.tailer import Tailer
-from headway.storage.database import Database
+from tests import sqlite
 from tests.outcomes.world import commit, git, moment_between_writes, repository
 from tests.runtimes.claude_code.transcript import Transcript
 from tests.server.harness import SteppedServer
@@ -157,7 +157,7 @@ def test_today_s_repository_says_nothing_of_last_week_or_of_another_time(agent, 
 
 @pytest.fixture
 def serve(tmp_path):
-    database = Database(tmp_path / "headway.db")
+    database = sqlite.opened(tmp_path / "headway.db")
 
     def serve(agent, config=None):
         server = SteppedServer(database, time.time() - 10, config)

@@ -1,7 +1,6 @@
 """Any interleaving of evidence, approvals, time and restarts, against a model that reads no recovery's state."""
 
 import os
-import shutil
 from collections import Counter
 from contextlib import suppress
 from itertools import count
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from headway.recovery.model import Refused
-from headway.storage.database import Database
+from tests import sqlite
 from tests.recovery.harness import OneSourceStory, RecoveryServer
 from tests.story import EPOCH
 
@@ -28,7 +27,7 @@ recent = st.integers(0, 2)
 class Fleet(RuleBasedStateMachine):
     def __init__(self, path, tally):
         super().__init__()
-        self.tally, self.database = tally, Database(path)
+        self.tally, self.database = tally, sqlite.opened(path)
         self.recovering = RecoveryServer(self.database)
         self.stories = {name: OneSourceStory(name) for name in ("one", "two")}
         self.stored, self.numbers = Counter(), count()
@@ -167,7 +166,6 @@ class Fleet(RuleBasedStateMachine):
 
 
 def test_nothing_is_delivered_unapproved_twice_past_a_limit_to_another_run_or_to_one_that_asks(tmp_path):
-    Database(blank := tmp_path / "blank.db").close()
     tally, numbers = Counter(), count()
     examples = int(os.environ.get("HEADWAY_TEST_EXAMPLES", 50))
     chosen = settings(
@@ -175,9 +173,7 @@ def test_nothing_is_delivered_unapproved_twice_past_a_limit_to_another_run_or_to
     )
     # By chance, a round now and then delivers little. Another round then adds to it.
     for _ in range(3):
-        run_state_machine_as_test(
-            lambda: Fleet(shutil.copy(blank, tmp_path / f"{next(numbers)}.db"), tally), settings=chosen
-        )
+        run_state_machine_as_test(lambda: Fleet(tmp_path / f"{next(numbers)}.db", tally), settings=chosen)
         if tally.total() >= 10:
             break
     print(dict(tally))

@@ -14,8 +14,8 @@ from headway.config import load
 from headway.model.events import Started
 from headway.model.time import as_datetime
 from headway.outcomes.binder import FRESH_S
-from headway.storage.database import Database
 from headway.storage.schema import metadata
+from tests import sqlite
 from tests.engine.test_properties import end_of, evidence
 from tests.server.harness import SteppedServer
 from tests.story import EPOCH
@@ -57,7 +57,7 @@ def labelled_evidence(draw):
 def both(tmp_path_factory):
     """Return the runs as a server has them after `deliver`, and as `check` has them at the same time."""
     folder = tmp_path_factory.mktemp("agreement")
-    config, log, database = folder / "headway.toml", folder / "events.jsonl", Database(folder / "headway.db")
+    config, log, database = folder / "headway.toml", folder / "events.jsonl", sqlite.opened(folder / "headway.db")
     with closing(database.engine.raw_connection()) as connection:
         connection.execute("pragma synchronous = off")
 

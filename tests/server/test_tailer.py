@@ -14,6 +14,7 @@ from headway.runtimes.api import Environment
 from headway.runtimes.logs import Logs
 from headway.server.tail.tailer import CLOSED_AFTER_S, Tailer
 from headway.storage.database import Database, StoreUnavailable, copy
+from tests import sqlite
 from tests.runtimes.claude_code.replay import END, check_at, moments
 from tests.server.harness import SteppedServer
 from tests.story import EPOCH, Story
@@ -27,7 +28,7 @@ class Watcher(SteppedServer):
     """A server that follows the logs in the test's home."""
 
     def __init__(self, data, now):
-        super().__init__(Database(data / "headway.db"), now)
+        super().__init__(sqlite.opened(data / "headway.db"), now)
         self.data, self.alive = data, True
         self.start_tailer()
 

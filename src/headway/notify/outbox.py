@@ -38,6 +38,7 @@ class OutboxEntry(NamedTuple):
         return self.sent_at is not None or self.attempts > self.failures
 
 
+_OTHER_INCIDENTS, _OTHER_ENTRIES = incidents.alias(), outbox.alias()
 _ENTRIES = sa.select(*(outbox.c[name] for name in OutboxEntry._fields))
 _KEY = OutboxEntry._fields[:3]
 _IS_ENTRY = [outbox.c[name] == sa.bindparam(f"its_{name}") for name in _KEY]
@@ -104,7 +105,7 @@ def operations_due(connection: sa.Connection, channel: str, now: Instant) -> lis
 
 def overtaken(connection: sa.Connection, channel: str, now: Instant, *, sent: bool) -> list[int]:
     """Return the incidents whose `resolved` is due, and whose cause's next incident is sent to the channel, or due."""
-    later, told = incidents.alias(), outbox.alias()
+    later, told = _OTHER_INCIDENTS, _OTHER_ENTRIES
     is_back = sa.exists().where(
         later.c.cause == incidents.c.cause,
         later.c.id > incidents.c.id,

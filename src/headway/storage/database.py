@@ -135,7 +135,11 @@ def _unavailable(error: sa.exc.DBAPIError) -> StoreUnavailable:
 
 def insert(connection: sa.Connection, table: sa.Table) -> "Insert":
     """Return the dialect's own insert, for the `on_conflict_...` methods that both databases share."""
-    statement: Insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+    return insert_in(connection.dialect.name, table)
+
+
+def insert_in(dialect: str, table: sa.Table) -> "Insert":
+    statement: Insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     return statement
 
 

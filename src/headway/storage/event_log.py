@@ -19,6 +19,7 @@ Operations = dict[int, str]
 """Operations' names by their row ids."""
 
 _ROWS_A_STATEMENT = 32
+_LAST_ROW = sa.select(sa.func.max(events.c.id))
 _NAMED = sa.select(operations.c.name, operations.c.id, operations.c.due_at).where(
     operations.c.name.in_(sa.bindparam("names", expanding=True))
 )
@@ -50,7 +51,7 @@ def append(connection: sa.Connection, batches: Sequence[Append]) -> Appended:
             if (key := (ids[event.operation], digest)) not in by_key:
                 by_key[key] = event
                 rows.append((*key, event.observed_at, body))
-    before = connection.scalar(sa.select(sa.func.max(events.c.id))) or 0
+    before = connection.scalar(_LAST_ROW) or 0
     inserted = _insert_events(connection, rows, by_key, before)
     if both_ways := [{"operation_id": ids[a], "other_id": ids[b]} for p in pairs for a, b in (p, p[::-1]) if a != b]:
         connection.execute(insert(connection, links).on_conflict_do_nothing(), both_ways)

@@ -1,13 +1,14 @@
 """Named JSON values and counters that outlive a restart."""
 
 import secrets
+from functools import cache
 from typing import TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
 from headway.storage.concurrency import locks
-from headway.storage.database import insert
+from headway.storage.database import insert, insert_in
 from headway.storage.schema import counters, notes
 
 Value = TypeVar("Value")
@@ -17,6 +18,8 @@ _NEXT_ID = sa.text(
     "insert into counters values (:name, 1) on conflict (name) do update set value = counters.value + 1"
     " returning value, set_config('synchronous_commit', 'off', true)"
 )
+_READ = sa.select(notes.c.value).where(notes.c.name == sa.bindparam("name"))
+_INCREMENT = sa.text("update counters set value = value + :more where name = :name returning value")
 _IS_PART = "(name = :name or name like :name || ':%')"
 _ADD_TO_FREE_PART = sa.text(
     "update counters set value = value + :more"
@@ -26,19 +29,23 @@ _TOTAL = sa.text(f"select sum(value) from counters where {_IS_PART}")
 
 
 def read(connection: sa.Connection, name: str, kind: type[Value]) -> Value | None:
-    stored = connection.scalar(sa.select(notes.c.value).where(notes.c.name == name))
+    stored = connection.scalar(_READ, {"name": name})
     return None if stored is None else msgspec.json.decode(stored, type=kind)
 
 
 def write(connection: sa.Connection, name: str, value: object) -> None:
-    row = insert(connection, notes).values(name=name, value=msgspec.json.encode(value))
-    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_={"value": row.excluded.value}))
+    connection.execute(_upsert_note(connection.dialect.name), {"name": name, "value": msgspec.json.encode(value)})
+
+
+@cache
+def _upsert_note(dialect: str) -> sa.Insert:
+    row = insert_in(dialect, notes)
+    return row.on_conflict_do_update(index_elements=["name"], set_={"value": row.excluded.value})
 
 
 def increment(connection: sa.Connection, name: str, more: int) -> int:
     """Add to a counter, and return its new value. The counter stays locked until the transaction ends."""
-    update = counters.update().where(counters.c.name == name).values(value=counters.c.value + more)
-    value: int | None = connection.scalar(update.returning(counters.c.value))
+    value: int | None = connection.scalar(_INCREMENT, {"name": name, "more": more})
     if value is None:
         connection.execute(insert(connection, counters).on_conflict_do_nothing().values(name=name, value=0))
         return increment(connection, name, more)

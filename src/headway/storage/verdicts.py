@@ -1,6 +1,7 @@
 """Store verdicts, and the time at which each operation must be judged again."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from headway.model.records import OperationRecord, Terminal, began
 from headway.storage import search
 from headway.storage.concurrency import locks, revisions
 from headway.storage.concurrency.shares import EVERYTHING, Share
-from headway.storage.database import chunks, insert, select_in
+from headway.storage.database import chunks, insert_in, select_in
 from headway.storage.event_log import Operations
 from headway.storage.schema import UNJUDGED, ledgers, operations, runs
 
@@ -24,6 +25,11 @@ AWAITS_LEADER = UNJUDGED - 1
 
 _encode = msgspec.msgpack.Encoder().encode
 _UPDATE_OPERATION = operations.update().where(operations.c.id == sa.bindparam("row"))
+_DUE = (
+    sa.select(operations.c.id, operations.c.name)
+    .where(operations.c.due_at.between(sa.bindparam("from"), sa.bindparam("now")))
+    .order_by(operations.c.due_at)
+)
 
 
 class Judged(NamedTuple):
@@ -37,10 +43,10 @@ class Judged(NamedTuple):
 
 def due(connection: sa.Connection, now: Instant, leads: bool = True, share: Share = EVERYTHING) -> Operations:
     """Return the operations that have new events or a passed deadline, the longest overdue first."""
-    query = sa.select(operations.c.id, operations.c.name).order_by(operations.c.due_at)
+    query = _DUE
     if share != EVERYTHING:
         query = query.where(sa.or_(operations.c.id % share.replicas == share.rank, operations.c.due_at < UNJUDGED))
-    return dict(connection.execute(query.where(operations.c.due_at.between(-inf if leads else UNJUDGED, now))).all())
+    return dict(connection.execute(query, {"from": -inf if leads else UNJUDGED, "now": now}).all())
 
 
 def set_due(connection: sa.Connection, ids: Iterable[int], at: Instant) -> None:
@@ -132,15 +138,21 @@ def _save_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     """Upsert runs. A run gets a new revision only if its reason, attention, follow-up or question changed."""
     for row, revision in zip(rows, revisions.take(connection, len(rows)), strict=True):
         row["revision"] = revision
-    statement = insert(connection, runs)
+    connection.execute(_upsert_runs(connection.dialect.name, tuple(rows[0])), rows)
+
+
+@cache
+def _upsert_runs(dialect: str, columns: tuple[str, ...]) -> sa.Insert:
+    """Building this takes longer than storing a run with it."""
+    statement = insert_in(dialect, runs)
     new = statement.excluded
     changed = sa.or_(
         runs.c.reason != new.reason, runs.c.attention != new.attention, runs.c.follow_up.is_distinct_from(new.follow_up)
     )
     changed |= sa.and_(new.attention, runs.c.since != new.since)
-    values: dict[str, Any] = {name: new[name] for name in rows[0] if name not in ("operation_id", "run")}
+    values: dict[str, Any] = {name: new[name] for name in columns if name not in ("operation_id", "run")}
     values["revision"] = sa.case((changed, new.revision), else_=runs.c.revision)
-    connection.execute(statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values), rows)
+    return statement.on_conflict_do_update(index_elements=["operation_id", "run"], set_=values)
 
 
 def _clear_jobs(connection: sa.Connection, rows: list[dict[str, Any]], successes: Successes, now: Instant) -> None:

@@ -5,8 +5,8 @@ from itertools import combinations
 import pytest
 
 from headway.storage import fleet
-from headway.storage.database import Database
 from headway.web.pages import chart, graph, timeline
+from tests import sqlite
 from tests.server.harness import SteppedServer
 from tests.story import EPOCH, Story
 from tests.web.pages.stories import deadlock
@@ -43,7 +43,7 @@ def test_a_run_of_any_length_fits_the_chart(length_s):
 
 @pytest.fixture
 def graph_of(tmp_path):
-    database = Database(tmp_path / "headway.db")
+    database = sqlite.opened(tmp_path / "headway.db")
 
     def draw(story, at="10m"):
         stepped = SteppedServer(database)

@@ -4,9 +4,9 @@ import pytest
 
 from headway.config import load
 from headway.outcomes.schedules import due_at
-from headway.storage.database import Database
 from headway.storage.jobs import JobKey, find_jobs, latest_runs
 from headway.web.pages.schedules import MAX_SLOTS, load_jobs
+from tests import sqlite
 from tests.outcomes.harness import Contracted
 from tests.outcomes.test_schedules import MIDNIGHT, nightly, runs_at
 from tests.story import EPOCH, Story
@@ -26,7 +26,7 @@ schedule = { cron = "0 2 1 1 *", timezone = "UTC" }
 
 @pytest.fixture
 def contracted(tmp_path):
-    database = Database(tmp_path / "headway.db")
+    database = sqlite.opened(tmp_path / "headway.db")
     yield lambda toml: Contracted(database, tmp_path, toml, now=MIDNIGHT)
     database.close()
 
