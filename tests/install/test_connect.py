@@ -88,7 +88,9 @@ def test_connecting_twice_is_connecting_once_and_undoing_restores_every_byte(hea
     assert settings.read_bytes() == text.encode()
 
 
-@hypothesis_settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@hypothesis_settings(
+    max_examples=25, deadline=None, derandomize=True, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
 @given(
     others=st.dictionaries(st.text(max_size=4), st.text() | st.lists(st.integers()), max_size=3),
     hooks=st.dictionaries(st.sampled_from([*install.EVENTS, "Setup"]), st.lists(st.just(THEIRS), max_size=2)),

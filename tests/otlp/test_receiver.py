@@ -111,7 +111,7 @@ VALUES = st.one_of(
 )
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=150, deadline=None, derandomize=True)
 @given(
     st.lists(
         st.tuples(
@@ -131,7 +131,7 @@ def test_any_spans_give_valid_events(rows):
     assert "conflicting_evidence" not in sink.reasons()
 
 
-@settings(max_examples=100, deadline=None)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.sampled_from(WORDS), st.dictionaries(st.sampled_from(sorted(TABLES.log)), VALUES))
 def test_any_log_record_gives_valid_events(event, values):
     named = {"event.name": event, "session.id": "s", "prompt.id": "p", "conversation.id": "t"} | values

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from itertools import count
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -172,8 +172,8 @@ def test_nothing_is_delivered_unapproved_twice_past_a_limit_to_another_run_or_to
         max_examples=examples, stateful_step_count=30, deadline=None, suppress_health_check=list(HealthCheck)
     )
     # By chance, a round now and then delivers little. Another round then adds to it.
-    for _ in range(3):
-        run_state_machine_as_test(lambda: Fleet(tmp_path / f"{next(numbers)}.db", tally), settings=chosen)
+    for number in range(3):
+        run_state_machine_as_test(seed(number)(lambda: Fleet(tmp_path / f"{next(numbers)}.db", tally)), settings=chosen)
         if tally.total() >= 10:
             break
     print(dict(tally))
