@@ -1,6 +1,6 @@
 """Measure the live monitor.
 
-python -m benchmarks.serve [ingest] [fleet] [long]
+python -m benchmarks.serve [ingest] [fleet] [long] [idle]
 """
 
 import json
@@ -21,6 +21,7 @@ from typing import Any
 import httpx
 import psutil
 
+from headway.server.offload import IDLE_AFTER_S
 from tests.live import Server, until
 
 TOOLS = Path(__file__).with_name("tools")
@@ -103,6 +104,16 @@ def ingest() -> None:
     )
 
 
+def idle() -> None:
+    with fresh_server() as (server, _):
+        load(httpx.URL(server.url).port or 0)
+        judged(server)
+        busy = megabytes(server)
+        time.sleep(IDLE_AFTER_S + 15)
+        workers = len(processes(server)) - 1
+        print(f"after a flood: {busy:.0f} MB, and once idle {megabytes(server):.0f} MB with {workers} workers")
+
+
 def call(run: str, step: int, rng: random.Random) -> dict[str, Any]:
     names = {"id": f"call-{step}", "run": run, "source": "agent", "kind": "tool_finished", "tool": "shell"}
     return names | {"ok": True, "input": f"cat part-{step}", "output": " ".join(rng.choices(WORDS, k=40))}
@@ -119,11 +130,14 @@ def fleet() -> None:
             starts = [{"id": "start", "run": run, "source": "agent", "kind": "started"} for run in runs]
             server.send(starts + [call(run, step, rng) for run in runs for step in range(5)]).raise_for_status()
         judged(server)
-        before = cpu_s(server)
-        time.sleep(30)
-        print(
-            f"{OPEN_RUNS:,} quiet open runs: {(cpu_s(server) - before) / 30:.1%} of a core, {megabytes(server):.0f} MB"
-        )
+        # The first period may hold work that a server does only once, such as compiling its templates.
+        for period in ("first", "next"):
+            before = cpu_s(server)
+            time.sleep(30)
+            share = (cpu_s(server) - before) / 30
+            print(
+                f"{OPEN_RUNS:,} quiet open runs, the {period} 30 s: {share:.1%} of a core, {megabytes(server):.0f} MB"
+            )
         delays = verdict_delays(server, rng)
         middle, worst = median(delays), quantiles(delays, n=100)[98]
         print(f"evidence to verdict, beside 500 other events a second: median {middle:.2f} s, p99 {worst:.2f} s")
@@ -175,5 +189,5 @@ def long() -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["ingest", "fleet", "long"]:
-        {"ingest": ingest, "fleet": fleet, "long": long}[name]()
+    for name in sys.argv[1:] or ["ingest", "fleet", "long", "idle"]:
+        {"ingest": ingest, "fleet": fleet, "long": long, "idle": idle}[name]()
