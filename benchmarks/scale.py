@@ -76,6 +76,7 @@ def deadlines() -> None:
             peak = max(peak, megabytes(server))
         judged(server)
         assert server.get("stats")["runs"] == {"working": OPEN_RUNS}
+        time.sleep(12)  # The server compiles its templates once it is no longer busy.
         before = cpu_s(server)
         time.sleep(10)
         print(f"{OPEN_RUNS:,} open runs: {max(peak, megabytes(server)):.0f} MB at most", end=", ")
