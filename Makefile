@@ -6,7 +6,7 @@ BIN := .venv/bin
 run: .venv/.installed
 	$(BIN)/headway serve
 
-# Tests start hundreds of processes, and where Python may not write bytecode each would compile the source again.
+# Tests start many processes, and where Python may not write bytecode each would compile the source again.
 test: .venv/.installed-dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -123,7 +123,7 @@ class Worker:
 
     def close(self) -> None:
         """End the process at once. Calls that have no result yet fail."""
-        self._process.kill()
+        self.kill()
         self._process.wait()
         self._unsent.put(None)
         with suppress(OSError):

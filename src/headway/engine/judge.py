@@ -104,8 +104,7 @@ class Judge:
             self._evaluate_run(run)
         if self.graph_due <= at:
             self._graph_outdated, self.graph_due = True, inf
-        if self._edge_budget != (most := MAX_EDGE_BUDGET + self._edge_count):
-            self._edge_budget = min(self._edge_budget + EDGE_BUDGET_PER_STEP, most)
+        self._edge_budget = min(self._edge_budget + EDGE_BUDGET_PER_STEP, MAX_EDGE_BUDGET + self._edge_count)
         if self._graph_outdated and self._edge_budget >= self._edge_count:
             self._edge_budget -= self._edge_count
             self._evaluate_graph()

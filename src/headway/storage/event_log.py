@@ -12,6 +12,7 @@ from headway.engine.judge import linked_operation
 from headway.model.events import Event, Instant, MonitorBlind
 from headway.storage import key_value
 from headway.storage.codec import decode_event, encode_event
+from headway.storage.concurrency import locks
 from headway.storage.database import chunks, insert, select_in
 from headway.storage.schema import UNJUDGED, blind_periods, events, links, operations
 
@@ -93,7 +94,7 @@ def _operation_ids(connection: sa.Connection, names: set[str]) -> tuple[dict[str
         if new := sorted(names.difference(name for name, _, _ in found)):
             rows = [{"name": name, "due_at": UNJUDGED} for name in new]
             connection.execute(insert(connection, operations).on_conflict_do_nothing(), rows)
-        if new or connection.dialect.name == "postgresql":
+        if new or locks.is_shared(connection):
             found = look_up(_NAMED.order_by(operations.c.id).with_for_update())
         # Another replica's retention may have deleted one in between.
         if len(found) == len(names):

@@ -13,9 +13,10 @@ _ITEM = r"(?:[-*+•]|\(?(?:\d{1,3}|[a-z])[.)]) +"
 _FENCE = rf"(?:{_ITEM})?(`{{3,}}+(?!.*`)|~{{3,}})"
 _QUOTATION = r""""[^"]*"|“[^“”]*”|(?<!\w)'[^']{1,200}'(?!\w)"""
 _LINK = r"\[([^\[\]]*)\]\([^()\s]*\)"
-_TICKS = "[✅✓✔☑🟢]"
-_DECORATION = r"\*+|(?<!\w)_++|(?<!_)_++(?!\w)|\[x\]|[\ufe0f\ufeff\U0001f300-\U0001faff]"
-_SYMBOL = r"[✅✓✔☑\ufe0f\ufeff\U0001f300-\U0001faff]"
+_TICKS = "✅✓✔☑🟢"
+_EMOJI = r"\ufe0f\ufeff\U0001f300-\U0001faff"
+_TICK, _SYMBOL = f"[{_TICKS}]", f"[{_TICKS}{_EMOJI}]"
+_DECORATION = rf"\*+|(?<!\w)_++|(?<!_)_++(?!\w)|\[x\]|[{_EMOJI}]"
 _TEST_COMMAND = r"(?:^| )(?:pytest|jest|vitest|rspec|phpunit|tox|ctest|unittest)(?: |$)|\w (?:next)?test(?:[ :]|$)"
 _BRANCH = r"main|master|origin|upstream|(?![./~])[\w-]+/[\w/-]+"
 
@@ -92,7 +93,7 @@ def _plain(line: str) -> str:
     if line.startswith("|"):
         line = ": ".join(cell.strip() for cell in line.strip("|").split("|"))
     if "_" in line or "[x]" in line or (not line.isascii() and re.search(_SYMBOL, line)):
-        line = re.sub(_DECORATION, "", re.sub(_TICKS, " ✓ ", line))
+        line = re.sub(_DECORATION, "", re.sub(_TICK, " ✓ ", line))
     line = " ".join(line.replace("*", "").split())
     return line.removeprefix("✓ ").replace(" \u2013 ", " — ").replace(" - ", " — ")
 
